@@ -1,0 +1,159 @@
+//! Which packets a rule or a pin is about.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::SetName;
+use crate::traffic::words::{listing, numbers};
+use crate::traffic::{Direction, Family, Protocol, Span};
+
+/// A packet matches when it fits one entry of every list. An empty list asks for nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Match {
+    /// Never empty. An exception that states none has its rule's.
+    pub directions: Vec<Direction>,
+    /// `None` for both.
+    pub family: Option<Family>,
+    pub services: Vec<Service>,
+    pub from: Option<Endpoint>,
+    pub to: Option<Endpoint>,
+    /// Where a packet arrives or, if outbound, where it leaves.
+    pub interfaces: Vec<Interface>,
+    /// Where a forwarded packet leaves.
+    pub out_interfaces: Vec<Interface>,
+}
+
+/// One protocol, narrowed by ports or ICMP types. The spans are merged.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Service {
+    pub protocol: Protocol,
+    pub ports: Vec<Span>,
+    pub source_ports: Vec<Span>,
+    pub icmp_types: Vec<Span>,
+}
+
+/// One end of a connection: any of these addresses, or a member of any of these sets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Endpoint {
+    pub addresses: Addresses,
+    pub sets: Vec<SetName>,
+}
+
+/// Sorted and disjoint. Neighbours are not merged, so that each still counts as a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Addresses {
+    pub v4: Vec<Span>,
+    pub v6: Vec<Span>,
+}
+
+/// An interface's name, or the start of one followed by `*`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interface(String);
+
+impl Match {
+    pub fn sets(&self) -> impl Iterator<Item = &SetName> {
+        self.from.iter().chain(&self.to).flat_map(|endpoint| &endpoint.sets)
+    }
+
+    /// Everything but the direction, in words.
+    pub fn conditions(&self) -> String {
+        let names = |list: &[Interface]| listing(list.iter().map(|name| name.0.clone()));
+        let mut words = Vec::from_iter(self.family.map(|family| family.to_string()));
+        if !self.services.is_empty() {
+            words.push(listing(self.services.iter().map(Service::to_string)));
+        }
+        words.extend(self.from.iter().map(|from| format!("from {from}")));
+        words.extend(self.to.iter().map(|to| format!("to {to}")));
+        if !self.interfaces.is_empty() {
+            words.push(format!("on {}", names(&self.interfaces)));
+        }
+        if !self.out_interfaces.is_empty() {
+            words.push(format!("out of {}", names(&self.out_interfaces)));
+        }
+        if words.is_empty() { "anything".into() } else { words.join(" ") }
+    }
+}
+
+impl fmt::Display for Match {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let directions = listing(self.directions.iter().map(Direction::to_string));
+        write!(f, "{directions} {}", self.conditions())
+    }
+}
+
+impl Service {
+    /// All traffic of `protocol`.
+    pub fn of(protocol: Protocol) -> Self {
+        Self { protocol, ports: Vec::new(), source_ports: Vec::new(), icmp_types: Vec::new() }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.protocol)?;
+        let parts =
+            [("", &self.ports), ("source port ", &self.source_ports), ("type ", &self.icmp_types)];
+        parts
+            .iter()
+            .filter(|(_, spans)| !spans.is_empty())
+            .try_for_each(|(label, spans)| write!(f, " {label}{}", numbers(spans)))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> = self.sets.iter().map(SetName::to_string).collect();
+        for family in Family::ALL {
+            parts.extend(self.addresses.of(family).iter().map(|span| family.describe(*span)));
+        }
+        f.write_str(&listing(parts.into_iter()))
+    }
+}
+
+impl Addresses {
+    pub fn of(&self, family: Family) -> &[Span] {
+        match family {
+            Family::V4 => &self.v4,
+            Family::V6 => &self.v6,
+        }
+    }
+}
+
+impl FromIterator<(Family, Span)> for Addresses {
+    fn from_iter<I: IntoIterator<Item = (Family, Span)>>(members: I) -> Self {
+        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        for (family, span) in members {
+            match family {
+                Family::V4 => v4.push(span),
+                Family::V6 => v6.push(span),
+            }
+        }
+        Self { v4: Span::disjoint(v4), v6: Span::disjoint(v6) }
+    }
+}
+
+impl Interface {
+    /// What the kernel compares: a prefix, or a whole name padded with zeros.
+    pub fn pattern(&self) -> Vec<u8> {
+        match self.0.strip_suffix('*') {
+            Some(prefix) => prefix.into(),
+            None => self.0.bytes().chain(std::iter::repeat(0)).take(16).collect(),
+        }
+    }
+}
+
+impl FromStr for Interface {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let stem = text.strip_suffix('*').unwrap_or(text);
+        let plain = |c: char| c.is_ascii_graphic() && !"\"\\/:*$".contains(c);
+        if (1..=15).contains(&text.len()) && !stem.is_empty() && stem.chars().all(plain) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(
+                "an interface is a name of at most 15 characters, such as `eth0`, or a prefix such as `eth*`",
+            )
+        }
+    }
+}

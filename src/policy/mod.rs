@@ -1,0 +1,159 @@
+//! What a host is asked to allow: typed rules, sets, defaults and pins.
+//!
+//! Lists in these types are sorted and free of repeats, so that equal meanings compare equal.
+
+mod matching;
+mod name;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use matching::{Addresses, Endpoint, Interface, Match, Service};
+pub use name::{RuleName, SetName};
+
+use crate::traffic::Direction;
+
+/// The part of a source that applies to one host.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub defaults: Defaults,
+    /// Every set that the source defines, used by this host or not.
+    pub sets: BTreeMap<SetName, Arc<Addresses>>,
+    /// Sorted by name.
+    pub rules: Vec<Arc<Rule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Defaults {
+    pub inbound: Action,
+    pub outbound: Action,
+    pub forward: Action,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { inbound: Action::Deny, outbound: Action::Allow, forward: Action::Allow }
+    }
+}
+
+impl Defaults {
+    pub fn of(&self, direction: Direction) -> Action {
+        match direction {
+            Direction::Inbound => self.inbound,
+            Direction::Outbound => self.outbound,
+            Direction::Forward => self.forward,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Allow,
+    Deny,
+    Reject,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Reject => "reject",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: RuleName,
+    pub description: Option<String>,
+    pub action: Action,
+    pub matches: Match,
+    pub except: Vec<Match>,
+    /// Only an allow rule has one.
+    pub limit: Option<Limit>,
+    pub log: bool,
+    pub place: Place,
+}
+
+impl Rule {
+    /// Every set that the rule names, with repeats.
+    pub fn sets(&self) -> impl Iterator<Item = &SetName> {
+        std::iter::once(&self.matches).chain(&self.except).flat_map(Match::sets)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.matches)?;
+        for exception in &self.except {
+            write!(f, " except {}", exception.conditions())?;
+        }
+        self.limit.iter().try_for_each(|limit| write!(f, ", at most {limit}"))
+    }
+}
+
+/// A line of a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A cap on new connections: `count` in each `period`, of which `burst` may come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub count: u32,
+    pub period: Period,
+    pub burst: u32,
+    pub per_source: bool,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.count, self.period.name())?;
+        if self.burst != self.count {
+            write!(f, " in bursts of {}", self.burst)?;
+        }
+        f.write_str(if self.per_source { " per source" } else { "" })
+    }
+}
+
+/// The discriminants are seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    Second = 1,
+    Minute = 60,
+    Hour = 3600,
+    Day = 86400,
+}
+
+impl Period {
+    pub const ALL: [Self; 4] = [Self::Second, Self::Minute, Self::Hour, Self::Day];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Second => "second",
+            Self::Minute => "minute",
+            Self::Hour => "hour",
+            Self::Day => "day",
+        }
+    }
+}
+
+/// Traffic that the host keeps open whatever the source says. It names no sets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    pub name: RuleName,
+    pub matches: Match,
+}

@@ -1,0 +1,142 @@
+//! The vocabulary of packets: directions, families, protocols, and one concrete packet.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use super::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Inbound,
+    Outbound,
+    Forward,
+}
+
+impl Direction {
+    pub const ALL: [Self; 3] = [Self::Inbound, Self::Outbound, Self::Forward];
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Inbound => "inbound",
+            Self::Outbound => "outbound",
+            Self::Forward => "forward",
+        })
+    }
+}
+
+/// The discriminants are the kernel's `NFPROTO_*` values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Family {
+    V4 = 2,
+    V6 = 10,
+}
+
+impl Family {
+    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
+
+    /// An address as its family and number.
+    pub fn split(address: IpAddr) -> (Self, u128) {
+        match address {
+            IpAddr::V4(address) => (Self::V4, address.to_bits().into()),
+            IpAddr::V6(address) => (Self::V6, address.to_bits()),
+        }
+    }
+
+    pub fn address(self, number: u128) -> IpAddr {
+        match self {
+            Self::V4 => Ipv4Addr::from_bits(number as u32).into(),
+            Self::V6 => Ipv6Addr::from_bits(number).into(),
+        }
+    }
+
+    pub fn address_bytes(self) -> usize {
+        match self {
+            Self::V4 => 4,
+            Self::V6 => 16,
+        }
+    }
+
+    /// A span as people write it: an address, a prefix or a range.
+    pub fn describe(self, span: Span) -> String {
+        let first = self.address(span.first);
+        match span.host_bits() {
+            Some(0) => first.to_string(),
+            Some(free) => format!("{first}/{}", 8 * self.address_bytes() as u32 - free),
+            None => format!("{first}-{}", self.address(span.last)),
+        }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::V4 => "ipv4",
+            Self::V6 => "ipv6",
+        })
+    }
+}
+
+/// An IP protocol number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Protocol(pub u8);
+
+impl Protocol {
+    pub const ICMP: Self = Self(1);
+    pub const IGMP: Self = Self(2);
+    pub const TCP: Self = Self(6);
+    pub const UDP: Self = Self(17);
+    pub const ICMPV6: Self = Self(58);
+
+    /// Built in, so that a source means the same on every host. A number's first name is its own.
+    #[rustfmt::skip]
+    pub const NAMES: &[(&str, u8)] = &[
+        ("icmp", 1), ("igmp", 2), ("ggp", 3), ("ipip", 4), ("ipencap", 4), ("st", 5), ("tcp", 6),
+        ("egp", 8), ("igp", 9), ("pup", 12), ("udp", 17), ("hmp", 20), ("rdp", 27), ("dccp", 33),
+        ("xtp", 36), ("ddp", 37), ("ipv6", 41), ("sit", 41), ("idrp", 45), ("rsvp", 46),
+        ("gre", 47), ("esp", 50), ("ah", 51), ("skip", 57), ("icmpv6", 58), ("ipv6-icmp", 58),
+        ("icmp6", 58), ("eigrp", 88), ("ospf", 89), ("ospfigp", 89), ("etherip", 97),
+        ("encap", 98), ("pim", 103), ("ipcomp", 108), ("comp", 108), ("vrrp", 112), ("carp", 112),
+        ("l2tp", 115), ("isis", 124), ("sctp", 132), ("fc", 133), ("mobility-header", 135),
+        ("udplite", 136), ("mpls-in-ip", 137), ("manet", 138), ("hip", 139), ("shim6", 140),
+        ("wesp", 141), ("rohc", 142), ("ethernet", 143),
+    ];
+
+    pub fn has_ports(self) -> bool {
+        matches!(self.0, 6 | 17 | 33 | 132 | 136)
+    }
+
+    pub fn is_icmp(self) -> bool {
+        self == Self::ICMP || self == Self::ICMPV6
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Self::NAMES.iter().find(|(_, number)| *number == self.0) {
+            Some((name, _)) => f.write_str(name),
+            None => write!(f, "protocol {}", self.0),
+        }
+    }
+}
+
+/// The first packet of one connection. What is `None` could be anything.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Packet {
+    pub direction: Direction,
+    pub protocol: Protocol,
+    pub from: Option<IpAddr>,
+    pub to: Option<IpAddr>,
+    pub port: Option<u16>,
+    pub source_port: Option<u16>,
+    pub icmp_type: Option<u8>,
+    /// Where it arrives or, if outbound, where it leaves.
+    pub interface: Option<String>,
+    pub out_interface: Option<String>,
+    /// Whether it is IPv6, where no address says so.
+    pub ipv6: Option<bool>,
+}
