@@ -1,6 +1,6 @@
 //! Traffic in plain words.
 
-use super::Span;
+use super::{Direction, Family, Field, Protocol, Span, State, Traffic};
 
 /// A comma-separated list, cut short after a few entries.
 pub fn listing(mut entries: impl ExactSizeIterator<Item = String>) -> String {
@@ -16,4 +16,211 @@ pub fn numbers(spans: &[Span]) -> String {
         true => span.first.to_string(),
         false => format!("{}-{}", span.first, span.last),
     }))
+}
+
+/// `1 rule`, `2 rules`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// How many separate kinds of traffic one description names.
+const CLAUSES: usize = 4;
+
+/// The fields in the order of the diagram.
+#[derive(Clone, Copy)]
+enum Step {
+    Direction,
+    State,
+    Family,
+    Protocol,
+    Port,
+    SourcePort,
+    InInterface,
+    OutInterface,
+    To,
+    From,
+}
+
+/// One box of packets: the values of each field so far, or `None` where any will do.
+#[derive(Clone, Default)]
+struct Clause([Option<Vec<Span>>; 10]);
+
+impl Traffic {
+    /// For example `inbound tcp 80, 443 from 192.0.2.0/24`. Only the named fields are described.
+    pub fn in_words(&self) -> String {
+        let opening = self.new_connections();
+        let traffic = if opening.is_empty() { self } else { &opening }.possibly();
+        let mut clauses = Vec::new();
+        Clause::default().complete(&traffic, &Step::ALL, &mut clauses);
+        match clauses.len() {
+            0 => "nothing".into(),
+            1..=CLAUSES => clauses.join("; "),
+            _ => format!("{}; and more", clauses[..CLAUSES].join("; ")),
+        }
+    }
+}
+
+impl Step {
+    #[rustfmt::skip]
+    const ALL: [Self; 10] = [
+        Self::Direction, Self::State, Self::Family, Self::Protocol, Self::Port, Self::SourcePort,
+        Self::InInterface, Self::OutInterface, Self::To, Self::From,
+    ];
+}
+
+impl Clause {
+    fn complete(&self, traffic: &Traffic, steps: &[Step], clauses: &mut Vec<String>) {
+        let Some((step, later)) = steps.split_first() else {
+            return clauses.push(self.words());
+        };
+        let field = self.field(*step);
+        for (values, rest) in traffic.split(field) {
+            if clauses.len() > CLAUSES {
+                return;
+            }
+            let mut longer = self.clone();
+            longer.0[*step as usize] = (values != [field.all()]).then_some(values);
+            longer.complete(&rest, later, clauses);
+        }
+    }
+
+    fn field(&self, step: Step) -> Field {
+        let family = self.family().unwrap_or(Family::V6);
+        match step {
+            Step::Direction => Field::DIRECTION,
+            Step::State => Field::STATE,
+            Step::Family => Field::FAMILY,
+            Step::Protocol => Field::PROTOCOL,
+            Step::Port => Field::PORT,
+            Step::SourcePort => Field::SOURCE_PORT,
+            Step::InInterface => Field::IN_INTERFACE,
+            Step::OutInterface => Field::OUT_INTERFACE,
+            Step::To => Field::to(family),
+            Step::From => Field::from(family),
+        }
+    }
+
+    fn has(&self, step: Step, value: u8) -> bool {
+        self.0[step as usize]
+            .as_ref()
+            .is_none_or(|spans| !Span::one(value).overlaps(spans).is_empty())
+    }
+
+    fn family(&self) -> Option<Family> {
+        match Family::ALL.map(|family| self.has(Step::Family, family as u8)) {
+            [true, false] => Some(Family::V4),
+            [false, true] => Some(Family::V6),
+            _ => None,
+        }
+    }
+
+    /// A field's values after `label`, or the values that it lacks if those are fewer.
+    fn values(&self, step: Step, label: &str, name: impl Fn(&[Span]) -> String) -> Option<String> {
+        let spans = self.0[step as usize].as_ref()?;
+        let missing = self.field(step).all().without(spans);
+        Some(match missing.len() < spans.len() {
+            true => format!("{label}any but {}", name(&missing)),
+            false => format!("{label}{}", name(spans)),
+        })
+    }
+
+    fn words(&self) -> String {
+        use State::*;
+        let directions = Direction::ALL
+            .into_iter()
+            .filter(|direction| self.has(Step::Direction, *direction as u8));
+        let directions =
+            directions.map(|direction| direction.to_string()).collect::<Vec<_>>().join(", ");
+        let states = [
+            (Invalid, "invalid"),
+            (Established, "established"),
+            (Related, "related"),
+            (Untracked, "untracked"),
+        ];
+        let states: Vec<_> = states
+            .iter()
+            .filter(|(state, _)| self.has(Step::State, *state as u8))
+            .map(|s| s.1)
+            .collect();
+
+        let family = self.family().unwrap_or(Family::V6);
+        let addresses = |spans: &[Span]| listing(spans.iter().map(|span| family.describe(*span)));
+        let (from, to) =
+            (self.values(Step::From, "from ", addresses), self.values(Step::To, "to ", addresses));
+        let only = |protocol: Protocol| {
+            self.0[Step::Protocol as usize] == Some(vec![Span::one(protocol.0)])
+        };
+        let icmp = only(Protocol::ICMP) || only(Protocol::ICMPV6);
+        let icmp_types = |spans: &[Span]| {
+            numbers(&Vec::from_iter(
+                spans.iter().map(|span| Span::new(span.first >> 8, span.last >> 8)),
+            ))
+        };
+        let outbound = !self.has(Step::Direction, Direction::Forward as u8);
+
+        let words = [
+            (!states.is_empty()).then(|| states.join(" and ")),
+            self.family()
+                .filter(|_| !icmp && from.is_none() && to.is_none())
+                .map(|family| family.to_string()),
+            self.values(Step::Protocol, "", protocols),
+            self.values(Step::Port, "", numbers),
+            match icmp {
+                true => self.values(Step::SourcePort, "type ", icmp_types),
+                false => self.values(Step::SourcePort, "source port ", numbers),
+            },
+            from,
+            to,
+            self.values(Step::InInterface, "on ", interfaces),
+            self.values(Step::OutInterface, if outbound { "on " } else { "out of " }, interfaces),
+        ];
+        let words: Vec<_> = words.into_iter().flatten().collect();
+        format!(
+            "{directions} {}",
+            if words.is_empty() { "anything".into() } else { words.join(" ") }
+        )
+    }
+}
+
+fn protocols(spans: &[Span]) -> String {
+    let numbers: Vec<_> = spans.iter().flat_map(|span| span.first..=span.last).collect();
+    listing(numbers.into_iter().map(|number| Protocol(number as u8).to_string()))
+}
+
+fn interfaces(spans: &[Span]) -> String {
+    listing(spans.iter().map(|span| {
+        let name: Vec<u8> =
+            span.first.to_be_bytes().into_iter().take_while(|byte| *byte != 0).collect();
+        format!("{}{}", name.escape_ascii(), if span.is_single() { "" } else { "*" })
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tcp(direction: Direction, port: u16) -> Traffic {
+        &(&Traffic::going(direction) & &Field::PROTOCOL.is(6u8)) & &Field::PORT.is(port)
+    }
+
+    #[test]
+    fn a_rule_reads_as_it_was_written() {
+        let database =
+            &Field::FAMILY.is(Family::V4 as u8) & &Field::to(Family::V4).is(0xc000_020a_u32);
+        assert_eq!(
+            (&tcp(Direction::Outbound, 5432) & &database).in_words(),
+            "outbound tcp 5432 to 192.0.2.10"
+        );
+        assert_eq!(
+            (&tcp(Direction::Inbound, 80) | &tcp(Direction::Inbound, 443)).in_words(),
+            "inbound tcp 80, 443"
+        );
+    }
+
+    #[test]
+    fn a_remainder_names_what_it_lacks() {
+        let rest = &Traffic::going(Direction::Inbound) - &tcp(Direction::Inbound, 22);
+        assert_eq!(rest.in_words(), "inbound any but tcp; inbound tcp any but 22");
+        assert_eq!(Traffic::NOTHING.in_words(), "nothing");
+    }
 }

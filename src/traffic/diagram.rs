@@ -1,0 +1,341 @@
+//! A set of packets as a reduced, ordered decision diagram with one byte to a level.
+//!
+//! Equal sets share one node, so comparing them is comparing pointers. A byte to a level keeps the
+//! diagram shallow, and lets a small change to a large set copy only a few nodes.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::{BitAnd, BitOr, Not, Sub};
+use std::rc::Rc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+/// One byte of a packet. Lower numbers are tested first.
+pub(super) type Variable = u64;
+
+/// Byte values up to `.0` that no earlier edge took lead to `.1`. The last edge ends at 255.
+pub(super) type Edge = (u8, Traffic);
+
+/// An exact set of packets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traffic(Shape);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+enum Shape {
+    #[default]
+    Nothing,
+    Everything,
+    Branch(Shared),
+}
+
+#[derive(Debug)]
+struct Node {
+    hash: u64,
+    variable: Variable,
+    edges: Box<[Edge]>,
+}
+
+/// A node in use, compared by identity. The last one to go takes the node out of [`NODES`].
+#[derive(Clone, Debug)]
+struct Shared(Rc<Node>);
+
+thread_local! {
+    static NODES: RefCell<FxHashSet<Rc<Node>>> = RefCell::default();
+}
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Union,
+    Intersection,
+    Difference,
+}
+
+type Memo = FxHashMap<(*const Node, *const Node), Traffic>;
+
+impl Traffic {
+    pub const NOTHING: Self = Self(Shape::Nothing);
+    pub const EVERYTHING: Self = Self(Shape::Everything);
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == Shape::Nothing
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        !(self & other).is_empty()
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        (self - other).is_empty()
+    }
+
+    pub fn union_of(parts: impl IntoIterator<Item = Self>) -> Self {
+        fold_balanced(parts, |left, right| &left | &right)
+    }
+
+    /// Branches on `variable`. The edges may test any variables, even earlier ones.
+    pub(super) fn select(variable: Variable, edges: Vec<Edge>) -> Self {
+        if edges.iter().all(|(_, then)| then.variable() > variable) {
+            return Self::branch(variable, edges);
+        }
+        Self::union_of(edges.iter().map(|(chosen, then)| {
+            let only = |(last, _): &Edge| {
+                (*last, if last == chosen { Self::EVERYTHING } else { Self::NOTHING })
+            };
+            &Self::branch(variable, edges.iter().map(only).collect()) & then
+        }))
+    }
+
+    /// The first variable that matters here.
+    pub(super) fn variable(&self) -> Variable {
+        self.node().map_or(Variable::MAX, |node| node.variable)
+    }
+
+    /// The edges for `variable`, or none if its value does not matter here.
+    pub(super) fn edges(&self, variable: Variable) -> Option<&[Edge]> {
+        self.node().filter(|node| node.variable == variable).map(|node| &*node.edges)
+    }
+
+    /// The packets that are in the set for some value of `first` and all later variables.
+    pub(super) fn for_any_from(&self, first: Variable) -> Self {
+        fn cut(
+            traffic: &Traffic,
+            first: Variable,
+            memo: &mut FxHashMap<Traffic, Traffic>,
+        ) -> Traffic {
+            let Some(node) = traffic.node() else { return traffic.clone() };
+            if node.variable >= first {
+                return Traffic::EVERYTHING;
+            }
+            if let Some(known) = memo.get(traffic) {
+                return known.clone();
+            }
+            let edges = node.edges.iter().map(|(last, then)| (*last, cut(then, first, memo)));
+            let result = Traffic::branch(node.variable, edges.collect());
+            memo.insert(traffic.clone(), result.clone());
+            result
+        }
+        cut(self, first, &mut FxHashMap::default())
+    }
+
+    fn node(&self) -> Option<&Node> {
+        match &self.0 {
+            Shape::Branch(shared) => Some(&shared.0),
+            _ => None,
+        }
+    }
+
+    fn branch(variable: Variable, mut edges: Vec<Edge>) -> Self {
+        edges.dedup_by(|next, kept| {
+            let same = next.1 == kept.1;
+            if same {
+                kept.0 = next.0;
+            }
+            same
+        });
+        if let [(_, only)] = &edges[..] {
+            return only.clone();
+        }
+        let hash = FxBuildHasher.hash_one((variable, &edges));
+        let node = Node { hash, variable, edges: edges.into() };
+        let known = NODES.with_borrow(|nodes| nodes.get(&node).cloned());
+        Self(Shape::Branch(Shared(known.unwrap_or_else(|| {
+            let node = Rc::new(node);
+            NODES.with_borrow_mut(|nodes| nodes.insert(node.clone()));
+            node
+        }))))
+    }
+
+    fn combine(&self, operation: Operation, other: &Self, memo: &mut Memo) -> Self {
+        use {Operation::*, Shape::*};
+        match (operation, &self.0, &other.0) {
+            (Union, Everything, _) | (Union | Difference, _, Nothing) => return self.clone(),
+            (Union, _, Everything) | (Union, Nothing, _) => return other.clone(),
+            (Intersection | Difference, Nothing, _) | (Intersection, _, Everything) => {
+                return self.clone();
+            }
+            (Intersection, _, Nothing) | (Intersection, Everything, _) => return other.clone(),
+            (Difference, _, Everything) => return Self::NOTHING,
+            (Difference, left, right) if left == right => return Self::NOTHING,
+            (_, left, right) if left == right => return self.clone(),
+            _ => {}
+        }
+        let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);
+        let key = (address(self), address(other));
+        if let Some(known) = memo.get(&key) {
+            return known.clone();
+        }
+
+        let variable = self.variable().min(other.variable());
+        let whole = [[(255, self.clone())], [(255, other.clone())]];
+        let mut left = self.edges(variable).unwrap_or(&whole[0]);
+        let mut right = other.edges(variable).unwrap_or(&whole[1]);
+        let mut edges: Vec<Edge> = Vec::with_capacity(left.len().max(right.len()));
+        while let ([(left_last, a), left_rest @ ..], [(right_last, b), right_rest @ ..]) =
+            (left, right)
+        {
+            let last = *left_last.min(right_last);
+            edges.push((last, a.combine(operation, b, memo)));
+            left = if *left_last == last { left_rest } else { left };
+            right = if *right_last == last { right_rest } else { right };
+        }
+        let result = Self::branch(variable, edges);
+        memo.insert(key, result.clone());
+        result
+    }
+}
+
+/// Folds neighbours pairwise, so that no step joins one small part to everything before it.
+pub fn fold_balanced<T: Default>(
+    parts: impl IntoIterator<Item = T>,
+    join: impl Fn(T, T) -> T,
+) -> T {
+    let mut stack: Vec<(u32, T)> = Vec::new();
+    for mut part in parts {
+        let mut height = 0;
+        while let Some((_, earlier)) = stack.pop_if(|(top, _)| *top == height) {
+            part = join(earlier, part);
+            height += 1;
+        }
+        stack.push((height, part));
+    }
+    stack.into_iter().map(|(_, part)| part).reduce(join).unwrap_or_default()
+}
+
+impl BitOr for &Traffic {
+    type Output = Traffic;
+
+    fn bitor(self, other: Self) -> Traffic {
+        self.combine(Operation::Union, other, &mut Memo::default())
+    }
+}
+
+impl BitAnd for &Traffic {
+    type Output = Traffic;
+
+    fn bitand(self, other: Self) -> Traffic {
+        self.combine(Operation::Intersection, other, &mut Memo::default())
+    }
+}
+
+impl Sub for &Traffic {
+    type Output = Traffic;
+
+    fn sub(self, other: Self) -> Traffic {
+        self.combine(Operation::Difference, other, &mut Memo::default())
+    }
+}
+
+impl Not for &Traffic {
+    type Output = Traffic;
+
+    fn not(self) -> Traffic {
+        &Traffic::EVERYTHING - self
+    }
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.variable == other.variable && self.edges == other.edges)
+    }
+}
+
+impl Eq for Node {}
+
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl PartialEq for Shared {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Shared {}
+
+impl Hash for Shared {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if Rc::strong_count(&self.0) == 2 {
+            // The table is gone already when a thread ends, and so is the need to tidy it.
+            let _ = NODES.try_with(|nodes| nodes.borrow_mut().remove(&self.0));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::traffic::{Field, Span};
+
+    const SIDE: u128 = 600;
+
+    /// A union of random boxes over two fields, and the boxes themselves.
+    fn random(rng: &mut fastrand::Rng) -> (Traffic, Vec<[Span; 2]>) {
+        let count = rng.usize(..5);
+        let mut span = || {
+            let (a, b) = (rng.u128(..SIDE), rng.u128(..SIDE));
+            Span::new(a.min(b), a.max(b))
+        };
+        let boxes: Vec<_> = (0..count).map(|_| [span(), span()]).collect();
+        let parts = boxes
+            .iter()
+            .map(|[x, y]| &Field::PORT.within(&[*x]) & &Field::SOURCE_PORT.within(&[*y]));
+        (Traffic::union_of(parts), boxes)
+    }
+
+    #[test]
+    fn the_algebra_agrees_with_testing_each_point() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let ((a, a_boxes), (b, b_boxes)) = (random(&mut rng), random(&mut rng));
+            let results = [&a | &b, &a & &b, &a - &b, !&a];
+            let corners = a_boxes.iter().chain(&b_boxes).flat_map(|[x, y]| {
+                [
+                    (x.first, y.last),
+                    (x.last + 1, y.first),
+                    (x.last, y.last + 1),
+                    (x.first.saturating_sub(1), y.first),
+                ]
+            });
+            for (x, y) in corners {
+                let holds = |boxes: &[[Span; 2]]| {
+                    boxes.iter().any(|[p, q]| {
+                        (p.first..=p.last).contains(&x) && (q.first..=q.last).contains(&y)
+                    })
+                };
+                let (in_a, in_b) = (holds(&a_boxes), holds(&b_boxes));
+                let point = &Field::PORT.is(x) & &Field::SOURCE_PORT.is(y);
+                let found = results.each_ref().map(|result| point.is_within(result));
+                assert_eq!(found, [in_a || in_b, in_a && in_b, in_a && !in_b, !in_a]);
+            }
+        }
+    }
+
+    #[test]
+    fn equal_sets_are_equal_however_they_were_built() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let (a, b) = (random(&mut rng).0, random(&mut rng).0);
+            assert_eq!(!&(&a | &b), &!&a & &!&b);
+            assert_eq!(&(&a - &b) | &(&a & &b), a);
+        }
+    }
+
+    #[test]
+    fn nodes_are_freed_with_their_last_user() {
+        let before = NODES.with_borrow(FxHashSet::len);
+        let mut rng = fastrand::Rng::with_seed(3);
+        let all = Traffic::union_of((0..20).map(|_| random(&mut rng).0));
+        assert!(NODES.with_borrow(FxHashSet::len) > before);
+        drop(all);
+        assert_eq!(NODES.with_borrow(FxHashSet::len), before);
+    }
+}

@@ -1,0 +1,308 @@
+//! The fields of a packet, and the traffic in which they have given values.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::diagram::{Edge, Variable};
+use super::{Direction, Family, Packet, Span, Traffic, largest};
+
+/// Up to 16 bytes of a packet, or of what the kernel knows about it, read as a big-endian number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    first: Variable,
+    len: u8,
+}
+
+/// One byte of a field after `(byte & mask) ^ xor`, as the kernel holds it in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Byte {
+    variable: Variable,
+    mask: u8,
+    xor: u8,
+}
+
+/// How conntrack sees a packet. The discriminants are the kernel's state bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Invalid = 1,
+    Established = 2,
+    Related = 4,
+    New = 8,
+    Untracked = 64,
+}
+
+const UNNAMED: Variable = 1 << 62;
+const LOAD: Variable = 1 << 63;
+
+impl Field {
+    pub const DIRECTION: Self = Self::at(0, 1);
+    pub const STATE: Self = Self::at(1, 1);
+    pub const FAMILY: Self = Self::at(2, 1);
+    pub const PROTOCOL: Self = Self::at(3, 1);
+    pub const PORT: Self = Self::at(4, 2);
+    pub const SOURCE_PORT: Self = Self::at(6, 2);
+    /// The same header byte as the top of the source port.
+    pub const ICMP_TYPE: Self = Self::at(6, 1);
+    pub const IN_INTERFACE: Self = Self::at(8, 16);
+    pub const OUT_INTERFACE: Self = Self::at(24, 16);
+
+    /// How many connections a week the sender is opening, for limits.
+    pub const RATE: Self = Self::at(LOAD, 7);
+    /// How many it is opening at once.
+    pub const BURST: Self = Self::at(LOAD + 7, 4);
+    /// Whether other senders have used up a limit that all share.
+    pub const CROWDED: Self = Self::at(LOAD + 11, 1);
+
+    const fn at(first: Variable, len: u8) -> Self {
+        Self { first, len }
+    }
+
+    pub fn to(family: Family) -> Self {
+        Self::at(40, family.address_bytes() as u8)
+    }
+
+    /// Tested last of the named fields, because it is where the large sets are.
+    pub fn from(family: Family) -> Self {
+        Self::at(56, family.address_bytes() as u8)
+    }
+
+    /// A byte that has no name here, such as part of a packet's mark. Equal keys are one byte.
+    pub fn unnamed(key: impl Hash) -> Self {
+        Self::at(UNNAMED | (FxBuildHasher.hash_one(key) % UNNAMED), 1)
+    }
+
+    pub fn bytes(self) -> impl Iterator<Item = Byte> {
+        (self.first..self.end()).map(|variable| Byte { variable, mask: 0xff, xor: 0 })
+    }
+
+    pub fn is(self, value: impl Into<u128>) -> Traffic {
+        self.within(&[Span::one(value)])
+    }
+
+    /// `spans` are sorted and disjoint.
+    pub fn within(self, spans: &[Span]) -> Traffic {
+        Traffic::reading(&self.bytes().collect::<Vec<_>>(), spans)
+    }
+
+    pub(super) fn all(self) -> Span {
+        Span::all(self.len.into())
+    }
+
+    fn end(self) -> Variable {
+        self.first + Variable::from(self.len)
+    }
+}
+
+impl Byte {
+    pub fn constant(value: u8) -> Self {
+        Self { variable: 0, mask: 0, xor: value }
+    }
+
+    pub fn masked(self, mask: u8, xor: u8) -> Self {
+        Self { mask: self.mask & mask, xor: (self.xor & mask) ^ xor, ..self }
+    }
+
+    /// Branches on this byte, given the edges for its masked value.
+    fn select(self, edges: Vec<Edge>) -> Traffic {
+        let then = |raw: u8| {
+            let taken = edges.iter().find(|(last, _)| *last >= (raw & self.mask) ^ self.xor);
+            taken.map(|(_, then)| then.clone()).unwrap_or_default()
+        };
+        match (self.mask, self.xor) {
+            (0, _) => then(0),
+            (0xff, 0) => Traffic::select(self.variable, edges),
+            _ => Traffic::select(self.variable, (0..=255).map(|raw| (raw, then(raw))).collect()),
+        }
+    }
+}
+
+impl Traffic {
+    /// The packets in which at most 16 `bytes`, read as one number, fall within sorted `spans`.
+    pub fn reading(bytes: &[Byte], spans: &[Span]) -> Self {
+        below(bytes, Span::all(bytes.len()).overlaps(spans), 0)
+    }
+
+    /// A condition that cannot be worked out, and so may hold or fail for any packet.
+    pub fn undecided(key: impl Hash) -> Self {
+        Field::unnamed(key).is(1u8)
+    }
+
+    pub fn in_states(states: &[State]) -> Self {
+        Field::STATE
+            .within(&Span::merged(states.iter().map(|state| Span::one(*state as u8)).collect()))
+    }
+
+    /// Every packet that can exist in `direction`.
+    pub fn going(direction: Direction) -> Self {
+        use State::*;
+        let families = Field::FAMILY.within(&Family::ALL.map(|family| Span::one(family as u8)));
+        let states = Self::in_states(&[Invalid, Established, Related, New, Untracked]);
+        &Field::DIRECTION.is(direction as u8) & &(&states & &families)
+    }
+
+    /// The packets here that would open a connection.
+    pub fn new_connections(&self) -> Self {
+        self & &Self::in_states(&[State::New])
+    }
+
+    /// The packets that are here if their sender is slow enough.
+    pub fn ignoring_limits(&self) -> Self {
+        self.for_any_from(LOAD)
+    }
+
+    /// The packets that may be here, judging by the named fields alone.
+    pub fn possibly(&self) -> Self {
+        self.for_any_from(UNNAMED)
+    }
+
+    /// Groups the values of `field` by what remains to be tested. No earlier field may matter.
+    pub(super) fn split(&self, field: Field) -> Vec<(Vec<Span>, Traffic)> {
+        let mut pieces = Vec::new();
+        self.pieces(field.first, field.end(), 0, &mut pieces);
+        let mut groups: FxHashMap<Traffic, Vec<Span>> = FxHashMap::default();
+        for (span, rest) in pieces {
+            groups.entry(rest).or_default().push(span);
+        }
+        let mut groups: Vec<_> =
+            groups.into_iter().map(|(rest, spans)| (Span::merged(spans), rest)).collect();
+        groups.sort_by_key(|(spans, _)| spans.first().copied());
+        groups
+    }
+
+    fn pieces(
+        &self,
+        variable: Variable,
+        end: Variable,
+        base: u128,
+        out: &mut Vec<(Span, Traffic)>,
+    ) {
+        // A mask on only the low bits of an address has more spans than anyone could list.
+        const ENOUGH: usize = 4_000_000;
+        let width = (end - variable) as usize;
+        if self.is_empty() || out.len() > ENOUGH {
+            return;
+        }
+        if self.variable() >= end {
+            return out.push((Span::new(base, base + largest(width)), self.clone()));
+        }
+        let (shift, whole) = (8 * (width - 1), [(255, self.clone())]);
+        let mut first = 0u128;
+        for (last, then) in self.edges(variable).unwrap_or(&whole) {
+            let last = u128::from(*last);
+            if then.variable() < end {
+                (first..=last)
+                    .for_each(|value| then.pieces(variable + 1, end, base + (value << shift), out));
+            } else if !then.is_empty() {
+                let span =
+                    Span::new(base + (first << shift), base + (last << shift) + largest(width - 1));
+                out.push((span, then.clone()));
+            }
+            first = last + 1;
+        }
+    }
+}
+
+/// The diagram for the values that start with `base`, all of which `spans` overlap.
+fn below(bytes: &[Byte], mut spans: &[Span], base: u128) -> Traffic {
+    let top = base + largest(bytes.len());
+    let (byte, rest) = match (spans.first(), bytes.split_first()) {
+        (None, _) => return Traffic::NOTHING,
+        (Some(span), Some(split)) if span.first > base || span.last < top => split,
+        _ => return Traffic::EVERYTHING,
+    };
+    let shift = 8 * rest.len();
+    let before = |value: u128| (((value - base) >> shift) - 1) as u8;
+    let (mut edges, mut next) = (Vec::with_capacity(3), Some(0u8));
+    while let Some(value) = next {
+        let low = base + (u128::from(value) << shift);
+        let block = Span::new(low, low + largest(rest.len()));
+        spans = &spans[spans.partition_point(|span| span.last < low)..];
+        let edge = match spans.first() {
+            None => (255, Traffic::NOTHING),
+            Some(span) if span.first > block.last => (before(span.first), Traffic::NOTHING),
+            Some(span) if span.first <= low && span.last >= top => (255, Traffic::EVERYTHING),
+            Some(span) if span.first <= low && span.last >= block.last => {
+                (before(span.last + 1), Traffic::EVERYTHING)
+            }
+            Some(_) => (value, below(rest, block.overlaps(spans), low)),
+        };
+        next = edge.0.checked_add(1);
+        edges.push(edge);
+    }
+    byte.select(edges)
+}
+
+impl From<&Packet> for Traffic {
+    fn from(packet: &Packet) -> Self {
+        let name = |name: &String| {
+            let padded = name.bytes().chain(std::iter::repeat(0)).take(16);
+            padded.fold(0u128, |number, byte| number << 8 | u128::from(byte))
+        };
+        let interface = match packet.direction {
+            Direction::Outbound => Field::OUT_INTERFACE,
+            _ => Field::IN_INTERFACE,
+        };
+        let address = |field: fn(Family) -> Field, address| {
+            let (family, number) = Family::split(address);
+            &Field::FAMILY.is(family as u8) & &field(family).is(number)
+        };
+        let facts = [
+            Some(Field::PROTOCOL.is(packet.protocol.0)),
+            packet
+                .ipv6
+                .map(|ipv6| Field::FAMILY.is(if ipv6 { Family::V6 } else { Family::V4 } as u8)),
+            packet.from.map(|from| address(Field::from, from)),
+            packet.to.map(|to| address(Field::to, to)),
+            packet.port.map(|port| Field::PORT.is(port)),
+            packet.source_port.map(|port| Field::SOURCE_PORT.is(port)),
+            packet.icmp_type.map(|kind| Field::ICMP_TYPE.is(kind)),
+            packet.interface.as_ref().map(|text| interface.is(name(text))),
+            packet.out_interface.as_ref().map(|text| Field::OUT_INTERFACE.is(name(text))),
+        ];
+        facts
+            .iter()
+            .flatten()
+            .fold(Self::going(packet.direction).new_connections(), |all, fact| &all & fact)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splitting_gives_back_the_spans_that_went_in() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for family in Family::ALL.repeat(100) {
+            let top = largest(family.address_bytes());
+            let spans = (0..rng.usize(1..6)).map(|_| {
+                let first = if rng.u8(..8) == 0 { 0 } else { rng.u128(..=top) };
+                Span::new(first, first.saturating_add(rng.u128(..=top) >> rng.u32(..128)).min(top))
+            });
+            let spans = Span::merged(spans.collect());
+            let field = Field::from(family);
+            assert_eq!(field.within(&spans).split(field), [(spans, Traffic::EVERYTHING)]);
+        }
+    }
+
+    #[test]
+    fn a_mask_and_a_range_can_be_the_same_traffic() {
+        let masked: Vec<_> = Field::PORT
+            .bytes()
+            .zip([0xff, 0xf0])
+            .map(|(byte, mask)| byte.masked(mask, 0))
+            .collect();
+        assert_eq!(
+            Traffic::reading(&masked, &[Span::one(0x120u16)]),
+            Field::PORT.within(&[Span::new(0x120u16, 0x12fu16)])
+        );
+    }
+
+    #[test]
+    fn bytes_can_be_read_in_any_order() {
+        let bytes: Vec<_> = Field::PORT.bytes().chain(Field::PROTOCOL.bytes()).collect();
+        let found = Traffic::reading(&bytes, &[Span::one(0x0016_06u32)]);
+        assert_eq!(found, &Field::PROTOCOL.is(6u8) & &Field::PORT.is(22u8));
+    }
+}
