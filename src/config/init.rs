@@ -1,0 +1,103 @@
+//! Writes a first config.
+
+use std::path::{Path, PathBuf};
+
+use super::source::is_remote;
+use super::{Paths, sshd};
+
+/// The ports on which sshd can be reached, sorted. If nothing says otherwise, that is 22.
+pub fn ssh_ports() -> Vec<u16> {
+    sshd::ports(Path::new("/"))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NewConfig {
+    /// A git URL, or a folder.
+    pub source: String,
+    pub labels: Vec<(String, String)>,
+    pub ssh_ports: Vec<u16>,
+    /// 8080 unless given.
+    pub health_port: Option<u16>,
+    /// The addresses that the pins hold for. None means everyone.
+    pub pin_from: Vec<String>,
+    pub paths: Option<Paths>,
+}
+
+impl NewConfig {
+    /// Values are quoted but not judged: pass the result to [`super::Config::parse`] for that.
+    pub fn to_yaml(&self) -> String {
+        let ssh_ports = if self.ssh_ports.is_empty() { &[22] } else { &self.ssh_ports[..] };
+        let mut lines = vec![
+            "# This host's fwagent settings. The rules themselves are in the source.".to_owned(),
+            "source:".into(),
+            format!("  {}", self.location()),
+        ];
+        if !self.labels.is_empty() {
+            lines.push("\nhost:\n  # A rule's `hosts` selects by these.\n  labels:".into());
+            let label =
+                |(key, value): &(String, String)| format!("    {}: {}", word(key), word(value));
+            lines.extend(self.labels.iter().map(label));
+        }
+        lines.push("\nreconcile:\n  # No source, approval or rollback closes these.".into());
+        lines.push("  protect:".into());
+        lines.push(self.pin("management-access", ssh_ports));
+        lines.push(self.pin("health-check", &[self.health_port.unwrap_or(8080)]));
+        if let Some(Paths { state, approvals, run }) = &self.paths {
+            lines.push("\npaths:".into());
+            for (key, path) in [("state", state), ("approvals", approvals), ("run", run)] {
+                lines.push(format!("  {key}: {}", absolute(path)));
+            }
+        }
+        lines.join("\n") + "\n"
+    }
+
+    fn location(&self) -> String {
+        let path = Path::new(&self.source);
+        let bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
+        if path.is_dir() && !bare {
+            format!("path: {}", absolute(path))
+        } else if bare || !is_remote(&self.source) {
+            format!("url: {}", absolute(path))
+        } else {
+            format!("url: {}", word(&self.source))
+        }
+    }
+
+    fn pin(&self, name: &str, ports: &[u16]) -> String {
+        let mut keys = format!("port: {}", one_or_list(ports.iter().map(u16::to_string).collect()));
+        if !self.pin_from.is_empty() {
+            let addresses = self.pin_from.iter().flat_map(|list| list.split(','));
+            keys += &format!(", from: {}", one_or_list(addresses.map(word).collect()));
+        }
+        format!("    - name: {name}\n      match: {{ {keys}, direction: inbound }}")
+    }
+}
+
+fn one_or_list(items: Vec<String>) -> String {
+    match &items[..] {
+        [only] => only.clone(),
+        _ => format!("[{}]", items.join(", ")),
+    }
+}
+
+/// Links stay as they are: `/srv/current` is meant to move.
+fn absolute(path: &Path) -> String {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    word(&path.components().collect::<PathBuf>().to_string_lossy())
+}
+
+/// `text` as a YAML scalar, in quotes unless it is plainly harmless.
+fn word(text: &str) -> String {
+    let harmless = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+        && !text.eq_ignore_ascii_case("null");
+    if harmless {
+        return text.to_owned();
+    }
+    let escaped = text.chars().map(|c| match c {
+        '"' | '\\' => format!("\\{c}"),
+        c if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        c => c.to_string(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}

@@ -1,0 +1,215 @@
+//! From the config file's YAML to a [`Config`].
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{Alerts, Base, Config, Metrics, Paths, Probe, SourceConfig, Target};
+use crate::input::{Fields, File, Node, Problem, Scope};
+use crate::policy::{Pin, RuleName};
+
+const DEFAULT_PINS: &str = "
+- { name: management-access, match: { port: 22 } }
+- { name: health-check, match: { port: 8080 } }
+";
+
+pub fn config(file: &File, base: &Base) -> Result<Config, Problem> {
+    let root = file.document()?;
+    let root =
+        root.fields(&["source", "host", "reconcile", "verify", "alerts", "metrics", "paths"])?;
+    let reconcile =
+        root.section("reconcile", &["auto_apply", "prune", "protect", "snapshot", "lock"])?;
+    let auto_apply = reconcile.section("auto_apply", &["additions", "removals", "feeds"])?;
+    let prune = reconcile.section(
+        "prune",
+        &["require_approval", "dry_run_first", "alert_threshold", "approval_ttl"],
+    )?;
+    let snapshot = reconcile.section("snapshot", &["before_apply", "retain"])?;
+
+    guarantee(&auto_apply, "removals", false, "nothing is ever removed without approval")?;
+    guarantee(&prune, "require_approval", true, "nothing is ever removed without approval")?;
+    guarantee(
+        &prune,
+        "dry_run_first",
+        true,
+        "an approval counts only for a plan that was checked",
+    )?;
+    guarantee(&snapshot, "before_apply", true, "every apply can be rolled back")?;
+    refuse_feeds(&auto_apply)?;
+
+    let mut scope = Scope::default();
+    let day = Duration::from_secs(24 * 3600);
+    Ok(Config {
+        source: root
+            .required("source", |node| SourceConfig::read(node, base, &mut scope.warnings))?,
+        labels: labels(&root.section("host", &["labels"])?)?,
+        additions: auto_apply.optional("additions", Node::boolean)?.unwrap_or(true),
+        alert_threshold: prune.optional("alert_threshold", Node::number)?.unwrap_or(5),
+        approval_ttl: prune.optional("approval_ttl", Node::duration)?.unwrap_or(day),
+        pins: match reconcile.get("protect") {
+            Some(stated) => pins(stated, &mut scope)?,
+            None => pins(&File::new("", DEFAULT_PINS).document()?, &mut scope)?,
+        },
+        retain: snapshot.optional("retain", retain)?.unwrap_or(10),
+        lock: reconcile.optional("lock", Node::boolean)?.unwrap_or(false),
+        verify: root.filled("verify").map_or(Ok(Vec::new()), |node| probes(node, base))?,
+        alerts: alerts(&root.section("alerts", &["webhook", "command"])?, base)?,
+        metrics: metrics(&root.section("metrics", &["listen", "textfile"])?, base)?,
+        paths: Paths::read(&root, base)?,
+        warnings: scope.warnings.finish(),
+    })
+}
+
+/// A key that states a promise, and so has one possible value.
+fn guarantee(fields: &Fields, key: &str, only: bool, promise: &str) -> Result<(), Problem> {
+    if fields.optional(key, Node::boolean)?.is_none_or(|value| value == only) {
+        return Ok(());
+    }
+    Err(fields
+        .problem_at(key, format!("`{key}` must be {only}: fwagent guarantees that {promise}"))
+        .hint(format!("set it to {only}, or leave it out")))
+}
+
+fn refuse_feeds(auto_apply: &Fields) -> Result<(), Problem> {
+    match auto_apply.filled("feeds") {
+        Some(feeds) if !feeds.list()?.is_empty() => Err(auto_apply
+            .problem_at("feeds", "`feeds` is not supported in this version")
+            .hint("write `feeds: []`; changes to a block list then wait for approval")),
+        _ => Ok(()),
+    }
+}
+
+fn labels(host: &Fields) -> Result<BTreeMap<String, String>, Problem> {
+    let mut labels = BTreeMap::new();
+    for entry in host.filled("labels").map_or(Ok(&[][..]), Node::entries)? {
+        labels.insert(entry.lowercase_key(), entry.value.string()?);
+    }
+    if !labels.contains_key("name") {
+        let name = nix::unistd::gethostname().map_err(|error| {
+            host.problem(format!("cannot read the hostname: {error}")).hint("set the label `name`")
+        })?;
+        labels.insert("name".into(), name.to_string_lossy().into_owned());
+    }
+    Ok(labels)
+}
+
+fn pins(node: &Node, scope: &mut Scope) -> Result<Vec<Pin>, Problem> {
+    let items = node.list().unwrap_or_default();
+    if items.is_empty() {
+        return Err(node
+            .problem("`protect` is empty: with no pin, one bad change can lock everyone out")
+            .hint("pin at least the port that you manage this host through"));
+    }
+    let mut pins = BTreeMap::new();
+    for item in items {
+        let fields = item.fields(&["name", "description", "match"])?;
+        let name: RuleName = fields.required("name", Node::parse)?;
+        let matches = fields.required("match", |node| scope.read_match(node))?;
+        if let Some((first, _)) = pins.insert(name.clone(), (item.place(), matches)) {
+            return Err(item.problem(format!("duplicate pin `{name}`; the first is at {first}")));
+        }
+    }
+    Ok(pins.into_iter().map(|(name, (_, matches))| Pin { name, matches }).collect())
+}
+
+fn retain(node: &Node) -> Result<usize, Problem> {
+    match node.number()? {
+        0 => Err(node.problem("`retain` must be at least 1: a rollback needs a snapshot")),
+        count => Ok(count),
+    }
+}
+
+fn probes(node: &Node, base: &Base) -> Result<Vec<Probe>, Problem> {
+    let mut probes = Vec::<Probe>::new();
+    for item in node.list()? {
+        let probe = probe(item, base)?;
+        if probes.iter().any(|earlier| earlier.name == probe.name) {
+            return Err(item.problem(format!("duplicate probe `{}`", probe.name)));
+        }
+        probes.push(probe);
+    }
+    Ok(probes)
+}
+
+fn probe(node: &Node, base: &Base) -> Result<Probe, Problem> {
+    let fields = node.fields(&["name", "tcp", "http", "command", "timeout"])?;
+    let targets = [
+        fields.optional("tcp", host_and_port)?.map(Target::Tcp),
+        fields.optional("http", http_url)?.map(Target::Http),
+        fields.optional("command", |node| command(node, base))?.map(Target::Command),
+    ];
+    let mut targets = targets.into_iter().flatten();
+    let (Some(target), None) = (targets.next(), targets.next()) else {
+        return Err(node.problem("a probe takes exactly one of `tcp`, `http` and `command`"));
+    };
+    Ok(Probe {
+        name: fields.required("name", Node::string)?,
+        target,
+        timeout: fields.optional("timeout", Node::duration)?.unwrap_or(Duration::from_secs(5)),
+    })
+}
+
+fn alerts(fields: &Fields, base: &Base) -> Result<Alerts, Problem> {
+    Ok(Alerts {
+        webhook: fields.optional("webhook", http_url)?,
+        command: fields.optional("command", |node| command(node, base))?,
+    })
+}
+
+fn metrics(fields: &Fields, base: &Base) -> Result<Metrics, Problem> {
+    Ok(Metrics {
+        listen: fields.optional("listen", listen_address)?,
+        textfile: fields.optional("textfile", |node| base.path(node))?,
+    })
+}
+
+fn host_and_port(node: &Node) -> Result<String, Problem> {
+    let text = node.text()?;
+    let is_name = |host: &str| !host.is_empty() && !host.contains([':', '/', ' ']);
+    let valid = text.rsplit_once(':').is_some_and(|(host, port)| {
+        port.parse::<u16>().is_ok_and(|port| port != 0)
+            && (is_name(host) || text.parse::<SocketAddr>().is_ok())
+    });
+    if !valid {
+        return Err(node
+            .problem(format!("`{text}` is not a host and a port"))
+            .hint("write `db.example.org:5432`, or `\"[2001:db8::1]:5432\"`"));
+    }
+    Ok(text.to_owned())
+}
+
+fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {
+    let text = node.text()?;
+    text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
+        node.problem(format!("`{text}` is not an address and a port"))
+            .hint("write `127.0.0.1:9750`, or `\"[::]:9750\"` for every address")
+    })
+}
+
+fn http_url(node: &Node) -> Result<String, Problem> {
+    let (scheme, rest) = node.text()?.split_once("://").unwrap_or_default();
+    let scheme = scheme.to_ascii_lowercase();
+    if !matches!(&*scheme, "http" | "https")
+        || rest.is_empty()
+        || rest.contains(char::is_whitespace)
+    {
+        return Err(node.problem("expected a URL that starts with `http://` or `https://`"));
+    }
+    Ok(format!("{scheme}://{rest}"))
+}
+
+fn command(node: &Node, base: &Base) -> Result<Vec<String>, Problem> {
+    if node.text().is_ok_and(|text| text.contains(char::is_whitespace)) {
+        return Err(node
+            .problem("a command is a list of words, and no shell splits it")
+            .hint("write `[program, argument, ...]`, or `[sh, -c, \"...\"]`"));
+    }
+    let mut words = node.each(|word| word.verbatim().map(str::to_owned))?;
+    if let (Some(word), Some(program)) = (words.first_mut(), node.list()?.first()) {
+        *word = match program.text()? {
+            path if path.contains('/') => base.path(program)?.to_string_lossy().into_owned(),
+            name => name.to_owned(),
+        };
+    }
+    Ok(words)
+}

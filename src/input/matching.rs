@@ -1,0 +1,207 @@
+//! Reads a `match`: a rule's, an exception's or a pin's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Fields, Member, Node, Problem, Warnings, service};
+use crate::policy::{Endpoint, Match, Service, SetName};
+use crate::traffic::{Direction, Family, Protocol};
+
+pub const MATCH_KEYS: &[&str] = &[
+    "direction",
+    "protocol",
+    "port",
+    "source_port",
+    "service",
+    "from",
+    "to",
+    "interface",
+    "out_interface",
+    "icmp_type",
+    "family",
+];
+
+/// The names that a match may use, and the warnings that reading has given so far.
+#[derive(Default)]
+pub struct Scope {
+    pub sets: BTreeSet<SetName>,
+    /// By lower-case name. They take precedence over the built-in ones.
+    pub services: BTreeMap<String, Vec<Service>>,
+    pub warnings: Warnings,
+}
+
+impl Scope {
+    pub fn read_match(&mut self, node: &Node) -> Result<Match, Problem> {
+        self.read_fields(&stated(node)?, None)
+    }
+
+    pub fn read_exception(&mut self, node: &Node, rule: &Match) -> Result<Match, Problem> {
+        self.read_fields(&stated(node)?, Some(rule))
+    }
+
+    pub(super) fn read_fields(
+        &mut self,
+        fields: &Fields,
+        rule: Option<&Match>,
+    ) -> Result<Match, Problem> {
+        refuse_blanks(fields)?;
+        let interfaces = |key| fields.optional(key, |node| node.each(Node::parse).map(sorted));
+        let mut matches = Match {
+            directions: directions(fields, rule)?,
+            family: fields.optional("family", family)?.flatten(),
+            services: Vec::new(),
+            from: fields.optional("from", |node| self.endpoint(node))?,
+            to: fields.optional("to", |node| self.endpoint(node))?,
+            interfaces: interfaces("interface")?.unwrap_or_default(),
+            out_interfaces: interfaces("out_interface")?.unwrap_or_default(),
+        };
+        if !matches.out_interfaces.is_empty() && matches.directions != [Direction::Forward] {
+            return Err(fields
+                .problem_at("out_interface", "`out_interface` needs `direction: forward`")
+                .hint("for outbound traffic, `interface` is where it leaves"));
+        }
+        matches.services = self.services(fields, &matches, rule)?;
+        Ok(matches)
+    }
+
+    fn services(
+        &self,
+        fields: &Fields,
+        matches: &Match,
+        rule: Option<&Match>,
+    ) -> Result<Vec<Service>, Problem> {
+        let only = match Family::ALL.map(|family| admits(matches, family)) {
+            [true, true] => None,
+            [true, false] => Some(Family::V4),
+            [false, true] => Some(Family::V6),
+            [false, false] => return Err(families_disagree(fields, "`family`, `from` and `to`")),
+        };
+        let only_in_rule = |family| rule.is_some_and(|rule| !admits(rule, other(family)));
+        let context = service::Context {
+            only: only.or(Family::ALL.into_iter().find(|family| only_in_rule(*family))),
+            names_ipv6: names_ipv6(matches) || rule.is_some_and(names_ipv6),
+            inherited: rule.map_or(&[], |rule| &rule.services),
+        };
+        let mut services = service::read(fields, &self.services, &context)?;
+        if let Some(family) = only.filter(|_| !services.is_empty()) {
+            let foreign = if family == Family::V4 { Protocol::ICMPV6 } else { Protocol::ICMP };
+            services.retain(|service| service.protocol != foreign);
+            if services.is_empty() {
+                return Err(families_disagree(fields, &format!("{foreign} and {family}")));
+            }
+        }
+        Ok(services)
+    }
+
+    fn endpoint(&mut self, node: &Node) -> Result<Endpoint, Problem> {
+        let (mut members, mut sets) = (Vec::new(), Vec::new());
+        for item in node.list()? {
+            match item.text()?.parse::<SetName>() {
+                Ok(name) if self.sets.contains(&name) => sets.push(name),
+                Ok(_) => return Err(self.unknown_set(item, item.text()?)),
+                Err(_) => members.push(Member::read(item, &mut self.warnings)?),
+            }
+        }
+        Ok(Endpoint { addresses: members.into_iter().collect(), sets: sorted(sets) })
+    }
+
+    fn unknown_set(&self, node: &Node, name: &str) -> Problem {
+        let hint = match name.to_ascii_lowercase().as_str() {
+            "any" | "all" | "anywhere" => "to match every address, leave the key out",
+            name if name.contains('.') => "host names are not looked up: give the addresses",
+            _ => {
+                "give addresses; sets are defined under `sets`, and only a source's rules use them"
+            }
+        };
+        let known = Vec::from_iter(self.sets.iter().map(SetName::to_string));
+        let problem = node.problem(format!("unknown set `{name}`")).hint(hint);
+        problem.suggest(name, known.iter().map(String::as_str))
+    }
+}
+
+fn stated<'a>(node: &'a Node<'a>) -> Result<Fields<'a>, Problem> {
+    let fields = node.fields(MATCH_KEYS)?;
+    if fields.entries().is_empty() {
+        return Err(node.problem("there is nothing to match on").hint(
+            "give at least one of `port`, `service`, `protocol`, `from`, `to` or `interface`",
+        ));
+    }
+    Ok(fields)
+}
+
+/// A template that renders to nothing must not open a rule to everyone.
+fn refuse_blanks(fields: &Fields) -> Result<(), Problem> {
+    for entry in fields.entries() {
+        let fault = match entry.value.list() {
+            Err(_) => "has no value",
+            Ok([]) => "is an empty list",
+            Ok(_) => continue,
+        };
+        return Err(entry
+            .problem(format!("`{}` {fault}", entry.key()))
+            .hint("give it a value; only a key that is left out matches everything"));
+    }
+    Ok(())
+}
+
+fn directions(fields: &Fields, rule: Option<&Match>) -> Result<Vec<Direction>, Problem> {
+    let stated = fields.optional("direction", |node| node.each(direction).map(sorted))?;
+    match (stated, rule) {
+        (None, None) => Ok(vec![Direction::Inbound]),
+        (None, Some(rule)) => Ok(rule.directions.clone()),
+        (Some(own), Some(rule)) if !own.iter().any(|one| rule.directions.contains(one)) => {
+            Err(fields.problem_at("direction", "the exception shares no direction with its rule"))
+        }
+        (Some(own), _) => Ok(own),
+    }
+}
+
+fn direction(node: &Node) -> Result<Direction, Problem> {
+    use Direction::{Forward, Inbound, Outbound};
+    if node.text()?.eq_ignore_ascii_case("published") {
+        return Err(node.problem("direction `published` is not supported in this version").hint(
+            "`forward` matches such traffic by the address and port that it has after DNAT",
+        ));
+    }
+    node.keyword("direction", &[("inbound", Inbound), ("outbound", Outbound), ("forward", Forward)])
+}
+
+fn family(node: &Node) -> Result<Option<Family>, Problem> {
+    use Family::{V4, V6};
+    let words = [("ipv4", V4), ("ipv6", V6), ("ip", V4), ("ip6", V6), ("4", V4), ("6", V6)];
+    match sorted(node.each(|item| item.keyword("family", &words))?)[..] {
+        [one] => Ok(Some(one)),
+        _ => Ok(None),
+    }
+}
+
+fn other(family: Family) -> Family {
+    if family == Family::V4 { Family::V6 } else { Family::V4 }
+}
+
+/// Whether `family`, `from` and `to` leave room for packets of `family`.
+fn admits(matches: &Match, family: Family) -> bool {
+    matches.family != Some(other(family))
+        && matches.from.iter().chain(&matches.to).all(|end| may_hold(end, family))
+}
+
+fn names_ipv6(matches: &Match) -> bool {
+    matches.family == Some(Family::V6)
+        || matches.from.iter().chain(&matches.to).any(|end| may_hold(end, Family::V6))
+}
+
+/// A set counts for both families, so that editing its members never changes how a rule reads.
+fn may_hold(endpoint: &Endpoint, family: Family) -> bool {
+    !endpoint.sets.is_empty() || !endpoint.addresses.of(family).is_empty()
+}
+
+fn families_disagree(fields: &Fields, parties: &str) -> Problem {
+    fields
+        .problem(format!("this can never match: {parties} disagree about the address family"))
+        .hint("a packet is either IPv4 or IPv6")
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort_unstable();
+    items.dedup();
+    items
+}

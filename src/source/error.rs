@@ -1,0 +1,43 @@
+//! Why a source could not be had.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::input::Problem;
+
+/// No variant holds a password or a token.
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    /// The files were read, and something in them is wrong.
+    #[error(transparent)]
+    Invalid(#[from] Problem),
+
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+
+    /// Git ran and failed. `words` are its own.
+    #[error("cannot {action}: {words}")]
+    Git { action: String, words: String },
+
+    #[error("cannot {action}: git {error}; `source.timeout` sets the limit")]
+    TimedOut { action: String, error: io::Error },
+
+    #[error("cannot run git: {0}; is it installed?")]
+    NoGit(io::Error),
+
+    #[error("nothing has been fetched from {0} yet")]
+    NeverFetched(String),
+
+    #[error("commit {commit} is not signed by a key in {}: {words}", signers.display())]
+    Unsigned { commit: String, signers: PathBuf, words: String },
+
+    #[error("{needs} needs a git repository, but {} is a plain folder", path.display())]
+    PlainFolder { needs: &'static str, path: PathBuf },
+}
+
+impl SourceError {
+    /// For `map_err`.
+    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { action, path: path.to_owned(), error }
+    }
+}

@@ -1,0 +1,185 @@
+//! Where a host's source comes from: a remote repository, a checkout or a plain folder.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::commit::Commit;
+use super::folder::Folder;
+use super::git::Git;
+use super::mirror::Mirror;
+use super::remote::{Remote, branch_reference};
+use super::tree::{self, Tree};
+use super::{Source, SourceError, read};
+use crate::config::{Location, SourceConfig};
+use crate::input::without_credentials;
+
+/// Only [`fetch`](Self::fetch) and [`reachable`](Self::reachable) use the network. The other
+/// methods are safe while any thread or process fetches.
+#[derive(Clone)]
+pub struct Origin {
+    config: SourceConfig,
+    state: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fetched {
+    /// The commit from before, if the branch no longer contains it.
+    pub forced: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Revision {
+    /// `None` for a plain folder.
+    pub commit: Option<String>,
+    pub source: Source,
+    /// About the location. Those about the files are in `source.warnings`.
+    pub warnings: Vec<String>,
+}
+
+enum Storage<'a> {
+    Mirror(Mirror<'a>),
+    Checkout(Git, &'a Path),
+    Folder(&'a Path),
+}
+
+impl Origin {
+    pub fn new(config: &SourceConfig, state_dir: &Path) -> Self {
+        Self { config: config.clone(), state: state_dir.to_owned() }
+    }
+
+    /// The location, without credentials.
+    pub fn describe(&self) -> String {
+        match &self.config.location {
+            Location::Url(url) => without_credentials(url),
+            Location::Path(path) => path.display().to_string(),
+        }
+    }
+
+    /// Brings the clone up to date. If that fails, the last fetched commit stays readable.
+    pub fn fetch(&self) -> Result<Fetched, SourceError> {
+        match &self.config.location {
+            Location::Url(url) => self.mirror(url).fetch(),
+            Location::Path(_) => Ok(Fetched::default()),
+        }
+    }
+
+    /// Opens a new connection to the server, and changes nothing here.
+    pub fn reachable(&self) -> Result<(), SourceError> {
+        match &self.config.location {
+            Location::Url(url) => self.mirror(url).ping(),
+            Location::Path(_) => Ok(()),
+        }
+    }
+
+    /// The commit that [`load`](Self::load) would read, or `None` for a plain folder.
+    pub fn head(&self) -> Result<Option<String>, SourceError> {
+        match self.storage()? {
+            Storage::Mirror(mirror) => Ok(Some(mirror.lease()?.commit)),
+            Storage::Checkout(git, _) => self.checked_out(&git).map(Some),
+            Storage::Folder(_) => Ok(None),
+        }
+    }
+
+    /// Whether the head is `commit`, or a descendant of it.
+    pub fn contains(&self, commit: &str) -> Result<bool, SourceError> {
+        match self.storage()? {
+            Storage::Mirror(mirror) => {
+                let lease = mirror.lease()?;
+                lease.git.descends_from(&lease.commit, commit)
+            }
+            Storage::Checkout(git, _) => git.descends_from(&self.checked_out(&git)?, commit),
+            Storage::Folder(path) => {
+                Err(SourceError::PlainFolder { needs: "requiring a commit", path: path.into() })
+            }
+        }
+    }
+
+    pub fn load(&self) -> Result<Revision, SourceError> {
+        match self.storage()? {
+            Storage::Mirror(mirror) => self.load_mirror(&mirror),
+            Storage::Checkout(git, path) => self.load_checkout(&git, path),
+            Storage::Folder(path) => self.load_folder(path),
+        }
+    }
+
+    fn load_mirror(&self, mirror: &Mirror) -> Result<Revision, SourceError> {
+        let lease = mirror.lease()?;
+        let source = self.open(&lease.git, &lease.commit).and_then(|commit| read::source(&commit));
+        if let Err(SourceError::Git { .. }) = source {
+            mirror.mark_damaged();
+        }
+        Ok(Revision { source: source?, commit: Some(lease.commit), warnings: Vec::new() })
+    }
+
+    fn load_checkout(&self, git: &Git, path: &Path) -> Result<Revision, SourceError> {
+        let id = self.checked_out(git)?;
+        let commit = self.open(git, &id)?;
+        let source = read::source(&commit)?;
+        let edits = match uncommitted(&commit, &source, &path.join(&self.config.directory)) {
+            Ok(edited) if edited.is_empty() => None,
+            Ok(edited) => Some(edited.join(", ")),
+            Err(error) => Some(error.to_string()),
+        };
+        let warning = edits.map(|edits| {
+            format!("{} has uncommitted edits, which are ignored: {edits}", path.display())
+        });
+        Ok(Revision { commit: Some(id), source, warnings: warning.into_iter().collect() })
+    }
+
+    fn load_folder(&self, path: &Path) -> Result<Revision, SourceError> {
+        if self.config.allowed_signers.is_some() {
+            return Err(SourceError::PlainFolder { needs: "`allowed_signers`", path: path.into() });
+        }
+        let directory: PathBuf = path.join(&self.config.directory).components().collect();
+        let unused = |_| format!("`branch` has no effect: {} is a plain folder", path.display());
+        let warnings = self.config.branch.iter().map(unused).collect();
+        Ok(Revision { commit: None, source: Source::read(&directory)?, warnings })
+    }
+
+    /// Nothing of a commit is read before its signature has passed.
+    fn open<'a>(&self, git: &'a Git, id: &str) -> Result<Commit<'a>, SourceError> {
+        if let Some(signers) = &self.config.allowed_signers {
+            git.verify(id, signers)?;
+        }
+        Commit::open(git, id, &self.config.directory)
+    }
+
+    fn checked_out(&self, git: &Git) -> Result<String, SourceError> {
+        git.resolve(&branch_reference(self.config.branch.as_deref()))
+    }
+
+    fn mirror<'a>(&'a self, url: &'a str) -> Mirror<'a> {
+        Mirror::new(Remote::new(url, &self.config), &self.state, self.config.timeout)
+    }
+
+    fn storage(&self) -> Result<Storage<'_>, SourceError> {
+        match &self.config.location {
+            Location::Url(url) => Ok(Storage::Mirror(self.mirror(url))),
+            Location::Path(path) => match path.join(".git").symlink_metadata() {
+                Ok(_) => Ok(Storage::Checkout(Git::checkout(path, self.config.timeout), path)),
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(Storage::Folder(path)),
+                Err(error) => Err(SourceError::io("read the source at", path)(error)),
+            },
+        }
+    }
+}
+
+/// The source's files that differ in the work tree. `git status` would tell too, but it runs the
+/// repository's filter programs.
+fn uncommitted(
+    commit: &Commit,
+    source: &Source,
+    folder: &Path,
+) -> Result<Vec<String>, SourceError> {
+    let folder = Folder::open(folder)?;
+    let mut paths: BTreeSet<_> = &tree::yaml_files(commit)? | &tree::yaml_files(&folder)?;
+    paths.extend(source.lists.iter().cloned());
+    // A checkout may have converted the line ends.
+    let text = |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|&byte| byte != b'\r'));
+    let differs = |path: &&PathBuf| match (commit.read(path), folder.read(path)) {
+        (Ok(committed), Ok(present)) => committed != present && text(&committed) != text(&present),
+        _ => true,
+    };
+    Ok(paths.iter().filter(differs).map(|path| path.display().to_string()).collect())
+}

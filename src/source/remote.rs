@@ -1,0 +1,178 @@
+//! Talks to a git server. Secrets reach git through its environment, never through arguments.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::SourceError;
+use super::git::{Git, setting};
+use crate::config::SourceConfig;
+use crate::input::{Problem, without_credentials};
+
+/// Where a clone keeps what it fetched.
+pub const LOCAL_REF: &str = "refs/heads/source";
+
+const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" = get || return 0; printf 'username=%s\npassword=%s\n' "$FWAGENT_GIT_USER" "$FWAGENT_GIT_PASSWORD"; }; f"#;
+
+pub struct Remote<'a> {
+    /// May hold a password.
+    url: &'a str,
+    config: &'a SourceConfig,
+}
+
+struct Login {
+    user: String,
+    password: String,
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(url: &'a str, config: &'a SourceConfig) -> Self {
+        Self { url, config }
+    }
+
+    pub fn public_url(&self) -> String {
+        without_credentials(self.url)
+    }
+
+    /// The name of the branch on the server.
+    pub fn reference(&self) -> String {
+        branch_reference(self.config.branch.as_deref())
+    }
+
+    /// Moves [`LOCAL_REF`] to the branch's commit, even if history was rewritten.
+    pub fn fetch(&self, git: &Git) -> Result<(), SourceError> {
+        let refspec = format!("+{}:{LOCAL_REF}", self.reference());
+        // Keeping every download as a pack leaves few files to look after.
+        let fetch =
+            ["-c", "fetch.unpackLimit=1", "fetch", "--quiet", "--no-tags", "--update-head-ok"];
+        self.contact(git, "fetch", &[&fetch[..], &["--no-recurse-submodules"]].concat(), &refspec)
+    }
+
+    /// Asks the server for its branches, and keeps nothing.
+    pub fn ping(&self, git: &Git) -> Result<(), SourceError> {
+        self.contact(git, "reach", &["ls-remote", "--quiet"], &self.reference())
+    }
+
+    fn contact(
+        &self,
+        git: &Git,
+        verb: &str,
+        arguments: &[&str],
+        name: &str,
+    ) -> Result<(), SourceError> {
+        let mut command = git.command(["-c", "http.lowSpeedLimit=1"]);
+        // If the agent is killed, nobody is left to enforce the time-out but git and ssh.
+        let patience = self.config.timeout.as_secs() + 5;
+        command.args(setting("http.lowSpeedTime", patience.to_string()));
+        command.env("GIT_SSH_COMMAND", self.ssh_command(patience)?);
+        if let Some(file) = &self.config.ca_file {
+            command.env("GIT_SSL_CAINFO", readable("read `ca_file` at", file)?);
+        }
+        let login = self.login()?;
+        if let Some(login) = &login {
+            self.offer(login, &mut command);
+        }
+        let url = self.public_url();
+        command.args(arguments).args(["--", &url, name]);
+        match (git.stdout(&format!("{verb} {url}"), command, None), login) {
+            (Err(SourceError::Git { action, words }), Some(login)) => {
+                Err(SourceError::Git { action, words: login.hidden_in(&words) })
+            }
+            (result, _) => result.map(drop),
+        }
+    }
+
+    /// Gives the login to this server only, wherever it redirects to, and lets no helper store it.
+    fn offer(&self, login: &Login, command: &mut Command) {
+        let server =
+            Vec::from_iter(self.public_url().split('/').take(3).map(str::to_owned)).join("/");
+        command.args(setting("credential.helper", ""));
+        command.args(setting(&format!("credential.{server}.helper"), CREDENTIAL_HELPER));
+        command.env("FWAGENT_GIT_USER", &login.user).env("FWAGENT_GIT_PASSWORD", &login.password);
+    }
+
+    fn login(&self) -> Result<Option<Login>, SourceError> {
+        let Some(("http" | "https", rest)) = self.url.split_once("://") else { return Ok(None) };
+        let public = self.public_url();
+        let host_and_path = public.split_once("://").map_or("", |(_, rest)| rest);
+        let in_url = rest.strip_suffix(host_and_path).and_then(|login| login.strip_suffix('@'));
+        let in_url = in_url.map(|login| {
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            Login { user: percent_decoded(user), password: percent_decoded(password) }
+        });
+        let Some(file) = &self.config.token_file else { return Ok(in_url) };
+
+        let text =
+            fs::read_to_string(file).map_err(SourceError::io("read `token_file` at", file))?;
+        let token = text.trim_start_matches('\u{feff}').trim();
+        if token.is_empty() || token.contains(char::is_control) {
+            let message = "`token_file` must hold one line: a token, or `user:token`";
+            return Err(Problem::in_file(&file.to_string_lossy(), message).into());
+        }
+        let (user, password) = match &in_url {
+            Some(login) => (login.user.as_str(), token),
+            None => token.split_once(':').unwrap_or(("oauth2", token)),
+        };
+        Ok(Some(Login { user: user.into(), password: password.into() }))
+    }
+
+    fn ssh_command(&self, patience: u64) -> Result<String, SourceError> {
+        let mut line = format!(
+            "ssh -o BatchMode=yes -o ConnectTimeout={patience} -o ServerAliveInterval={patience} \
+             -o ControlPath=none"
+        );
+        if let Some(file) = &self.config.ssh_key {
+            line += " -o IdentitiesOnly=yes";
+            line += &ssh_path_option("IdentityFile", readable("read `ssh_key` at", file)?);
+        }
+        if let Some(file) = &self.config.known_hosts {
+            line += " -o StrictHostKeyChecking=yes -o GlobalKnownHostsFile=/dev/null";
+            line +=
+                &ssh_path_option("UserKnownHostsFile", readable("read `known_hosts` at", file)?);
+        }
+        Ok(line)
+    }
+}
+
+impl Login {
+    /// With no password, the user name is the token.
+    fn hidden_in(&self, text: &str) -> String {
+        match [&self.password, &self.user].into_iter().find(|secret| !secret.is_empty()) {
+            Some(secret) => text.replace(secret, "***"),
+            None => text.to_owned(),
+        }
+    }
+}
+
+/// A full name can be mistaken neither for an option nor for a tag.
+pub fn branch_reference(branch: Option<&str>) -> String {
+    match branch {
+        None | Some("HEAD") => "HEAD".into(),
+        Some(full) if full.starts_with("refs/") => full.into(),
+        Some(name) => format!("refs/heads/{name}"),
+    }
+}
+
+/// Git and ssh only warn about a file that they cannot open, and then fail for another reason.
+fn readable<'a>(action: &'static str, file: &'a Path) -> Result<&'a Path, SourceError> {
+    fs::File::open(file).map(|_| file).map_err(SourceError::io(action, file))
+}
+
+/// Quoted twice: for ssh, which splits at spaces and expands `%`, and for the shell that runs it.
+fn ssh_path_option(option: &str, path: &Path) -> String {
+    let for_ssh =
+        path.to_string_lossy().replace('\\', r"\\").replace('"', r#"\""#).replace('%', "%%");
+    format!(r#" -o '{option}="{}"'"#, for_ssh.replace('\'', r"'\''"))
+}
+
+fn percent_decoded(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        match piece.split_at_checked(2).map(|(digits, rest)| (hex::decode(digits), rest)) {
+            Some((Ok(byte), rest)) => bytes.extend(byte.into_iter().chain(rest.bytes())),
+            _ => bytes.extend(format!("%{piece}").bytes()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

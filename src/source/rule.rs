@@ -1,0 +1,141 @@
+//! Reads one entry of `rules`, `tests` or `defaults`.
+
+use std::sync::Arc;
+
+use super::hosts::{Labels, Selector};
+use super::{Expectation, Scoped, StatedDefault};
+use crate::input::{Fields, MATCH_KEYS, Node, Problem, Scope, whole_number};
+use crate::policy::{Action, Limit, Period, Rule};
+use crate::traffic::Direction;
+
+const RULE_KEYS: &[&str] =
+    &["name", "description", "action", "match", "except", "hosts", "limit", "log"];
+
+/// `file_hosts` is the selector at the top of the rule's file.
+pub fn rule(
+    node: &Node,
+    file_hosts: &Selector,
+    scope: &mut Scope,
+) -> Result<Scoped<Arc<Rule>>, Problem> {
+    let fields = rule_fields(node)?;
+    let name = fields.required("name", Node::parse)?;
+    let action = fields.optional("action", action)?.unwrap_or(Action::Allow);
+    if fields.filled("match").is_none() {
+        return Err(fields
+            .problem_at("match", format!("rule `{name}` has nothing to match on"))
+            .hint("add a `match`, such as `match: { port: 443 }`"));
+    }
+    let matches = fields.required("match", |node| scope.read_match(node))?;
+    let except =
+        fields.optional("except", |node| node.each(|one| scope.read_exception(one, &matches)))?;
+    let limit = fields.optional("limit", limit)?;
+    if limit.is_some() && action != Action::Allow {
+        return Err(fields
+            .problem_at("limit", format!("a {action} rule cannot have a `limit`"))
+            .hint("put it on an allow rule: what exceeds the limit falls to the default"));
+    }
+    let description = fields.filled("description").map(Node::verbatim).transpose()?;
+    let rule = Rule {
+        name,
+        description: description.map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned),
+        action,
+        matches,
+        except: except.unwrap_or_default(),
+        limit,
+        log: fields.optional("log", Node::boolean)?.unwrap_or(false),
+        place: node.place(),
+    };
+    let hosts = file_hosts.and(&fields.optional("hosts", Selector::read)?.unwrap_or_default());
+    Ok(Scoped { hosts, item: Arc::new(rule) })
+}
+
+fn rule_fields<'a>(node: &'a Node<'a>) -> Result<Fields<'a>, Problem> {
+    node.fields(RULE_KEYS).map_err(|problem| {
+        let mut entries = node.entries().unwrap_or_default().iter();
+        let unknown = entries.find(|entry| !RULE_KEYS.iter().any(|key| entry.is(key)));
+        match unknown.filter(|entry| MATCH_KEYS.iter().any(|key| entry.is(key))) {
+            Some(entry) => problem.hint(format!("`{}` belongs under `match`", entry.key())),
+            None => problem,
+        }
+    })
+}
+
+fn action(node: &Node) -> Result<Action, Problem> {
+    let words = [("allow", Action::Allow), ("deny", Action::Deny), ("reject", Action::Reject)];
+    let typed = node.text()?.to_ascii_lowercase();
+    node.keyword("action", &words).map_err(|problem| match typed.as_str() {
+        "accept" | "permit" | "pass" => problem.hint("did you mean `allow`?"),
+        "drop" | "block" => problem.hint("did you mean `deny`?"),
+        _ => problem,
+    })
+}
+
+fn limit(node: &Node) -> Result<Limit, Problem> {
+    if !node.is_map() {
+        return Err(node
+            .problem("`limit` needs a `rate`")
+            .hint("write `limit: { rate: 10/minute }`"));
+    }
+    let fields = node.fields(&["rate", "per", "burst"])?;
+    let (count, period) = fields.required("rate", |node| node.parse_with(rate))?;
+    let burst = fields.optional("burst", |node| node.parse_with(positive))?.unwrap_or(count);
+    let per = fields.optional("per", |node| node.keyword("value of `per`", &[("source", ())]))?;
+    Ok(Limit { count, period, burst, per_source: per.is_some() })
+}
+
+fn rate(text: &str) -> Result<(u32, Period), Problem> {
+    let (count, unit) = text.split_once('/').unwrap_or((text, ""));
+    let period = match unit.trim().to_ascii_lowercase().as_str() {
+        "s" | "sec" | "second" | "seconds" => Period::Second,
+        "m" | "min" | "minute" | "minutes" => Period::Minute,
+        "h" | "hour" | "hours" => Period::Hour,
+        "d" | "day" | "days" => Period::Day,
+        _ => {
+            return Err(Problem::new(format!("`{text}` is not a rate"))
+                .hint("write a count per second, minute, hour or day, such as `10/minute`"));
+        }
+    };
+    Ok((positive(count.trim())?, period))
+}
+
+fn positive(text: &str) -> Result<u32, Problem> {
+    match whole_number(text)? {
+        0 => Err(Problem::new("a limit of 0 lets nothing through").hint("use at least 1")),
+        count => Ok(count),
+    }
+}
+
+pub fn expectation(node: &Node, scope: &mut Scope) -> Result<Expectation, Problem> {
+    let fields =
+        node.fields(&[&["expect", "labels", "name", "description"], MATCH_KEYS].concat())?;
+    let labels = |node: &Node| -> Result<Labels, Problem> {
+        node.entries()?
+            .iter()
+            .map(|label| Ok((label.lowercase_key(), label.value.string()?)))
+            .collect()
+    };
+    Ok(Expectation {
+        expect: fields.required("expect", action)?,
+        packet: scope.read_packet(&fields)?,
+        labels: fields.optional("labels", labels)?.unwrap_or_default(),
+        place: node.place(),
+    })
+}
+
+/// The `defaults` of one document.
+pub fn defaults(document: &Fields) -> Result<Vec<StatedDefault>, Problem> {
+    let fields = document.section("defaults", &["inbound", "outbound", "forward", "published"])?;
+    if fields.optional("published", action)?.is_some_and(|action| action != Action::Allow) {
+        return Err(fields
+            .problem_at("published", "closing `published` is not supported in this version")
+            .hint("such traffic is judged as `forward`, by its address and port after DNAT"));
+    }
+    let mut stated = Vec::new();
+    for direction in Direction::ALL {
+        let read = |node: &Node| {
+            Ok(StatedDefault { direction, action: action(node)?, place: node.place() })
+        };
+        stated.extend(fields.optional(&direction.to_string(), read)?);
+    }
+    Ok(stated)
+}
