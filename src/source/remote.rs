@@ -176,3 +176,19 @@ fn percent_decoded(text: &str) -> String {
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ssh_gets_an_awkward_path_whole() {
+        let path = r#"/a b/it's "100%" $HOME"#;
+        let option = ssh_path_option("UserKnownHostsFile", Path::new(path));
+        // `-G` prints the settings and connects to nothing.
+        let line = format!("ssh -G -F /dev/null {option} example.invalid");
+        let output = Command::new("sh").args(["-c", &line]).output().unwrap();
+        let settings = String::from_utf8_lossy(&output.stdout);
+        assert!(settings.contains(&format!("userknownhostsfile {path}\n")), "{output:?}");
+    }
+}

@@ -1,0 +1,156 @@
+use super::*;
+use crate::policy::{Limit, Period};
+
+fn read(text: &str) -> Result<Source, SourceError> {
+    Source::read(Project::with(&[("a.yaml", text)]).path())
+}
+
+fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+#[test]
+fn the_example_gives_each_host_its_part() {
+    fn shareable(_: &(impl Send + Sync)) {}
+    let source = Source::read(Path::new("examples/source")).unwrap();
+    shareable(&source);
+    assert_eq!((source.files(), source.tests.len(), source.warnings.len()), (3, 7, 0));
+    assert!(source.label_combinations().iter().all(|host| source.policy_for(host).is_ok()));
+
+    let policy = |pairs| source.policy_for(&labels(pairs)).unwrap();
+    assert_eq!(names(&policy(&[("name", "edge-1")]).rules), "block-abusers metrics ping");
+    let edge = policy(&[("role", "web"), ("name", "EDGE-1")]);
+    assert_eq!(names(&edge.rules), "admin-panel block-abusers failover metrics ping web");
+    assert_eq!(edge.defaults.outbound, Action::Allow);
+    assert_eq!(policy(&[("role", "db")]).defaults.outbound, Action::Reject);
+    let abusers = &edge.sets[&"abusers".parse().unwrap()];
+    assert_eq!((abusers.v4.len(), abusers.v6.len()), (2, 1));
+}
+
+#[test]
+fn the_manuals_source_loads() {
+    let manual = include_str!("../../../docs/source.md");
+    let block = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let project = Project::with(&[("a.yaml", block), ("lists/abusers.txt", "")]);
+    assert_eq!(Source::read(project.path()).unwrap().rules().count(), 4);
+}
+
+#[test]
+fn every_document_of_a_file_counts_and_has_its_own_hosts() {
+    let text =
+        format!("---\nhosts: {{ role: [a, b] }}\n{}---\n{}---\n", one_rule("no"), one_rule("010"));
+    let source = read(&text).unwrap();
+    assert_eq!(names(&source.policy_for(&labels(&[("role", "b")])).unwrap().rules), "010 no");
+    assert_eq!(names(&source.policy_for(&labels(&[])).unwrap().rules), "010");
+}
+
+#[test]
+fn a_burst_defaults_to_the_count() {
+    let source = read("rules: [{ name: a, match: { port: 1 }, limit: { rate: 9 / Minute } }]");
+    let expected = Limit { count: 9, period: Period::Minute, burst: 9, per_source: false };
+    assert_eq!(source.unwrap().rules().next().unwrap().limit, Some(expected));
+}
+
+#[test]
+fn an_empty_set_still_narrows_its_rule() {
+    let source = read("sets: { none: [] }\nrules: [{ name: a, match: { from: none } }]").unwrap();
+    let policy = source.policy_for(&labels(&[])).unwrap();
+    assert_eq!(*policy.sets[policy.rules[0].sets().next().unwrap()], Addresses::default());
+}
+
+#[test]
+fn a_name_may_repeat_only_on_hosts_that_never_meet() {
+    let twins = |first: &str, second: &str| {
+        let rule = |hosts| format!("- {{ name: a, match: {{ port: 1 }}, hosts: {{ {hosts} }} }}\n");
+        let source = read(&format!("rules:\n{}{}", rule(first), rule(second))).unwrap();
+        source.label_combinations().iter().try_for_each(|host| source.policy_for(host).map(drop))
+    };
+    assert_eq!(twins("role: web", "role: db"), Ok(()));
+    assert_eq!(twins("name: web-*", "name: db-*"), Ok(()));
+    for (first, second) in [
+        ("role: web", "role: web"),
+        ("role: web", "site: ams"),
+        ("role: [a, b]", "role: [c, b]"),
+        ("name: web-*", "name: '*-eu'"),
+        ("name: web-??", "name: web-01"),
+    ] {
+        assert_fails(
+            twins(first, second),
+            "a.yaml:3: duplicate rule name `a`; the first is at a.yaml:2",
+        );
+    }
+}
+
+#[test]
+fn defaults_conflict_only_on_a_host_that_gets_both() {
+    let text = "rules: []\ndefaults: { inbound: deny }\n---\n\
+                hosts: { role: lab }\ndefaults: { inbound: allow }";
+    let source = read(text).unwrap();
+    assert_eq!(source.policy_for(&labels(&[])).unwrap().defaults, Defaults::default());
+    let conflict = source.policy_for(&labels(&[("role", "lab")]));
+    assert_fails(
+        conflict,
+        "a.yaml:5: conflicting defaults: inbound is allow here, but deny at a.yaml:2",
+    );
+}
+
+#[test]
+fn bad_sources_are_refused_by_name() {
+    for (text, words) in [
+        ("", "no file has a `rules` key"),
+        ("sets: {}", "no file has a `rules` key"),
+        ("rules:\n# - name: a\n", "a.yaml:1: `rules` has no value"),
+        ("rules: { name: a }", "must be a list"),
+        ("rule: []", "did you mean `rules`?"),
+        ("rules: [{ match: { port: 1 } }]", "`name` is missing"),
+        ("rules: [{ name: a }]", "nothing to match on"),
+        ("rules: [{ name: a, port: 1 }]", "`port` belongs under `match`"),
+        ("rules: [{ name: 'a\"b', match: { port: 1 } }]", "cannot hold"),
+        ("sets: { a: }", "an empty set is written `[]`"),
+        ("sets: { 1a: [] }", "starts with a letter"),
+        ("sets: { a: [] }\n---\nsets: { a: [] }", "duplicate set `a`; the first is at a.yaml:1"),
+        ("services: { a: { port: 1 } }\n---\nservices: { A: { port: 1 } }", "duplicate service"),
+        ("services: { a: {} }", "a service needs"),
+        ("defaults: { published: deny }", "not supported in this version"),
+        ("tests: [{ port: 1 }]", "`expect` is missing"),
+    ] {
+        assert_fails(read(text), words);
+    }
+    for (keys, words) in [
+        ("action: drop", "did you mean `deny`?"),
+        ("action: ", "`action` has no value"),
+        ("except: []", "empty"),
+        ("except: {}", "nothing to match on"),
+        ("hosts: ", "`hosts` has no value"),
+        ("hosts: {}", "takes labels"),
+        ("hosts: { role: [] }", "empty"),
+        ("hosts: { name: 'web[12]' }", "only wildcards"),
+        ("limit: 1/s", "needs a `rate`"),
+        ("limit: { rate: 10 }", "not a rate"),
+        ("limit: { rate: 0/s }", "lets nothing through"),
+        ("limit: { rate: 1/s, per: host }", "source"),
+        ("limit: { rate: 1/s }, action: deny", "cannot have a `limit`"),
+    ] {
+        assert_fails(read(&format!("rules: [{{ name: a, match: {{ port: 1 }}, {keys} }}]")), words);
+    }
+}
+
+#[test]
+fn a_list_files_faults_have_their_lines_and_its_warnings_are_few() {
+    let project = Project::with(&[("a.yaml", "rules: []\nsets: { a: { file: l } }")]);
+    project.write("l", "\u{feff}# fine\r\n192.0.2.1\r\n192.0.2.012 # not fine\r\n");
+    assert_fails(Source::read(project.path()), "l:3: `192.0.2.012` is ambiguous");
+    project.write("l", &"192.0.2.7/24\n".repeat(1000));
+    let warnings = Source::read(project.path()).unwrap().warnings;
+    assert_eq!((warnings.len(), &*warnings[50].message), (51, "950 more warnings are not shown"));
+}
+
+#[test]
+fn rules_and_members_are_limited() {
+    let rules =
+        "rules:\n- &r { name: a, match: { port: 1 } }\n".to_owned() + &"- *r\n".repeat(100_000);
+    assert_fails(read(&rules), "a.yaml:100002: the source has more than 100000 rules");
+    let list = "::\n".repeat(1_000_001);
+    let project = Project::with(&[("a.yaml", "sets: { a: &l { file: l }, b: *l }"), ("l", &list)]);
+    assert_fails(Source::read(project.path()), "l:1000000: the sets have more than 2000000");
+}
