@@ -1,8 +1,8 @@
 //! The fields of a packet, and the traffic in which they have given values.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use super::diagram::{Edge, Variable};
 use super::{Direction, Family, Packet, Span, Traffic, largest};
@@ -69,7 +69,15 @@ impl Field {
 
     /// A byte that has no name here, such as part of a packet's mark. Equal keys are one byte.
     pub fn unnamed(key: impl Hash) -> Self {
-        Self::at(UNNAMED | (FxBuildHasher.hash_one(key) % UNNAMED), 1)
+        Self::unnamed_run(key, 1)
+    }
+
+    /// Up to 16 such bytes in a row.
+    pub fn unnamed_run(key: impl Hash, len: u8) -> Self {
+        Self::at(
+            UNNAMED | (BuildHasherDefault::<DefaultHasher>::default().hash_one(key) >> 6 << 4),
+            len.min(16),
+        )
     }
 
     pub fn bytes(self) -> impl Iterator<Item = Byte> {
@@ -154,6 +162,11 @@ impl Traffic {
     /// The packets that may be here, judging by the named fields alone.
     pub fn possibly(&self) -> Self {
         self.for_any_from(UNNAMED)
+    }
+
+    /// The packets that are here whatever their unnamed fields hold.
+    pub fn surely(&self) -> Self {
+        !&(!self).possibly()
     }
 
     /// Groups the values of `field` by what remains to be tested. No earlier field may matter.

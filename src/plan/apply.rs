@@ -1,0 +1,189 @@
+//! The ruleset that results from making some changes.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::change::{Change, Edit, HandRule};
+use super::desired::Desired;
+use super::ownership::absent;
+use super::{members, pins};
+use crate::ruleset::layout::frame_direction;
+use crate::ruleset::{Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name};
+
+#[derive(Default)]
+struct Edits<'a> {
+    installs: FxHashMap<Digest, Option<Digest>>,
+    retired: FxHashSet<Digest>,
+    hand_rules: FxHashSet<&'a HandRule>,
+    named: FxHashSet<(&'a str, &'a Name)>,
+    policies: FxHashSet<(&'a str, &'a str)>,
+    members: FxHashMap<&'a str, (&'a Set, members::Edits)>,
+}
+
+pub fn apply<'a>(
+    current: &Ruleset,
+    desired: &Desired,
+    changes: impl IntoIterator<Item = &'a Change>,
+) -> Ruleset {
+    let edits = Edits::new(changes);
+    let mut next = current.clone();
+    for table in &mut next.tables {
+        let wanted = desired.ruleset.table(&table.name);
+        wanted.into_iter().for_each(|wanted| edits.install(table, wanted));
+        edits.remove(table);
+        if table.name == POLICY_TABLE {
+            for set in &mut table.sets {
+                edits
+                    .members
+                    .get(&*set.name)
+                    .into_iter()
+                    .for_each(|(wanted, edits)| edits.apply(set, wanted));
+            }
+        }
+        wanted.into_iter().for_each(|wanted| add_what_rules_need(table, wanted));
+        tidy(table, |set| desired.has_every_member_of(set));
+    }
+    pins::put_first(&mut next);
+    next
+}
+
+/// Drops the agent's chains and sets that nothing uses, if they hold nothing or are `dispensable`.
+pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
+    let used: FxHashSet<_> = table.references().into_values().flatten().collect();
+    table.chains.retain(|chain| {
+        let is_needed = frame_direction(&chain.name).is_some()
+            || used.contains(&Name::Chain(chain.name.clone()));
+        !chain.ours || is_needed || chain.drops_by_policy || !chain.rules.is_empty()
+    });
+    table.sets.retain(|set| {
+        let is_spare = || set.is_volatile() || set.elements.is_empty() || dispensable(set);
+        !set.ours || used.contains(&Name::Set(set.name.clone())) || !is_spare()
+    });
+}
+
+fn add_what_rules_need(table: &mut Table, wanted: &Table) {
+    let mut missing: FxHashSet<_> = table.rules().flat_map(|(_, rule)| rule.references()).collect();
+    for present in table.chains.iter().map(|chain| Name::Chain(chain.name.clone())) {
+        missing.remove(&present);
+    }
+    for present in table.sets.iter().map(|set| Name::Set(set.name.clone())) {
+        missing.remove(&present);
+    }
+    table.chains.extend(
+        wanted
+            .chains
+            .iter()
+            .filter(|chain| missing.contains(&Name::Chain(chain.name.clone())))
+            .map(Chain::emptied),
+    );
+    table.sets.extend(
+        wanted.sets.iter().filter(|set| missing.contains(&Name::Set(set.name.clone()))).cloned(),
+    );
+}
+
+impl<'a> Edits<'a> {
+    fn new(changes: impl IntoIterator<Item = &'a Change>) -> Self {
+        let mut all = Self::default();
+        for edit in changes.into_iter().flat_map(|change| &change.edits) {
+            match edit {
+                Edit::Install { version, replacing } => {
+                    all.installs.extend([(*version, *replacing)])
+                }
+                Edit::Retire { version } => all.retired.extend([*version]),
+                Edit::RemoveHandRule(rule) => all.hand_rules.extend([rule]),
+                Edit::RemoveNamed { table, name } => all.named.extend([(table.as_str(), name)]),
+                Edit::AcceptByPolicy { table, chain } => {
+                    all.policies.extend([(table.as_str(), chain.as_str())])
+                }
+                Edit::AddMembers(set) => all.members_of(set).add = true,
+                Edit::RemoveMembers(set) => all.members_of(set).remove_ours = true,
+                Edit::RemoveHandMembers(set) => all.members_of(set).remove_hand = true,
+            }
+        }
+        all
+    }
+
+    fn members_of(&mut self, wanted: &'a Set) -> &mut members::Edits {
+        &mut self.members.entry(&wanted.name).or_insert((wanted, members::Edits::default())).1
+    }
+
+    fn install(&self, table: &mut Table, wanted: &Table) {
+        let present = by_name(&table.chains, |chain| &chain.name);
+        let (mut arriving, mut new_chains) = (FxHashMap::default(), Vec::new());
+        for chain in &wanted.chains {
+            let old = present.get(&*chain.name);
+            let rules = absent(&chain.rules, old.map_or(&[], |old| &old.rules));
+            let rules: Vec<_> = rules
+                .filter(|rule| {
+                    rule.unit().is_some_and(|unit| self.installs.contains_key(&unit.version))
+                })
+                .collect();
+            if !rules.is_empty() {
+                new_chains.extend(old.is_none().then(|| chain.emptied()));
+                arriving.insert(&chain.name, rules);
+            }
+        }
+        table.chains.extend(new_chains);
+        for chain in &mut table.chains {
+            arriving.remove(&chain.name).into_iter().for_each(|rules| self.insert(chain, rules));
+        }
+    }
+
+    fn insert(&self, chain: &mut Chain, arriving: Vec<&Rule>) {
+        let place = |rule: &Rule| rule.unit().map_or(rule.fingerprint(), |unit| unit.version);
+        let places: FxHashSet<_> = chain.rules.iter().map(place).collect();
+        let mut in_place: FxHashMap<Digest, Vec<Rule>> = FxHashMap::default();
+        let mut by_slot: BTreeMap<u32, Vec<Rule>> = BTreeMap::new();
+        for (rule, owner) in
+            arriving.into_iter().filter_map(|rule| Some((rule, rule.owner.as_ref()?)))
+        {
+            let replacing = self.installs.get(&owner.unit.version).copied().flatten();
+            match replacing.filter(|old| owner.slot == 0 && places.contains(old)) {
+                Some(old) => in_place.entry(old).or_default().push(rule.clone()),
+                None => by_slot.entry(owner.slot).or_default().push(rule.clone()),
+            }
+        }
+        for old in std::mem::take(&mut chain.rules) {
+            chain.rules.extend(in_place.remove(&place(&old)).unwrap_or_default());
+            chain.rules.push(old);
+        }
+        for (slot, rules) in by_slot {
+            // A new default takes the old one's place, so that dead rules behind it stay dead.
+            let comes_later = |old: &Rule| {
+                old.owner.as_ref().is_some_and(|owner| {
+                    owner.slot > slot || (slot > 0 && owner.slot == slot && self.is_retired(old))
+                })
+            };
+            let at = chain.rules.iter().position(comes_later).unwrap_or(chain.rules.len());
+            chain.rules.splice(at..at, rules);
+        }
+    }
+
+    fn remove(&self, table: &mut Table) {
+        let table_name = table.name.as_str();
+        let stays = |name: Name| !self.named.contains(&(table_name, &name));
+        table.chains.retain(|chain| stays(Name::Chain(chain.name.clone())));
+        table.sets.retain(|set| stays(Name::Set(set.name.clone())));
+        table.objects.retain(|object| stays(Name::Object(object.kind, object.name.clone())));
+        for chain in &mut table.chains {
+            chain.drops_by_policy &= !self.policies.contains(&(table_name, &chain.name));
+            chain.rules.retain(|rule| {
+                let as_hand_rule = || HandRule {
+                    table: table_name.into(),
+                    chain: chain.name.clone(),
+                    fingerprint: rule.fingerprint(),
+                };
+                if rule.is_by_hand() {
+                    !self.hand_rules.contains(&as_hand_rule())
+                } else {
+                    !self.is_retired(rule)
+                }
+            });
+        }
+    }
+
+    fn is_retired(&self, rule: &Rule) -> bool {
+        rule.unit().is_some_and(|unit| self.retired.contains(&unit.version))
+    }
+}

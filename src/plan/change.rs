@@ -1,0 +1,122 @@
+//! One difference between what is live and what is asked for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ruleset::{Digest, Name, Outcome, Role, Set};
+use crate::traffic::Traffic;
+
+/// Why a change waits. Changes that wait together take the last of their kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Add,
+    Restrict,
+    Remove,
+    Drift,
+    Unpin,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Add, Self::Restrict, Self::Remove, Self::Drift, Self::Unpin];
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["add", "restrict", "remove", "drift", "unpin"][*self as usize])
+    }
+}
+
+/// A change as people see it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    /// `None` for something added by hand.
+    pub name: Option<String>,
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    /// A hash of what it changes, which is the same on every host.
+    pub key: Digest,
+    /// `None` until something makes it wait.
+    pub waits_as: Option<Kind>,
+    /// `None` for set members and drift.
+    pub role: Option<Role>,
+    pub line: Line,
+    /// Whether it only states what holds anyway, and so is not worth showing.
+    pub is_formality: bool,
+    /// How many rules and set members it removes.
+    pub removals: usize,
+    pub edits: Vec<Edit>,
+    pub scope: Scope,
+}
+
+/// The most that a change can do, whichever other changes go with it.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub opens: Traffic,
+    pub closes: Traffic,
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// Adds the rules of a desired unit that are not live, where `replacing` stands or else last.
+    Install {
+        version: Digest,
+        replacing: Option<Digest>,
+    },
+    Retire {
+        version: Digest,
+    },
+    RemoveHandRule(HandRule),
+    RemoveNamed {
+        table: String,
+        name: Name,
+    },
+    AcceptByPolicy {
+        table: String,
+        chain: String,
+    },
+    /// Each of these three carries the set as the source has it.
+    AddMembers(Arc<Set>),
+    RemoveMembers(Arc<Set>),
+    RemoveHandMembers(Arc<Set>),
+}
+
+/// Every hand-added copy of one rule in one chain.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HandRule {
+    pub table: String,
+    pub chain: String,
+    pub fingerprint: Digest,
+}
+
+impl Change {
+    /// Whether it takes away something that the agent did not put there.
+    pub fn touches_hand_edits(&self) -> bool {
+        self.waits_as == Some(Kind::Drift)
+            || self.edits.iter().any(|edit| matches!(edit, Edit::RemoveHandRule(_)))
+    }
+}
+
+impl Scope {
+    /// What putting `after` in the place of `before` can do.
+    pub fn between(before: &Outcome, after: &Outcome) -> Self {
+        // Where a packet goes after leaving a chain is not known here.
+        let rerouted = &(&before.leave - &after.leave) | &(&after.leave - &before.leave);
+        Self {
+            opens: &(&(&after.accept - &before.accept) | &(&before.drop - &after.drop)) | &rerouted,
+            closes: &(&(&before.accept - &after.accept) | &(&after.drop - &before.drop))
+                | &rerouted,
+        }
+    }
+
+    pub fn of_all(scopes: impl IntoIterator<Item = Self>) -> Self {
+        let (opens, closes): (Vec<_>, Vec<_>) =
+            scopes.into_iter().map(|scope| (scope.opens, scope.closes)).unzip();
+        Self { opens: Traffic::union_of(opens), closes: Traffic::union_of(closes) }
+    }
+}

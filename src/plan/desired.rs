@@ -1,0 +1,49 @@
+//! What the source and the config ask for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::policy::{Addresses, Pin, Policy, SetName};
+use crate::ruleset::layout::{set_name, source_set_name};
+use crate::ruleset::{POLICY_TABLE, Ruleset, Set, address_set, compile};
+use crate::traffic::Family;
+
+pub struct Desired {
+    pub ruleset: Ruleset,
+    /// `None` without a usable source. Then only the pins are known.
+    sets: Option<BTreeMap<SetName, Arc<Addresses>>>,
+}
+
+impl Desired {
+    pub fn new(policy: Option<&Policy>, pins: &[Pin]) -> Self {
+        Self { ruleset: compile(policy, pins), sets: policy.map(|policy| policy.sets.clone()) }
+    }
+
+    pub fn has_policy(&self) -> bool {
+        self.sets.is_some()
+    }
+
+    /// The source's version of a live set, whether or not a rule here still uses it.
+    pub(super) fn version_of(&self, live: &Set) -> Set {
+        let compiled =
+            self.ruleset.table(POLICY_TABLE).and_then(|table| table.set(&live.name)).cloned();
+        let defined = || {
+            let (name, addresses) =
+                self.sets.as_ref()?.get_key_value(&source_set_name(&live.name).parse().ok()?)?;
+            let family =
+                Family::ALL.into_iter().find(|family| set_name(name, *family) == live.name)?;
+            Some(address_set(name, addresses, family))
+        };
+        compiled
+            .or_else(defined)
+            .unwrap_or_else(|| Set { elements: Arc::default(), ..live.clone() })
+    }
+
+    /// Whether dropping `live` from the kernel would lose nothing that the source does not have.
+    pub(super) fn has_every_member_of(&self, live: &Set) -> bool {
+        let members = self.version_of(live).spans();
+        live.elements.iter().all(|element| {
+            element.ours && element.span().is_some_and(|span| span.without(&members).is_empty())
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! A saved table, together with what the live one has gained since.
+
+use std::collections::VecDeque;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ownership::pair;
+use crate::ruleset::{Chain, Element, Expr, Judge, Memory, Rule, Set, Table, by_name, wire};
+use crate::traffic::{Span, Traffic};
+
+/// `saved`, plus each rule of `live` that it lacks and that `keep` accepts.
+///
+/// Chains, sets, objects and hand-added members come along too, needed or not.
+pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Table {
+    let memory = Memory::default();
+    let judges = [saved, live].map(|table| ignoring_members(table, &memory));
+    let mut merged = Table { flags: live.flags & !Table::DORMANT, ..saved.clone() };
+
+    let (saved_chains, saved_sets) =
+        (by_name(&saved.chains, |chain| &chain.name), by_name(&saved.sets, |set| &set.name));
+    let (live_chains, live_sets) =
+        (by_name(&live.chains, |chain| &chain.name), by_name(&live.sets, |set| &set.name));
+    merged.chains.extend(
+        live.chains
+            .iter()
+            .filter(|chain| !saved_chains.contains_key(&*chain.name))
+            .map(Chain::emptied),
+    );
+    for chain in &mut merged.chains {
+        chain.rules.iter_mut().for_each(|rule| rule.handle = None);
+        if let Some(live) = live_chains.get(&*chain.name) {
+            chain.rules = overlay_rules(&chain.rules, &live.rules, &keep, &judges);
+        }
+    }
+
+    for set in &mut merged.sets {
+        live_sets.get(&*set.name).into_iter().for_each(|live| overlay_elements(set, live));
+    }
+    merged
+        .sets
+        .extend(live.sets.iter().filter(|set| !saved_sets.contains_key(&*set.name)).cloned());
+    let is_saved = |new: &&crate::ruleset::Object| {
+        saved.objects.iter().any(|old| (old.kind, &old.name) == (new.kind, &new.name))
+    };
+    merged.objects.extend(live.objects.iter().filter(|object| !is_saved(object)).cloned());
+    merged
+}
+
+/// Each extra rule goes after the rule that it follows now.
+fn overlay_rules(
+    saved: &[Rule],
+    live: &[Rule],
+    keep: impl Fn(&Rule) -> bool,
+    judges: &[Judge<'_>; 2],
+) -> Vec<Rule> {
+    let mut twins = pair(live, saved);
+    let mut rules: Vec<Vec<Rule>> =
+        std::iter::once(Vec::new()).chain(saved.iter().map(|rule| vec![rule.clone()])).collect();
+    for (rule, at) in live.iter().zip(&twins) {
+        // The live twin has the handle and the counters that keep it in place.
+        if let Some(at) = *at {
+            rules[at + 1][0] = rule.clone();
+            rules[at + 1][0].owner = saved[at].owner.clone();
+        }
+    }
+    pair_reloaded(&mut twins, saved, live, judges);
+
+    let mut after = 0;
+    for (rule, twin) in live.iter().zip(twins) {
+        match twin {
+            Some(at) => after = at + 1,
+            None if keep(rule) => rules[after].push(rule.clone()),
+            None => {}
+        }
+    }
+    rules.concat()
+}
+
+/// `nft -f` compiles a listing of our rules in its own way, so they are known by what they say.
+fn pair_reloaded(
+    twins: &mut [Option<usize>],
+    saved: &[Rule],
+    live: &[Rule],
+    [saved_judge, live_judge]: &[Judge<'_>; 2],
+) {
+    let meaning = |judge: &Judge<'_>, rule: &Rule| {
+        let verdict = rule.exprs().last().map(|last| match last {
+            Expr::Verdict(verdict) => Ok(discriminant(verdict)),
+            other => Err(discriminant(other)),
+        });
+        (rule.userdata().to_vec(), rule.references(), verdict, judge.matching(rule).possibly())
+    };
+    if twins.iter().zip(live).all(|(twin, rule)| twin.is_some() || !rule.is_by_hand()) {
+        return;
+    }
+    let taken: FxHashSet<_> = twins.iter().flatten().copied().collect();
+    let mut free: FxHashMap<_, VecDeque<usize>> = FxHashMap::default();
+    for (at, rule) in
+        saved.iter().enumerate().filter(|(at, rule)| !rule.is_by_hand() && !taken.contains(at))
+    {
+        free.entry(meaning(saved_judge, rule)).or_default().push_back(at);
+    }
+    for (twin, rule) in
+        twins.iter_mut().zip(live).filter(|(twin, rule)| twin.is_none() && rule.is_by_hand())
+    {
+        *twin = free.get_mut(&meaning(live_judge, rule)).and_then(VecDeque::pop_front);
+    }
+}
+
+fn ignoring_members<'t>(table: &'t Table, memory: &'t Memory) -> Judge<'t> {
+    let everyone = Arc::new(vec![Element::member(Span::all(16))]);
+    let assume = |set: &Set| (set.name.clone(), vec![(everyone.clone(), Traffic::EVERYTHING)]);
+    Judge::assuming(table, memory, table.sets.iter().map(assume).collect())
+}
+
+fn overlay_elements(set: &mut Set, live: &Set) {
+    if !set.can_stand_for(live) {
+        return;
+    }
+    let covered = set.spans();
+    let unkeyed: FxHashSet<_> = set
+        .elements
+        .iter()
+        .filter(|saved| saved.span().is_none())
+        .map(wire::element_settings)
+        .collect();
+    let extra = live.elements.iter().filter(|element| !element.ours).flat_map(|element| {
+        match element.span() {
+            Some(span) => {
+                span.without(&covered).into_iter().map(|part| element.narrowed(part)).collect()
+            }
+            None => Vec::from_iter(
+                (!unkeyed.contains(&wire::element_settings(element))).then(|| element.clone()),
+            ),
+        }
+    });
+    let extra: Vec<_> = extra.collect();
+    if !extra.is_empty() {
+        let elements = Arc::make_mut(&mut set.elements);
+        elements.extend(extra);
+        elements.sort_by_key(|element| (element.span().is_none(), element.span()));
+    }
+}

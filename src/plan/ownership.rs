@@ -1,0 +1,168 @@
+//! Telling the agent's rules from everyone else's. The kernel does not record who added what.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::policy::Action;
+use crate::ruleset::layout::{PIN_COMMENT, source_set_name};
+use crate::ruleset::{
+    Chain, Digest, Element, Owner, Role, Rule, Ruleset, Set, Table, Unit, by_name,
+};
+use crate::traffic::words::count;
+
+/// For each of `rules`, the position of the same rule among `others`. No position is used twice.
+pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {
+    let mut by_handle: FxHashMap<_, _> = (0..)
+        .zip(others)
+        .filter_map(|(at, rule)| Some(((rule.handle?, rule.fingerprint()), at)))
+        .collect();
+    let mut pairs: Vec<_> =
+        rules.iter().map(|rule| by_handle.remove(&(rule.handle?, rule.fingerprint()))).collect();
+
+    let taken: FxHashSet<usize> = pairs.iter().flatten().copied().collect();
+    let mut free: FxHashMap<Digest, VecDeque<usize>> = FxHashMap::default();
+    for (at, rule) in (0..).zip(others).filter(|(at, _)| !taken.contains(at)) {
+        free.entry(rule.fingerprint()).or_default().push_back(at);
+    }
+    for (pair, rule) in pairs.iter_mut().zip(rules).filter(|(pair, _)| pair.is_none()) {
+        *pair = free.get_mut(&rule.fingerprint()).and_then(VecDeque::pop_front);
+    }
+    pairs
+}
+
+/// Marks in `live` what was ours in `seen`, and describes what of ours has gone since.
+pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
+    let (seen_chains, seen_sets) =
+        (by_name(&seen.chains, |chain| &chain.name), by_name(&seen.sets, |set| &set.name));
+    for chain in &mut live.chains {
+        if let Some(before) = seen_chains.get(&*chain.name) {
+            chain.ours = before.ours;
+            take_owners(chain, &before.rules);
+        }
+    }
+    for set in &mut live.sets {
+        if let Some(before) =
+            seen_sets.get(&*set.name).filter(|before| before.ours && set.can_stand_for(before))
+        {
+            set.ours = true;
+            mark_members(set, |element| {
+                before.element(element.span()).is_some_and(|known| known.ours)
+            });
+        }
+    }
+    losses(live, seen)
+}
+
+/// Marks as ours whatever is exactly what `desired` asks for, whoever put it there.
+pub fn claim(live: &mut Table, desired: &Table) {
+    let (chains, sets) =
+        (by_name(&desired.chains, |chain| &chain.name), by_name(&desired.sets, |set| &set.name));
+    for chain in &mut live.chains {
+        let Some(wanted) = chains.get(&*chain.name) else { continue };
+        chain.ours = true;
+        if chain.rules.iter().any(Rule::is_by_hand) {
+            let absent: Vec<_> = absent(&wanted.rules, &chain.rules).cloned().collect();
+            take_owners(chain, &absent);
+        }
+    }
+    for set in &mut live.sets {
+        if let Some(wanted) = sets.get(&*set.name).filter(|wanted| set.can_stand_for(wanted)) {
+            set.ours = true;
+            if set.elements.iter().any(|element| !element.ours) {
+                let members = wanted.spans();
+                mark_members(set, |element| {
+                    element.span().is_some_and(|span| span.without(&members).is_empty())
+                });
+            }
+        }
+    }
+}
+
+/// With no record to go by, a rule that says it is a pin is treated as one, so that it stays first.
+pub fn presume_pins(live: &mut Ruleset) {
+    let rules = live
+        .tables
+        .iter_mut()
+        .flat_map(|table| &mut table.chains)
+        .flat_map(|chain| &mut chain.rules);
+    for rule in rules.filter(|rule| rule.is_by_hand()) {
+        if let Some(name) =
+            rule.comment().as_deref().and_then(|comment| comment.strip_prefix(PIN_COMMENT))
+        {
+            let (name, version) =
+                (name.escape_debug().to_string(), Digest::of([PIN_COMMENT, name]));
+            let unit = Unit {
+                role: Role::Pin,
+                name,
+                version,
+                action: Action::Allow,
+                summary: "pin found in the kernel".into(),
+            };
+            rule.owner = Some(Owner { unit: Arc::new(unit), slot: 0 });
+        }
+    }
+}
+
+/// The rules of `wanted` that `present` lacks, as parts of the same unit.
+pub fn absent<'a>(
+    wanted: &'a [Rule],
+    present: &[Rule],
+) -> impl Iterator<Item = &'a Rule> + use<'a> {
+    let key = |rule: &Rule| Some((rule.unit()?.version, rule.fingerprint()));
+    let present: FxHashSet<_> = present.iter().filter_map(key).collect();
+    wanted.iter().filter(move |rule| key(rule).is_some_and(|key| !present.contains(&key)))
+}
+
+/// Gives each unowned rule the owner of its twin in `known`, unless it stands in the wrong place.
+fn take_owners(chain: &mut Chain, known: &[Rule]) {
+    let unowned: Vec<_> = chain.rules.iter().filter(|rule| rule.is_by_hand()).cloned().collect();
+    let mut twins = pair(&unowned, known).into_iter().map(|at| at.map(|at| &known[at]));
+    let mut moved = Vec::new();
+    for (at, rule) in chain.rules.iter_mut().enumerate().filter(|(_, rule)| rule.is_by_hand()) {
+        match twins.next().flatten() {
+            Some(twin) if twin.handle == rule.handle => rule.owner = twin.owner.clone(),
+            Some(twin) => moved.extend(twin.owner.clone().map(|owner| (at, owner))),
+            None => {}
+        }
+    }
+    for (at, owner) in moved {
+        // Pins are put first anyway. Slot 0 is also that of source rules, whose order is free.
+        let slot =
+            |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot).filter(|slot| *slot > 0);
+        let in_order = owner.slot == 0
+            || (chain.rules[..at].iter().filter_map(slot).all(|earlier| earlier <= owner.slot)
+                && chain.rules[at..].iter().filter_map(slot).all(|later| later >= owner.slot));
+        chain.rules[at].owner = in_order.then_some(owner);
+    }
+}
+
+fn mark_members(set: &mut Set, is_ours: impl Fn(&Element) -> bool) {
+    for element in Arc::make_mut(&mut set.elements) {
+        element.ours = element.ours || is_ours(element);
+    }
+}
+
+fn losses(live: &Table, seen: &Table) -> Vec<String> {
+    let (chains, sets) =
+        (by_name(&live.chains, |chain| &chain.name), by_name(&live.sets, |set| &set.name));
+    let rules = seen.chains.iter().flat_map(|before| {
+        absent(&before.rules, chains.get(&*before.name).map_or(&[], |chain| &chain.rules))
+    });
+    let mut lost: Vec<_> = rules.filter_map(Rule::unit).map(|unit| unit.name.clone()).collect();
+    lost.sort();
+    lost.dedup();
+
+    let mut members: BTreeMap<&str, usize> = BTreeMap::new();
+    for before in seen.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
+        let remains = |element: &Element| {
+            sets.get(&*before.name).is_some_and(|set| set.element(element.span()).is_some())
+        };
+        *members.entry(source_set_name(&before.name)).or_default() +=
+            before.elements.iter().filter(|element| element.ours && !remains(element)).count();
+    }
+    let members = members.into_iter().filter(|(_, gone)| *gone > 0);
+    lost.extend(members.map(|(set, gone)| format!("{} of set {set}", count(gone, "member"))));
+    lost
+}

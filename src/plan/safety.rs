@@ -1,0 +1,111 @@
+//! Deciding, by their effect on packets, which changes may go now and which must wait together.
+
+use std::cell::OnceCell;
+
+use super::apply::apply;
+use super::change::{Change, Kind};
+use super::desired::Desired;
+use super::groups::Groups;
+use crate::ruleset::{Memory, Role, Ruleset};
+use crate::traffic::Traffic;
+
+pub struct Safety<'a> {
+    current: &'a Ruleset,
+    desired: &'a Desired,
+    memory: &'a Memory,
+    allowed: OnceCell<Traffic>,
+    bound: OnceCell<Traffic>,
+}
+
+impl<'a> Safety<'a> {
+    pub fn new(current: &'a Ruleset, desired: &'a Desired, memory: &'a Memory) -> Self {
+        Self { current, desired, memory, allowed: OnceCell::new(), bound: OnceCell::new() }
+    }
+
+    /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
+    /// Gives the result of the others, if there are any.
+    pub fn settle(&self, changes: &mut [Change]) -> Option<Ruleset> {
+        loop {
+            let mut free: Vec<_> =
+                changes.iter_mut().filter(|change| change.waits_as.is_none()).collect();
+            if free.is_empty() {
+                return None;
+            }
+            let next = apply(self.current, self.desired, free.iter().map(|change| &**change));
+            // A pin opens only itself, and must go in whatever else is wrong.
+            free.retain(|change| change.role != Some(Role::Pin));
+            if free.is_empty() {
+                return Some(next);
+            }
+            let allowed = self.memory.allowed(&next);
+            let (cut, leaked) = (self.allowed() - &allowed, self.beyond_bound(&allowed));
+            if cut.is_empty() && leaked.is_empty() {
+                return Some(next);
+            }
+            for change in &mut free {
+                if change.scope.closes.overlaps(&cut) {
+                    change.waits_as = Some(Kind::Restrict);
+                } else if change.scope.opens.overlaps(&leaked) {
+                    change.waits_as = Some(Kind::Add);
+                }
+            }
+            // When the effect cannot be traced to any one change, they all wait.
+            if free.iter().all(|change| change.waits_as.is_none()) {
+                free.iter_mut().for_each(|change| change.waits_as = Some(Kind::Restrict));
+            }
+        }
+    }
+
+    /// Groups waiting changes so that any choice of whole groups stays within the bound.
+    ///
+    /// All of them together give exactly what the source asks for. So whatever one opens beyond
+    /// the bound, others close again, and it goes with every change that closes some of it.
+    pub fn group(&self, changes: Vec<Change>) -> Vec<Vec<Change>> {
+        let mut groups = Groups::new(changes.len());
+        let closers: Vec<_> = changes
+            .iter()
+            .enumerate()
+            .filter(|(_, change)| !change.scope.closes.is_empty())
+            .collect();
+        let openers: Vec<_> = changes
+            .iter()
+            .enumerate()
+            .filter(|(_, change)| !change.scope.opens.is_empty())
+            .collect();
+        if !closers.is_empty() && !openers.is_empty() {
+            let widest = match openers.iter().all(|(_, opener)| opener.scope.closes.is_empty()) {
+                true => self.memory.allowed(&apply(
+                    self.current,
+                    self.desired,
+                    openers.iter().map(|(_, opener)| *opener),
+                )),
+                false => Traffic::EVERYTHING,
+            };
+            let closable =
+                Traffic::union_of(closers.iter().map(|(_, closer)| closer.scope.closes.clone()));
+            let at_risk = self.beyond_bound(&(&widest & &closable));
+            for (at, opener) in &openers {
+                let exposed = &opener.scope.opens & &at_risk;
+                if !exposed.is_empty() {
+                    let guards =
+                        closers.iter().filter(|(_, closer)| closer.scope.closes.overlaps(&exposed));
+                    guards.for_each(|(other, _)| groups.join(*at, *other));
+                }
+            }
+        }
+        groups.split(changes)
+    }
+
+    pub fn allowed(&self) -> &Traffic {
+        self.allowed.get_or_init(|| self.memory.allowed(self.current))
+    }
+
+    /// The part of `traffic` that is neither allowed now nor asked for.
+    pub fn beyond_bound(&self, traffic: &Traffic) -> Traffic {
+        let gained = traffic - self.allowed();
+        if gained.is_empty() {
+            return gained;
+        }
+        &gained - self.bound.get_or_init(|| self.memory.allowed(&self.desired.ruleset))
+    }
+}

@@ -1,0 +1,73 @@
+//! The changes that wait for a person.
+
+use super::change::{Change, Kind, Line};
+use crate::ruleset::{Digest, Hash};
+
+/// Names an item or a plan. It depends only on what would change.
+pub type Id = Hash<8>;
+
+/// Changes that are approved as one, because they are safe only together.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub id: Id,
+    pub kind: Kind,
+    pub line: Line,
+    pub removals: usize,
+    pub(super) changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Staged {
+    pub items: Vec<Item>,
+}
+
+impl Item {
+    pub(super) fn new(mut changes: Vec<Change>) -> Self {
+        changes.sort_by_key(|change| (std::cmp::Reverse(change.waits_as), change.key));
+        let kind_of = |change: &Change| change.waits_as.unwrap_or(Kind::Add);
+        let mut line = changes.first().map(|lead| lead.line.clone()).unwrap_or_default();
+        for other in changes.iter().skip(1).take(5) {
+            let verb = if kind_of(other) >= Kind::Remove { "removing" } else { "adding" };
+            let name = other.line.name.as_deref().unwrap_or("a hand edit");
+            line.summary += &format!("; together with {verb} {name}: {}", other.line.summary);
+        }
+        if changes.len() > 6 {
+            line.summary += &format!("; and {} more", changes.len() - 6);
+        }
+        let mut keys: Vec<_> = changes.iter().map(|change| change.key).collect();
+        keys.sort();
+        Self {
+            id: Id::of(keys),
+            kind: changes.first().map_or(Kind::Add, kind_of),
+            line,
+            removals: changes.iter().map(|change| change.removals).sum(),
+            changes,
+        }
+    }
+
+    /// One key for each hand edit that it would take away.
+    pub fn hand_edits(&self) -> impl Iterator<Item = Digest> {
+        self.changes.iter().filter(|change| change.touches_hand_edits()).map(|change| change.key)
+    }
+}
+
+impl Staged {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    /// The items that approving the plan covers. A pin goes only by its own id.
+    pub fn in_plan(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| item.kind != Kind::Unpin)
+    }
+
+    pub fn id(&self) -> Id {
+        let mut ids: Vec<_> = self.in_plan().map(|item| item.id).collect();
+        ids.sort();
+        Id::of(ids)
+    }
+
+    pub fn removals(&self) -> usize {
+        self.items.iter().map(|item| item.removals).sum()
+    }
+}

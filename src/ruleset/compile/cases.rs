@@ -1,0 +1,141 @@
+//! A `match`, spread over as many kernel rules as its lists and families need.
+
+use super::condition::{self, Key};
+use super::layout::set_name;
+use crate::policy::{Endpoint, Interface, Match, Service};
+use crate::ruleset::{Expr, SetRef, Source};
+use crate::traffic::{Direction, Family, Protocol};
+
+/// Which packets of a matching connection a rule looks for, and where it finds their fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Request,
+    Reply,
+    /// Requests, by the addresses and ports that they had before NAT.
+    DialledRequest,
+    DialledReply,
+}
+
+/// The conditions of one kernel rule.
+#[derive(Clone)]
+pub struct Case {
+    pub exprs: Vec<Expr>,
+    pub protocol: Option<Protocol>,
+    pub family: Option<Family>,
+}
+
+/// Between them, the cases match what `matches` does for connections in `direction`.
+pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
+    let services: Vec<_> = match &matches.services[..] {
+        [] => vec![None],
+        services => services.iter().map(Some).collect(),
+    };
+    let mut cases = Vec::new();
+    for service in services {
+        for family in families(matches, service) {
+            let mut choices = interfaces(matches, direction, view);
+            if let Some(family) = family {
+                let (from, to) = view.addresses(family);
+                choices.push(vec![condition::family(family)]);
+                choices.extend(matches.from.iter().map(|end| endpoint(end, family, from)));
+                choices.extend(matches.to.iter().map(|end| endpoint(end, family, to)));
+            }
+            choices.extend(service.map(|service| vec![transport(service, view)]));
+            let protocol = service.map(|service| service.protocol);
+            cases.extend(every_combination(choices).into_iter().map(|exprs| Case {
+                exprs,
+                protocol,
+                family,
+            }));
+        }
+    }
+    cases
+}
+
+/// Addresses and ICMP types mean something only once the family is known.
+fn families(matches: &Match, service: Option<&Service>) -> Vec<Option<Family>> {
+    let of_protocol = service.and_then(|service| match service.protocol {
+        Protocol::ICMP => Some(Family::V4),
+        Protocol::ICMPV6 => Some(Family::V6),
+        _ => None,
+    });
+    if matches.family.is_none()
+        && of_protocol.is_none()
+        && matches.from.is_none()
+        && matches.to.is_none()
+    {
+        return vec![None];
+    }
+    let fits =
+        |family: &Family| [matches.family, of_protocol].iter().flatten().all(|only| only == family);
+    Family::ALL.into_iter().filter(fits).map(Some).collect()
+}
+
+fn interfaces(matches: &Match, direction: Direction, view: View) -> Vec<Vec<Vec<Expr>>> {
+    let (mut near, mut far) = (Source::IN_INTERFACE, Source::OUT_INTERFACE);
+    if (direction == Direction::Outbound) != matches!(view, View::Reply | View::DialledReply) {
+        std::mem::swap(&mut near, &mut far);
+    }
+    let any_of = |source, names: &[Interface]| {
+        Vec::from_iter(names.iter().map(|name| condition::equals(source, &name.pattern())))
+    };
+    let choices = [any_of(near, &matches.interfaces), any_of(far, &matches.out_interfaces)];
+    choices.into_iter().filter(|choice| !choice.is_empty()).collect()
+}
+
+fn endpoint(endpoint: &Endpoint, family: Family, source: Source) -> Vec<Vec<Expr>> {
+    let listed = endpoint.addresses.of(family);
+    let listed =
+        (!listed.is_empty()).then(|| condition::among(source, Key::address(family), listed));
+    let sets = endpoint
+        .sets
+        .iter()
+        .map(|set| condition::lookup(source, SetRef::Named(set_name(set, family))));
+    listed.into_iter().chain(sets).collect()
+}
+
+fn transport(service: &Service, view: View) -> Vec<Expr> {
+    let (source_port, port) = match view {
+        View::Request => (Source::SOURCE_PORT, Source::PORT),
+        View::Reply => (Source::PORT, Source::SOURCE_PORT),
+        View::DialledRequest | View::DialledReply => {
+            (Source::DIALLED_SOURCE_PORT, Source::DIALLED_PORT)
+        }
+    };
+    let mut exprs = condition::equals(Source::PROTOCOL, &[service.protocol.0]);
+    exprs.extend(condition::among(source_port, Key::PORT, &service.source_ports));
+    exprs.extend(condition::among(port, Key::PORT, &service.ports));
+    if matches!(view, View::Request | View::DialledRequest) {
+        let key =
+            if service.protocol == Protocol::ICMP { Key::ICMP_TYPE } else { Key::ICMPV6_TYPE };
+        exprs.extend(condition::among(Source::ICMP_TYPE, key, &service.icmp_types));
+    }
+    exprs
+}
+
+fn every_combination(choices: Vec<Vec<Vec<Expr>>>) -> Vec<Vec<Expr>> {
+    choices.into_iter().fold(vec![Vec::new()], |mut so_far, mut choice| {
+        if let ([exprs], [only]) = (&mut so_far[..], &mut choice[..]) {
+            exprs.append(only);
+            return so_far;
+        }
+        so_far
+            .iter()
+            .flat_map(|exprs| choice.iter().map(move |option| [&exprs[..], option].concat()))
+            .collect()
+    })
+}
+
+impl View {
+    /// Where the addresses of a match's `from` and `to` are.
+    fn addresses(self, family: Family) -> (Source, Source) {
+        match (self, family) {
+            (Self::Request, Family::V4) => (Source::FROM_V4, Source::TO_V4),
+            (Self::Request, Family::V6) => (Source::FROM_V6, Source::TO_V6),
+            (Self::Reply, Family::V4) => (Source::TO_V4, Source::FROM_V4),
+            (Self::Reply, Family::V6) => (Source::TO_V6, Source::FROM_V6),
+            (_, Family::V4) => (Source::DIALLED_FROM_V4, Source::DIALLED_TO_V4),
+            (_, Family::V6) => (Source::DIALLED_FROM_V6, Source::DIALLED_TO_V6),
+        }
+    }
+}

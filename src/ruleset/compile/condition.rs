@@ -1,0 +1,163 @@
+//! One test of one field, in the expressions that `nft` would choose.
+
+use std::sync::Arc;
+
+use crate::ruleset::wire::{Writer, abi};
+use crate::ruleset::{
+    ADDRESS_LOCAL, Comparison, Element, Expr, Raw, Register, Set, SetRef, SetUpdate, Source,
+    TCP_ACK, TCP_SYN, bytes,
+};
+use crate::traffic::{Family, Span, State};
+
+const REGISTER: Register = 1;
+
+/// A type of set key. `nft` needs its number to print the elements.
+#[derive(Clone, Copy)]
+pub struct Key {
+    kind: u32,
+    len: usize,
+    is_address: bool,
+}
+
+impl Key {
+    pub const PORT: Self = Self { kind: 13, len: 2, is_address: false };
+    pub const ICMP_TYPE: Self = Self { kind: 14, len: 1, is_address: false };
+    pub const ICMPV6_TYPE: Self = Self { kind: 29, len: 1, is_address: false };
+
+    pub fn address(family: Family) -> Self {
+        Self {
+            kind: if family == Family::V4 { 7 } else { 8 },
+            len: family.address_bytes(),
+            is_address: true,
+        }
+    }
+
+    pub fn set(self, name: String, flags: u32, spans: &[Span]) -> Set {
+        // `nft` notes in a set's user data that the keys are big-endian.
+        let byte_order = [&[0, 4][..], &2u32.to_ne_bytes()].concat();
+        Set {
+            name,
+            flags,
+            key_type: self.kind,
+            key_len: self.len as u32,
+            attrs: Writer::attrs(|out| out.put(abi::set::USERDATA, &byte_order)),
+            elements: Arc::new(spans.iter().copied().map(Element::member).collect()),
+            ours: true,
+        }
+    }
+
+    /// A set that packets fill, and that holds `size` keys for `seconds` each.
+    pub fn dynamic_set(self, name: String, size: u32, seconds: u64) -> Set {
+        let mut set = self.set(name, Set::DYNAMIC | Set::TIMEOUT, &[]);
+        set.attrs = Writer::attrs(|out| {
+            out.u64(abi::set::TIMEOUT, seconds * 1000);
+            out.raw(&set.attrs);
+            out.nest(abi::set::DESCRIPTION, |out| out.u32(abi::set::DESCRIPTION_SIZE, size));
+        });
+        set
+    }
+}
+
+pub fn equals(source: Source, value: &[u8]) -> Vec<Expr> {
+    vec![load(source), compare(Comparison::Equal, value)]
+}
+
+pub fn differs(source: Source, value: &[u8]) -> Vec<Expr> {
+    vec![load(source), compare(Comparison::NotEqual, value)]
+}
+
+pub fn family(family: Family) -> Vec<Expr> {
+    equals(Source::FAMILY, &[family as u8])
+}
+
+/// Tests for any of `spans`. With none there is nothing to test.
+pub fn among(source: Source, key: Key, spans: &[Span]) -> Vec<Expr> {
+    let spans = Span::merged(spans.to_vec());
+    let value = |number| bytes(number, key.len);
+    match spans[..] {
+        [] => Vec::new(),
+        [span] => match span.host_bits() {
+            Some(0) => equals(source, &value(span.first)),
+            Some(_) if key.is_address => masked(
+                source,
+                &value(!(span.first ^ span.last)),
+                Comparison::Equal,
+                &value(span.first),
+            ),
+            _ => vec![
+                load(source),
+                compare(Comparison::AtLeast, &value(span.first)),
+                compare(Comparison::AtMost, &value(span.last)),
+            ],
+        },
+        _ => {
+            let interval =
+                if spans.iter().all(|span| span.is_single()) { 0 } else { Set::INTERVAL };
+            lookup(
+                source,
+                SetRef::Inline(Box::new(key.set(
+                    String::new(),
+                    Set::ANONYMOUS | Set::CONSTANT | interval,
+                    &spans,
+                ))),
+            )
+        }
+    }
+}
+
+pub fn lookup(source: Source, set: SetRef) -> Vec<Expr> {
+    vec![load(source), Expr::Lookup { register: REGISTER, set, negated: false, into: None }]
+}
+
+pub fn any_bit(source: Source, bits: u32) -> Vec<Expr> {
+    masked(source, &bits.to_ne_bytes(), Comparison::NotEqual, &[0; 4])
+}
+
+pub fn in_states(states: &[State]) -> Vec<Expr> {
+    any_bit(Source::CT_STATE, states.iter().map(|state| *state as u32).sum())
+}
+
+/// Whether a TCP packet is, or is not, the one that opens a connection.
+pub fn opens_tcp(opens: bool) -> Vec<Expr> {
+    let op = if opens { Comparison::Equal } else { Comparison::NotEqual };
+    masked(Source::TCP_FLAGS, &[TCP_SYN | TCP_ACK], op, &[TCP_SYN])
+}
+
+/// Whether an address, given by its `fib` type, is this host's own.
+pub fn is_local(address_type: Source) -> Vec<Expr> {
+    equals(address_type, &ADDRESS_LOCAL.to_ne_bytes())
+}
+
+/// Applies `op` to the sender's address in a dynamic set.
+pub fn note_sender(family: Family, set: &str, op: u32, exprs: Vec<Expr>) -> Vec<Expr> {
+    let update = SetUpdate {
+        set: SetRef::Named(set.into()),
+        op,
+        key: REGISTER,
+        negated: false,
+        exprs,
+        attrs: Raw::default(),
+    };
+    vec![
+        load(if family == Family::V4 { Source::FROM_V4 } else { Source::FROM_V6 }),
+        Expr::SetUpdate(Box::new(update)),
+    ]
+}
+
+fn masked(source: Source, mask: &[u8], op: Comparison, value: &[u8]) -> Vec<Expr> {
+    let mask = Expr::Mask {
+        from: REGISTER,
+        into: REGISTER,
+        mask: mask.into(),
+        xor: vec![0; mask.len()].into(),
+    };
+    vec![load(source), mask, compare(op, value)]
+}
+
+fn load(source: Source) -> Expr {
+    Expr::Load { source, into: REGISTER }
+}
+
+fn compare(op: Comparison, value: &[u8]) -> Expr {
+    Expr::Compare { register: REGISTER, op, value: value.into() }
+}

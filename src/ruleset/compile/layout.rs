@@ -1,0 +1,99 @@
+//! The names and the order of what the agent puts in its tables.
+
+use crate::policy::{Action, SetName};
+use crate::ruleset::{Chain, Hook};
+use crate::traffic::{Direction, Family};
+
+/// The parts of a base chain, in order.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Pin,
+    Guard,
+    Baseline,
+    Invalid,
+    Denies,
+    Allows,
+    Default,
+}
+
+/// Starts the comment of every rule of a pin.
+pub const PIN_COMMENT: &str = "pin: ";
+
+pub fn base_chain(direction: Direction) -> Chain {
+    let number = match direction {
+        Direction::Inbound => Hook::INPUT,
+        Direction::Outbound => Hook::OUTPUT,
+        Direction::Forward => Hook::FORWARD,
+    };
+    Chain {
+        hook: Some(Hook::filter(number, 0)),
+        ..plain_chain(format!("hook_{}", stem(direction)))
+    }
+}
+
+/// The chain that holds a direction's rules with `action`.
+pub fn rule_chain(direction: Direction, action: Action) -> Chain {
+    plain_chain(format!(
+        "{}{}",
+        stem(direction),
+        if action == Action::Allow { "" } else { "_deny" }
+    ))
+}
+
+/// The protected table's chain that sees packets before every other table does.
+pub fn before_chain(direction: Direction) -> Chain {
+    let number = match direction {
+        Direction::Inbound => Hook::PREROUTING,
+        Direction::Outbound => Hook::OUTPUT,
+        Direction::Forward => Hook::FORWARD,
+    };
+    Chain {
+        hook: Some(Hook::filter(number, -i32::MAX)),
+        ..plain_chain(format!("before_{}", stem(direction)))
+    }
+}
+
+/// The protected table's chain that sees packets after every other table has.
+pub fn after_chain(direction: Direction) -> Chain {
+    let hook = base_chain(direction).hook.map(|hook| Hook { priority: i32::MAX - 1, ..hook });
+    Chain { hook, ..plain_chain(format!("after_{}", stem(direction))) }
+}
+
+/// The direction of a base chain or a rule chain, which are always in the policy table.
+pub fn frame_direction(chain: &str) -> Option<Direction> {
+    let name = chain.strip_prefix("hook_").or(chain.strip_suffix("_deny")).unwrap_or(chain);
+    Direction::ALL.into_iter().find(|direction| stem(*direction) == name)
+}
+
+pub fn plain_chain(name: String) -> Chain {
+    Chain { name, ours: true, ..Chain::default() }
+}
+
+pub fn set_name(set: &SetName, family: Family) -> String {
+    format!("{set}_{}", suffix(family))
+}
+
+/// The source's name for a kernel set made by [`set_name`].
+pub fn source_set_name(kernel_name: &str) -> &str {
+    kernel_name.rsplit_once('_').map_or(kernel_name, |(name, _)| name)
+}
+
+pub fn suffix(family: Family) -> &'static str {
+    if family == Family::V4 { "v4" } else { "v6" }
+}
+
+/// A rule's name, cut down to what `nft` accepts in an identifier.
+pub fn slug(name: &str) -> String {
+    name.chars()
+        .take(40)
+        .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+        .collect()
+}
+
+fn stem(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Inbound => "input",
+        Direction::Outbound => "output",
+        Direction::Forward => "forward",
+    }
+}

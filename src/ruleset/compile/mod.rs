@@ -1,0 +1,175 @@
+//! From a policy and pins to the two tables that enforce them.
+
+mod cases;
+mod condition;
+mod frame;
+pub mod layout;
+mod pin;
+mod rule;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use condition::is_local;
+pub use pin::unanswered;
+
+use super::{
+    Chain, Digest, Expr, Name, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, Set,
+    Table, Unit, Verdict,
+};
+use crate::policy::{Action, Addresses, Pin, Policy, SetName};
+use crate::traffic::{Direction, Family};
+use condition::Key;
+
+const LOOPBACK: [u8; 16] = *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+/// Without a policy, the result is the pins in a frame that drops nothing.
+pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
+    let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
+    for direction in Direction::ALL {
+        tables[0].chain(layout::base_chain(direction));
+        tables[0].chain(layout::rule_chain(direction, Action::Deny));
+        tables[0].chain(layout::rule_chain(direction, Action::Allow));
+    }
+
+    let frames = Direction::ALL.into_iter().flat_map(|direction| {
+        let default = policy.map(|policy| frame::default(direction, policy.defaults.of(direction)));
+        [
+            frame::baseline(direction),
+            frame::jump(direction, Action::Deny),
+            frame::jump(direction, Action::Allow),
+        ]
+        .into_iter()
+        .chain(default)
+    });
+    let rules = policy.into_iter().flat_map(|policy| &policy.rules);
+    let drafts =
+        pins.iter().map(pin::compile).chain(frames).chain(rules.map(|rule| rule::compile(rule)));
+    drafts.for_each(|draft| draft.install(&mut tables));
+
+    let used: BTreeSet<_> =
+        tables[0].table.rules().flat_map(|(_, rule)| rule.references()).collect();
+    for (name, addresses) in policy.into_iter().flat_map(|policy| &policy.sets) {
+        for family in Family::ALL {
+            if used.contains(&Name::Set(layout::set_name(name, family))) {
+                tables[0].table.sets.push(address_set(name, addresses, family));
+            }
+        }
+    }
+    Ruleset { tables: tables.map(TableBuilder::finish).into() }
+}
+
+/// One family's part of a source's set.
+pub fn address_set(name: &SetName, addresses: &Addresses, family: Family) -> Set {
+    Key::address(family).set(layout::set_name(name, family), Set::INTERVAL, addresses.of(family))
+}
+
+fn verdict(action: Action) -> Expr {
+    match action {
+        Action::Allow => Expr::ACCEPT,
+        Action::Deny => Expr::Verdict(Verdict::Drop),
+        Action::Reject => Expr::REJECT,
+    }
+}
+
+/// One unit's kernel rules and sets, before its version is known.
+struct Draft {
+    unit: Unit,
+    rules: Vec<Placed>,
+    sets: Vec<Set>,
+    protected_sets: Vec<Set>,
+}
+
+struct Placed {
+    protected: bool,
+    chain: Chain,
+    slot: u32,
+    rule: Rule,
+}
+
+impl Draft {
+    fn new(role: Role, name: String, action: Action, summary: String) -> Self {
+        let unit = Unit { role, name, version: Digest::default(), action, summary };
+        Self { unit, rules: Vec::new(), sets: Vec::new(), protected_sets: Vec::new() }
+    }
+
+    /// Adds the rule `conditions counter then` to the policy table.
+    fn add(
+        &mut self,
+        chain: Chain,
+        slot: u32,
+        mut conditions: Vec<Expr>,
+        then: impl IntoIterator<Item = Expr>,
+        comment: &str,
+    ) {
+        conditions.push(Expr::COUNTER);
+        conditions.extend(then);
+        self.rules.push(Placed {
+            protected: false,
+            chain,
+            slot,
+            rule: Rule::commented(conditions, comment),
+        });
+    }
+
+    fn add_protected(
+        &mut self,
+        chain: Chain,
+        conditions: Vec<Expr>,
+        then: Vec<Expr>,
+        comment: &str,
+    ) {
+        self.add(chain, layout::Slot::Pin as u32, conditions, then, comment);
+        self.rules.last_mut().into_iter().for_each(|placed| placed.protected = true);
+    }
+
+    fn version(&self) -> Digest {
+        let fingerprints: Vec<_> =
+            self.rules.iter().map(|placed| placed.rule.fingerprint()).collect();
+        let rules = self
+            .rules
+            .iter()
+            .zip(&fingerprints)
+            .flat_map(|(placed, print)| [placed.chain.name.as_bytes(), &print.0]);
+        Digest::of(std::iter::once(self.unit.name.as_bytes()).chain(rules))
+    }
+
+    fn install(self, [policy, protected]: &mut [TableBuilder; 2]) {
+        let unit = Arc::new(Unit { version: self.version(), ..self.unit });
+        for Placed { protected: is_protected, chain, slot, mut rule } in self.rules {
+            rule.owner = Some(Owner { unit: unit.clone(), slot });
+            if is_protected { &mut *protected } else { &mut *policy }.chain(chain).rules.push(rule);
+        }
+        policy.table.sets.extend(self.sets);
+        protected.table.sets.extend(self.protected_sets);
+    }
+}
+
+struct TableBuilder {
+    table: Table,
+    chains: FxHashMap<String, usize>,
+}
+
+impl TableBuilder {
+    fn new(name: &str) -> Self {
+        Self { table: Table::new(name), chains: FxHashMap::default() }
+    }
+
+    /// The table's chain of this name, which is added if it is new.
+    fn chain(&mut self, chain: Chain) -> &mut Chain {
+        let index = *self.chains.entry(chain.name.clone()).or_insert_with(|| {
+            self.table.chains.push(chain);
+            self.table.chains.len() - 1
+        });
+        &mut self.table.chains[index]
+    }
+
+    fn finish(mut self) -> Table {
+        for chain in &mut self.table.chains {
+            chain.rules.sort_by_key(|rule| rule.owner.as_ref().map(|owner| owner.slot));
+        }
+        self.table
+    }
+}

@@ -1,0 +1,96 @@
+//! A source rule as kernel rules.
+
+use super::cases::{View, cases};
+use super::condition::{self, Key};
+use super::layout::{plain_chain, rule_chain, slug, suffix};
+use super::{Draft, verdict};
+use crate::policy::{Limit, Rule};
+use crate::ruleset::{ChainRef, Expr, Hash, RateLimit, Role, SetUpdate, Verdict};
+use crate::traffic::{Direction, Family};
+
+/// Keeps a flood from filling the journal.
+const LOG_LIMIT: RateLimit = RateLimit { count: 10, seconds: 60, burst: 10, kind: 0, flags: 0 };
+
+/// How many senders a per-source limit tracks at once. Others fall to the default.
+const TRACKED_SENDERS: u32 = 65_535;
+
+pub fn compile(rule: &Rule) -> Draft {
+    let unnamed = draft(rule, Hash::default());
+    // A rule's own chain is named after its content, so that two versions can be live together.
+    if needs_own_chain(rule) { draft(rule, Hash::of([unnamed.version()])) } else { unnamed }
+}
+
+fn needs_own_chain(rule: &Rule) -> bool {
+    rule.log || rule.limit.is_some() || !rule.except.is_empty()
+}
+
+fn draft(rule: &Rule, content: Hash<8>) -> Draft {
+    let name = rule.name.as_str();
+    let mut draft = Draft::new(Role::Rule, name.into(), rule.action, rule.to_string());
+    for &direction in &rule.matches.directions {
+        let mut then = verdict(rule.action);
+        if needs_own_chain(rule) {
+            let chain = format!(
+                "rule_{}_{}",
+                slug(name),
+                Hash::<5>::of([&content.0[..], &[direction as u8]])
+            );
+            own_chain(&mut draft, rule, direction, &chain);
+            then = Expr::Verdict(Verdict::Jump(ChainRef::Named(chain)));
+        }
+        for case in cases(&rule.matches, direction, View::Request) {
+            draft.add(rule_chain(direction, rule.action), 0, case.exprs, [then.clone()], name);
+        }
+    }
+    draft
+}
+
+/// The exceptions, the log, and then the verdict for what the limit lets by.
+fn own_chain(draft: &mut Draft, rule: &Rule, direction: Direction, chain: &str) {
+    let mut steps = Vec::new();
+    for exception in
+        rule.except.iter().filter(|exception| exception.directions.contains(&direction))
+    {
+        let cases = cases(exception, direction, View::Request);
+        steps.extend(cases.into_iter().map(|case| (case.exprs, Expr::Verdict(Verdict::Return))));
+    }
+    if rule.log {
+        steps.push((
+            vec![Expr::Limit(LOG_LIMIT)],
+            Expr::Log { prefix: format!("fwagent {}: ", rule.name) },
+        ));
+    }
+    match rule.limit {
+        None => steps.push((Vec::new(), verdict(rule.action))),
+        Some(limit) if !limit.per_source => steps.push((vec![rate(limit)], verdict(rule.action))),
+        Some(limit) => {
+            for family in Family::ALL {
+                let senders = format!("{chain}_senders_{}", suffix(family));
+                // A sender is forgotten only once its allowance is full again.
+                let refill =
+                    limit.period as u64 * u64::from(limit.burst.div_ceil(limit.count.max(1)));
+                let noted =
+                    condition::note_sender(family, &senders, SetUpdate::UPDATE, vec![rate(limit)]);
+                steps.push(([condition::family(family), noted].concat(), verdict(rule.action)));
+                draft.sets.push(Key::address(family).dynamic_set(
+                    senders,
+                    TRACKED_SENDERS,
+                    refill.max(60),
+                ));
+            }
+        }
+    }
+    for (slot, (exprs, then)) in (0..).zip(steps) {
+        draft.add(plain_chain(chain.into()), slot, exprs, [then], rule.name.as_str());
+    }
+}
+
+fn rate(limit: Limit) -> Expr {
+    Expr::Limit(RateLimit {
+        count: limit.count.into(),
+        seconds: limit.period as u64,
+        burst: limit.burst,
+        kind: 0,
+        flags: 0,
+    })
+}

@@ -1,0 +1,121 @@
+//! Any kernel rule in plain words, including the parts that we cannot interpret.
+
+use super::{ChainRef, Comparison, Expr, Judge, Rule, SetRef, Source, Verdict, wire};
+use crate::policy::Period;
+use crate::traffic::{Direction, Traffic};
+
+impl Judge<'_> {
+    /// For example `allow inbound tcp 9000 (limit 5/second)`. `directions` are those of its chain.
+    pub fn describe(&self, rule: &Rule, directions: &[Direction]) -> String {
+        let directions = if directions.is_empty() { &Direction::ALL } else { directions };
+        let passing = Traffic::union_of(directions.iter().copied().map(Traffic::going));
+        let mut words = format!("{} {}", verb(rule), (&self.matching(rule) & &passing).in_words());
+        let details = details(rule);
+        if !details.is_empty() {
+            words += &format!(" ({})", details.join(", "));
+        }
+        match rule.comment().filter(|_| rule.is_by_hand()) {
+            Some(comment) => format!("{words} {comment:?}"),
+            None => words,
+        }
+    }
+}
+
+fn verb(rule: &Rule) -> String {
+    match rule.exprs().last() {
+        Some(Expr::Verdict(Verdict::Accept)) => "allow".into(),
+        Some(Expr::Verdict(Verdict::Drop)) => "deny".into(),
+        Some(Expr::Reject { .. }) => "reject".into(),
+        Some(Expr::Verdict(Verdict::Return)) => "return".into(),
+        Some(Expr::Verdict(Verdict::Jump(target) | Verdict::Goto(target))) => match target {
+            ChainRef::Named(name) => format!("send to chain {}:", name.escape_debug()),
+            ChainRef::Inline(_) => "send to an anonymous chain:".into(),
+        },
+        Some(Expr::Lookup { into: Some(0), .. }) => "decide by a map:".into(),
+        _ => "match".into(),
+    }
+}
+
+/// What the rule tests or does beyond the fields that [`Traffic::in_words`] covers.
+fn details(rule: &Rule) -> Vec<String> {
+    let mut details: Vec<String> = Vec::new();
+    let mut subject = None;
+    for expr in rule.exprs() {
+        match expr {
+            Expr::Load { source, .. } => {
+                subject = unnamed(*source).map(|name| {
+                    details.push(name);
+                    *source
+                });
+            }
+            Expr::Compare { op, value, .. } => {
+                if let Some((source, detail)) = subject.zip(details.last_mut()) {
+                    *detail += &format!(" {}{}", operator(*op), constant(source, value));
+                }
+            }
+            Expr::Limit(limit) => {
+                let period = Period::ALL.into_iter().find(|period| *period as u64 == limit.seconds);
+                let over = if limit.flags == 0 { "" } else { "over " };
+                details.push(format!(
+                    "limit {over}{}/{}",
+                    limit.count,
+                    period.map_or("week", Period::name)
+                ));
+            }
+            Expr::Object { name, .. } => details.push(format!("object {}", name.escape_debug())),
+            Expr::Log { .. } | Expr::Other { .. } => details.push(wire::expr_name(expr).into()),
+            _ => {}
+        }
+        match expr.set() {
+            Some(SetRef::Named(name)) => details.push(format!("set {}", name.escape_debug())),
+            Some(SetRef::Inline(set)) if set.is_volatile() => details.push("meter".into()),
+            _ => {}
+        }
+    }
+    details.dedup();
+    details
+}
+
+fn unnamed(source: Source) -> Option<String> {
+    let name = match source {
+        Source::IN_INTERFACE
+        | Source::OUT_INTERFACE
+        | Source::FAMILY
+        | Source::PROTOCOL
+        | Source::CT_STATE => return None,
+        Source::Payload { base: Source::TRANSPORT, offset: 0..4, .. } => return None,
+        Source::Payload { base: Source::NETWORK, offset: 8.., .. } if source != TTL => return None,
+        TTL => "ttl",
+        Source::TCP_FLAGS => "tcp flags",
+        Source::Payload { offset, .. } => return Some(format!("header byte {offset}")),
+        Source::IN_INDEX | Source::OUT_INDEX => "interface index",
+        Source::Meta(0) => "length",
+        Source::Meta(3) => "mark",
+        Source::Meta(10) => "user",
+        Source::Meta(11) => "group",
+        Source::Meta(19) => "packet type",
+        Source::Meta(30..=32) => "time",
+        Source::Meta(key) => return Some(format!("meta key {key}")),
+        Source::CT_DIRECTION => "ct direction",
+        Source::CT_STATUS => "ct status",
+        Source::Conntrack { key: 3, .. } => "ct mark",
+        Source::Conntrack { key, .. } => return Some(format!("ct key {key}")),
+        Source::Fib { .. } => "fib",
+    };
+    Some(name.into())
+}
+
+const TTL: Source = Source::Payload { base: Source::NETWORK, offset: 8, len: 1 };
+
+fn operator(op: Comparison) -> &'static str {
+    ["", "!= ", "< ", "<= ", "> ", ">= "][op as usize]
+}
+
+fn constant(source: Source, value: &[u8]) -> String {
+    match (source, value.try_into()) {
+        (Source::Meta(_) | Source::Conntrack { key: 2 | 3, .. } | Source::Fib { .. }, Ok(word)) => {
+            u32::from_ne_bytes(word).to_string()
+        }
+        _ => format!("0x{}", hex::encode(value)),
+    }
+}

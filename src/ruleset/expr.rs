@@ -1,0 +1,225 @@
+//! The expressions that a kernel rule is made of.
+//!
+//! One that we do not understand in full stays as the kernel's own attributes, and so loses nothing.
+
+use super::{Chain, Set};
+
+/// Netlink attributes that are kept without being interpreted.
+pub type Raw = Box<[u8]>;
+
+/// A register's number.
+pub type Register = u32;
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Load {
+        source: Source,
+        into: Register,
+    },
+    Mask {
+        from: Register,
+        into: Register,
+        mask: Raw,
+        xor: Raw,
+    },
+    Compare {
+        register: Register,
+        op: Comparison,
+        value: Raw,
+    },
+    Range {
+        register: Register,
+        negated: bool,
+        first: Raw,
+        last: Raw,
+    },
+    /// With `into`, a map; into register 0, a verdict map.
+    Lookup {
+        register: Register,
+        set: SetRef,
+        negated: bool,
+        into: Option<Register>,
+    },
+    SetUpdate(Box<SetUpdate>),
+    Object {
+        kind: u32,
+        name: String,
+    },
+    ObjectMap {
+        register: Register,
+        set: SetRef,
+    },
+    Counter {
+        packets: u64,
+        bytes: u64,
+    },
+    Limit(RateLimit),
+    Log {
+        prefix: String,
+    },
+    Reject {
+        kind: u32,
+        code: Option<u8>,
+    },
+    Verdict(Verdict),
+    Other {
+        name: String,
+        attrs: Raw,
+    },
+}
+
+/// Where a load reads from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Meta(u32),
+    Payload { base: u32, offset: u32, len: u32 },
+    Conntrack { key: u32, direction: Option<u8> },
+    Fib { result: u32, flags: u32 },
+}
+
+/// The discriminants are the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+#[derive(Clone, Debug)]
+pub enum SetRef {
+    Named(String),
+    /// An anonymous set, which lives and dies with its rule.
+    Inline(Box<Set>),
+}
+
+#[derive(Clone, Debug)]
+pub enum ChainRef {
+    Named(String),
+    /// An anonymous chain, which lives and dies with its rule.
+    Inline(Box<Chain>),
+}
+
+/// `add @set { key ... }` and its relatives.
+#[derive(Clone, Debug)]
+pub struct SetUpdate {
+    pub set: SetRef,
+    pub op: u32,
+    pub key: Register,
+    pub negated: bool,
+    pub exprs: Vec<Expr>,
+    pub attrs: Raw,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    pub count: u64,
+    pub seconds: u64,
+    pub burst: u32,
+    pub kind: u32,
+    pub flags: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Accept,
+    Drop,
+    Continue,
+    Return,
+    Jump(ChainRef),
+    Goto(ChainRef),
+}
+
+impl Expr {
+    pub const COUNTER: Self = Self::Counter { packets: 0, bytes: 0 };
+    pub const ACCEPT: Self = Self::Verdict(Verdict::Accept);
+    /// ICMP "port unreachable", in the packet's own family.
+    pub const REJECT: Self = Self::Reject { kind: 2, code: Some(1) };
+
+    pub fn set(&self) -> Option<&SetRef> {
+        match self {
+            Self::Lookup { set, .. } | Self::ObjectMap { set, .. } => Some(set),
+            Self::SetUpdate(update) => Some(&update.set),
+            _ => None,
+        }
+    }
+
+    pub fn chain(&self) -> Option<&ChainRef> {
+        match self {
+            Self::Verdict(verdict) => verdict.chain(),
+            _ => None,
+        }
+    }
+}
+
+impl Verdict {
+    pub fn chain(&self) -> Option<&ChainRef> {
+        match self {
+            Self::Jump(chain) | Self::Goto(chain) => Some(chain),
+            _ => None,
+        }
+    }
+}
+
+impl SetUpdate {
+    pub const UPDATE: u32 = 1;
+    pub const DELETE: u32 = 2;
+}
+
+impl Source {
+    pub const NETWORK: u32 = 1;
+    pub const TRANSPORT: u32 = 2;
+
+    pub const IN_INDEX: Self = Self::Meta(4);
+    pub const OUT_INDEX: Self = Self::Meta(5);
+    pub const IN_INTERFACE: Self = Self::Meta(6);
+    pub const OUT_INTERFACE: Self = Self::Meta(7);
+    pub const FAMILY: Self = Self::Meta(15);
+    pub const PROTOCOL: Self = Self::Meta(16);
+
+    pub const FROM_V4: Self = Self::Payload { base: Self::NETWORK, offset: 12, len: 4 };
+    pub const TO_V4: Self = Self::Payload { base: Self::NETWORK, offset: 16, len: 4 };
+    pub const FROM_V6: Self = Self::Payload { base: Self::NETWORK, offset: 8, len: 16 };
+    pub const TO_V6: Self = Self::Payload { base: Self::NETWORK, offset: 24, len: 16 };
+    pub const SOURCE_PORT: Self = Self::Payload { base: Self::TRANSPORT, offset: 0, len: 2 };
+    pub const PORT: Self = Self::Payload { base: Self::TRANSPORT, offset: 2, len: 2 };
+    pub const ICMP_TYPE: Self = Self::Payload { base: Self::TRANSPORT, offset: 0, len: 1 };
+    pub const TCP_FLAGS: Self = Self::Payload { base: Self::TRANSPORT, offset: 13, len: 1 };
+
+    pub const CT_STATE: Self = Self::Conntrack { key: 0, direction: None };
+    pub const CT_DIRECTION: Self = Self::Conntrack { key: 1, direction: None };
+    pub const CT_STATUS: Self = Self::Conntrack { key: 2, direction: None };
+    pub const DIALLED_SOURCE_PORT: Self = Self::dialled(11);
+    pub const DIALLED_PORT: Self = Self::dialled(12);
+    pub const DIALLED_FROM_V4: Self = Self::dialled(19);
+    pub const DIALLED_TO_V4: Self = Self::dialled(20);
+    pub const DIALLED_FROM_V6: Self = Self::dialled(21);
+    pub const DIALLED_TO_V6: Self = Self::dialled(22);
+
+    pub const FROM_TYPE: Self = Self::Fib { result: 3, flags: 1 };
+    pub const TO_TYPE: Self = Self::Fib { result: 3, flags: 2 };
+
+    /// A field of a connection's first packet, before any NAT.
+    const fn dialled(key: u32) -> Self {
+        Self::Conntrack { key, direction: Some(0) }
+    }
+}
+
+/// The `ct status` bit of a connection whose destination was rewritten.
+pub const STATUS_DNAT: u32 = 0x20;
+/// The `fib` address type of this host's own addresses.
+pub const ADDRESS_LOCAL: u32 = 2;
+pub const TCP_SYN: u8 = 0x02;
+pub const TCP_ACK: u8 = 0x10;
+
+/// At most 16 bytes as a big-endian number.
+pub fn number(bytes: &[u8]) -> u128 {
+    bytes.iter().fold(0, |number, byte| number << 8 | u128::from(*byte))
+}
+
+/// The low `len` bytes of `number`, big-endian.
+pub fn bytes(number: u128, len: usize) -> Raw {
+    number.to_be_bytes()[16usize.saturating_sub(len)..].into()
+}

@@ -1,0 +1,334 @@
+//! Runs one rule's expressions on all packets at once.
+
+use rustc_hash::FxHashMap;
+
+use super::{Effect, Judge};
+use crate::ruleset::wire::{self, Attrs, abi};
+use crate::ruleset::{
+    Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source, Verdict, number,
+};
+use crate::traffic::{Byte, Family, Field, Span, State, Traffic, largest};
+
+/// Expressions that never end a rule early and never decide a packet's fate.
+const HARMLESS: &[&str] = &["log", "last", "notrack", "dup", "meta", "ct", "flow_offload"];
+/// Expressions that may end a rule early or change a register, but never decide a packet's fate.
+#[rustfmt::skip]
+const TESTS: &[&str] = &[
+    "bitwise", "byteorder", "connlimit", "exthdr", "hash", "immediate", "inner", "match", "numgen",
+    "osf", "quota", "rt", "socket", "tproxy", "tunnel", "xfrm",
+];
+const NAT: &[&str] = &["nat", "masq", "redir"];
+
+const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
+
+pub struct Machine<'a, 't> {
+    judge: &'a Judge<'t>,
+    rule: &'a Rule,
+    /// Which expression is running.
+    position: usize,
+    registers: FxHashMap<usize, Byte>,
+    /// The last expression that may have overwritten registers.
+    clobbered_at: usize,
+    family: Option<Family>,
+    /// The packets that have got this far in the rule.
+    pub matching: Traffic,
+    /// Disjoint parts of the traffic, and what the rule does with each.
+    pub branches: Vec<(Traffic, Effect)>,
+}
+
+impl<'a, 't> Machine<'a, 't> {
+    pub fn run(judge: &'a Judge<'t>, rule: &'a Rule) -> Self {
+        let mut machine = Self {
+            judge,
+            rule,
+            position: 0,
+            registers: FxHashMap::default(),
+            clobbered_at: 0,
+            family: judge.family(),
+            matching: Traffic::EVERYTHING,
+            branches: Vec::new(),
+        };
+        for (position, expr) in rule.exprs().iter().enumerate() {
+            machine.position = position;
+            if let Some(effect) = machine.step(expr) {
+                machine.branches.push((machine.matching.clone(), effect));
+                break;
+            }
+        }
+        machine
+    }
+
+    /// Gives the effect of an expression that ends the rule.
+    fn step(&mut self, expr: &Expr) -> Option<Effect> {
+        match expr {
+            Expr::Load { source, into } => {
+                let bytes = self.load(*source);
+                self.write(*into, bytes);
+            }
+            Expr::Mask { from, into, mask, xor } => {
+                let bytes = self.read(*from, mask.len()).into_iter().zip(mask.iter().zip(xor));
+                self.write(
+                    *into,
+                    bytes.map(|(byte, (mask, xor))| byte.masked(*mask, *xor)).collect(),
+                );
+            }
+            Expr::Compare { register, op, value } => self.compare(*register, *op, value),
+            Expr::Range { register, negated, first, last } => {
+                let (bytes, span) =
+                    (self.read(*register, first.len()), Span::new(number(first), number(last)));
+                let inside = self
+                    .reading(&bytes, &Vec::from_iter((span.first <= span.last).then_some(span)));
+                self.require(&if *negated { !&inside } else { inside });
+            }
+            Expr::Lookup { register, set, negated, into } => {
+                return self.lookup(*register, set, *negated, *into);
+            }
+            Expr::Limit(limit) => self.limit(limit, false),
+            Expr::SetUpdate(update) => match &update.exprs[..] {
+                [Expr::Limit(limit)] if !update.negated => self.limit(limit, true),
+                _ => self.require(&self.undecided(0)),
+            },
+            Expr::Object { kind: abi::COUNTER_OBJECT, .. }
+            | Expr::Counter { .. }
+            | Expr::Log { .. } => {}
+            Expr::Object { kind: abi::SYNPROXY_OBJECT, .. } => self.do_anything(),
+            Expr::Object { .. } => self.require(&self.undecided(0)),
+            Expr::ObjectMap { set, .. } => {
+                let kind = self
+                    .judge
+                    .set(set)
+                    .and_then(|set| Attrs(&set.attrs).u32(abi::set::OBJECT_TYPE));
+                if kind == Some(abi::SYNPROXY_OBJECT) {
+                    self.do_anything()
+                } else {
+                    self.require(&self.undecided(0))
+                }
+            }
+            Expr::Reject { .. } => return Some(Effect::Reject),
+            Expr::Verdict(verdict) => return Some(Effect::Verdict(verdict.clone())),
+            Expr::Other { name, .. } => return self.other(name),
+        }
+        None
+    }
+
+    fn other(&mut self, name: &str) -> Option<Effect> {
+        if NAT.contains(&name) {
+            return Some(Effect::Verdict(Verdict::Accept));
+        }
+        if !HARMLESS.contains(&name) {
+            if TESTS.contains(&name) {
+                self.require(&self.undecided(0))
+            } else {
+                self.do_anything()
+            }
+            self.registers.clear();
+            self.clobbered_at = self.position;
+        }
+        None
+    }
+
+    /// For an expression that may accept or drop a packet, or rewrite it for the rules that follow.
+    fn do_anything(&mut self) {
+        let (decides, accepts) = (&self.matching & &self.undecided(0), self.undecided(1));
+        self.branches.push((&decides & &accepts, Effect::Verdict(Verdict::Accept)));
+        self.branches.push((&decides - &accepts, Effect::Verdict(Verdict::Drop)));
+        self.matching = &self.matching - &decides;
+    }
+
+    fn compare(&mut self, register: Register, op: Comparison, value: &[u8]) {
+        let (bytes, value) = (self.read(register, value.len()), number(value));
+        if op == Comparison::Equal && Field::FAMILY.bytes().eq(bytes.iter().copied()) {
+            self.family = Family::ALL.into_iter().find(|family| *family as u128 == value);
+        }
+        let (span, negated) = match op {
+            Comparison::Equal | Comparison::NotEqual => {
+                (Span::one(value), op == Comparison::NotEqual)
+            }
+            Comparison::AtMost | Comparison::Greater => {
+                (Span::new(0u8, value), op == Comparison::Greater)
+            }
+            Comparison::AtLeast | Comparison::Less => {
+                (Span::new(value, largest(bytes.len())), op == Comparison::Less)
+            }
+        };
+        let inside = self.reading(&bytes, &[span]);
+        self.require(&if negated { !&inside } else { inside });
+    }
+
+    fn lookup(
+        &mut self,
+        register: Register,
+        set: &SetRef,
+        negated: bool,
+        into: Option<Register>,
+    ) -> Option<Effect> {
+        let Some(found) = self.judge.set(set) else {
+            self.do_anything();
+            return None;
+        };
+        let key = self.read(register, found.key_len as usize);
+        let readable =
+            !found.is_volatile() && found.elements.iter().all(|element| element.span().is_some());
+        if into == Some(0) {
+            self.verdict_map(found, readable.then_some(&key));
+            return Some(Effect::Verdict(Verdict::Continue));
+        }
+        let inside = match (readable, set) {
+            (false, _) => self.undecided(0),
+            (true, SetRef::Inline(_)) => self.reading(&key, &found.spans()),
+            (true, SetRef::Named(_)) => self.judge.members(found, key),
+        };
+        self.require(&if negated { !&inside } else { inside });
+        into.iter().for_each(|into| self.write(*into, self.unknown(64)));
+        None
+    }
+
+    fn verdict_map(&mut self, map: &Set, key: Option<&Vec<Byte>>) {
+        let mut groups: Vec<(&[u8], Verdict, Vec<Span>)> = Vec::new();
+        for element in map.elements.iter() {
+            let data = Attrs(element.attrs()).get(abi::element::DATA).unwrap_or_default();
+            match groups.iter_mut().find(|(known, ..)| *known == data) {
+                Some((.., spans)) => spans.extend(element.span()),
+                None => groups.extend(
+                    wire::element_verdict(element)
+                        .map(|verdict| (data, verdict, Vec::from_iter(element.span()))),
+                ),
+            }
+        }
+        for (index, (_, verdict, spans)) in groups.into_iter().enumerate() {
+            let chosen = key.map_or_else(|| self.undecided(index), |key| self.reading(key, &spans));
+            self.branches.push((&self.matching & &chosen, Effect::Verdict(verdict)));
+            self.matching = &self.matching - &chosen;
+        }
+    }
+
+    /// A limit on what is accepted can be compared with another. Any other limit is a coin toss.
+    fn limit(&mut self, limit: &RateLimit, per_source: bool) {
+        let mut later = self.rule.exprs()[self.position + 1..]
+            .iter()
+            .filter(|expr| !matches!(expr, Expr::Counter { .. }));
+        let accepts = matches!(later.next(), Some(Expr::Verdict(Verdict::Accept)));
+        if !accepts || limit.kind != 0 || limit.flags != 0 {
+            return self.require(&self.undecided(0));
+        }
+        let weekly = limit.count.saturating_mul(SECONDS_PER_WEEK) / limit.seconds.max(1);
+        self.require(&Field::RATE.within(&[Span::new(0u8, weekly)]));
+        self.require(&Field::BURST.within(&[Span::new(0u8, limit.burst)]));
+        if !per_source {
+            self.require(&Field::CROWDED.is(0u8));
+        }
+    }
+
+    fn load(&mut self, source: Source) -> Vec<Byte> {
+        let field = |field: Field| field.bytes().collect();
+        match source {
+            Source::IN_INTERFACE => field(Field::IN_INTERFACE),
+            Source::OUT_INTERFACE => field(Field::OUT_INTERFACE),
+            Source::FAMILY => field(Field::FAMILY),
+            Source::PROTOCOL => field(Field::PROTOCOL),
+            Source::Payload { base, offset, len } => (offset..offset.saturating_add(len.min(64)))
+                .filter_map(|offset| self.header_byte(base, offset))
+                .collect(),
+            Source::CT_STATE => {
+                let low_byte = |flag: u8| {
+                    Field::STATE.bytes().find(|_| flag == 1).unwrap_or(Byte::constant(0))
+                };
+                1u32.to_ne_bytes().map(low_byte).into()
+            }
+            Source::Conntrack { key, .. } => {
+                self.require(&Traffic::in_states(&[
+                    State::New,
+                    State::Established,
+                    State::Related,
+                ]));
+                match source {
+                    Source::DIALLED_FROM_V4 | Source::DIALLED_TO_V4 => {
+                        self.require(&Field::FAMILY.is(Family::V4 as u8))
+                    }
+                    Source::DIALLED_FROM_V6 | Source::DIALLED_TO_V6 => {
+                        self.require(&Field::FAMILY.is(Family::V6 as u8))
+                    }
+                    _ => {}
+                }
+                // The direction, status and addresses stay put while rules run. Marks and labels do not.
+                if matches!(key, 1 | 2 | 7..=12 | 19..=22) {
+                    steady(source)
+                } else {
+                    self.unknown(16)
+                }
+            }
+            Source::Fib { .. } | Source::IN_INDEX | Source::OUT_INDEX => steady(source),
+            Source::Meta(_) => self.unknown(16),
+        }
+    }
+
+    fn header_byte(&self, base: u32, offset: u32) -> Option<Byte> {
+        let (field, start) = match (base, self.family, offset) {
+            (Source::TRANSPORT, _, 0..2) => (Field::SOURCE_PORT, 0),
+            (Source::TRANSPORT, _, 2..4) => (Field::PORT, 2),
+            (Source::NETWORK, Some(Family::V4), 9) => (Field::PROTOCOL, 9),
+            (Source::NETWORK, Some(Family::V4), 12..16) => (Field::from(Family::V4), 12),
+            (Source::NETWORK, Some(Family::V4), 16..20) => (Field::to(Family::V4), 16),
+            (Source::NETWORK, Some(Family::V6), 8..24) => (Field::from(Family::V6), 8),
+            (Source::NETWORK, Some(Family::V6), 24..40) => (Field::to(Family::V6), 24),
+            _ => (Field::unnamed(("payload", base, offset)), offset),
+        };
+        field.bytes().nth((offset - start) as usize)
+    }
+
+    fn write(&mut self, register: Register, bytes: Vec<Byte>) {
+        let padded = bytes.len().next_multiple_of(4);
+        let bytes = bytes.into_iter().chain(std::iter::repeat(Byte::constant(0))).take(padded);
+        self.registers.extend((address(register)..).zip(bytes));
+    }
+
+    fn read(&self, register: Register, len: usize) -> Vec<Byte> {
+        let unknown = |at| {
+            Field::unnamed((self.rule.fingerprint(), self.clobbered_at, "register", at))
+                .bytes()
+                .next()
+        };
+        (address(register)..)
+            .take(len.min(64))
+            .filter_map(|at| self.registers.get(&at).copied().or_else(|| unknown(at)))
+            .collect()
+    }
+
+    fn reading(&self, bytes: &[Byte], spans: &[Span]) -> Traffic {
+        if bytes.len() <= 16 { Traffic::reading(bytes, spans) } else { self.undecided(0) }
+    }
+
+    /// Bytes that only this expression sees, since another rule may change them.
+    fn unknown(&self, len: usize) -> Vec<Byte> {
+        (0..len)
+            .flat_map(|index| {
+                Field::unnamed((self.rule.fingerprint(), self.position, "byte", index)).bytes()
+            })
+            .collect()
+    }
+
+    fn undecided(&self, which: usize) -> Traffic {
+        Traffic::undecided((self.rule.fingerprint(), self.position, which))
+    }
+
+    fn require(&mut self, condition: &Traffic) {
+        self.matching = &self.matching & condition;
+    }
+}
+
+/// Bytes that have no name in [`Field`], but are the same for every rule that reads them.
+fn steady(source: Source) -> Vec<Byte> {
+    let len = match source {
+        Source::CT_DIRECTION | Source::Conntrack { key: 7 | 10, .. } => 1,
+        Source::Conntrack { key: 11 | 12, .. } => 2,
+        Source::Conntrack { key: 8 | 9 | 21 | 22, .. } | Source::Fib { result: 2, .. } => 16,
+        _ => 4,
+    };
+    Field::unnamed_run(source, len).bytes().collect()
+}
+
+/// Registers 1 to 4 are 16 bytes wide. From 8 on they name the same memory in steps of 4.
+fn address(register: Register) -> usize {
+    let register = register as usize;
+    if register < 8 { 16 * register } else { 4 * (register - 4) }
+}

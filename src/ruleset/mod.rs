@@ -1,0 +1,23 @@
+//! What a kernel holds, how a policy becomes that, and what that does to traffic.
+
+mod compile;
+mod describe;
+mod digest;
+mod expr;
+mod json;
+mod meaning;
+mod references;
+mod rule;
+mod table;
+mod transaction;
+pub mod wire;
+
+pub use compile::{address_set, compile, is_local, layout, unanswered};
+pub use digest::{Digest, Hash};
+pub use expr::*;
+pub use json::to_json;
+pub use meaning::{Assumptions, Effect, Judge, Memory, Outcome};
+pub use references::Name;
+pub use rule::{Owner, Role, Rule, Unit};
+pub use table::*;
+pub use transaction::{Transaction, by_name};

@@ -1,0 +1,116 @@
+//! Which named things a rule or a set depends on.
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use super::wire::{self, Attrs, abi};
+use super::{ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
+use crate::traffic::Direction;
+
+/// Something in a table that has a name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Name {
+    Chain(String),
+    Set(String),
+    Object(ObjectKind, String),
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = match self {
+            Self::Chain(name) => ("chain", name),
+            Self::Set(name) => ("set", name),
+            Self::Object(ObjectKind::Flowtable, name) => ("flowtable", name),
+            Self::Object(ObjectKind::Stateful(abi::COUNTER_OBJECT), name) => ("counter", name),
+            Self::Object(ObjectKind::Stateful(abi::QUOTA_OBJECT), name) => ("quota", name),
+            Self::Object(ObjectKind::Stateful(_), name) => ("object", name),
+        };
+        write!(f, "{kind} {}", name.escape_debug())
+    }
+}
+
+impl Rule {
+    /// What it names, directly or through its anonymous sets and chains.
+    pub fn references(&self) -> Vec<Name> {
+        let mut names = Vec::new();
+        for expr in self.exprs() {
+            match (expr, expr.set(), expr.chain()) {
+                (_, Some(SetRef::Named(name)), _) => names.push(Name::Set(name.clone())),
+                (_, Some(SetRef::Inline(set)), _) => names.extend(set.references()),
+                (_, _, Some(ChainRef::Named(name))) => names.push(Name::Chain(name.clone())),
+                (_, _, Some(ChainRef::Inline(chain))) => {
+                    names.extend(chain.rules.iter().flat_map(Rule::references))
+                }
+                (Expr::Object { kind, name }, ..) => {
+                    names.push(Name::Object(ObjectKind::Stateful(*kind), name.clone()))
+                }
+                (Expr::Other { name, attrs }, ..) if name == "flow_offload" => {
+                    let flowtable = Attrs(attrs).text(abi::offload::FLOWTABLE);
+                    names.extend(flowtable.map(|name| Name::Object(ObjectKind::Flowtable, name)));
+                }
+                _ => {}
+            }
+        }
+        names
+    }
+}
+
+impl Set {
+    /// The chains or objects that a map's elements lead to.
+    pub fn references(&self) -> Vec<Name> {
+        let object_kind = Attrs(&self.attrs).u32(abi::set::OBJECT_TYPE).map(ObjectKind::Stateful);
+        let name = |element: &super::Element| match object_kind {
+            Some(kind) => {
+                Some(Name::Object(kind, Attrs(element.attrs()).text(abi::element::OBJECT)?))
+            }
+            None => match wire::element_verdict(element)?.chain()? {
+                ChainRef::Named(name) => Some(Name::Chain(name.clone())),
+                ChainRef::Inline(_) => None,
+            },
+        };
+        self.elements.iter().filter_map(name).collect()
+    }
+}
+
+impl Table {
+    /// What each chain and set refers to.
+    pub fn references(&self) -> FxHashMap<Name, Vec<Name>> {
+        let chains = self.chains.iter().map(|chain| {
+            (
+                Name::Chain(chain.name.clone()),
+                chain.rules.iter().flat_map(Rule::references).collect(),
+            )
+        });
+        chains
+            .chain(self.sets.iter().map(|set| (Name::Set(set.name.clone()), set.references())))
+            .collect()
+    }
+
+    /// The directions of the packets that can get to each chain.
+    pub fn chain_directions(&self) -> FxHashMap<String, Vec<Direction>> {
+        let references = self.references();
+        let mut reached: FxHashMap<Name, Vec<Direction>> = FxHashMap::default();
+        for direction in Direction::ALL {
+            let hooked = self.chains.iter().filter(|chain| {
+                chain
+                    .hook
+                    .as_ref()
+                    .is_some_and(|hook| hook.directions().any(|passing| passing == direction))
+            });
+            let mut pending: Vec<_> = hooked.map(|chain| Name::Chain(chain.name.clone())).collect();
+            while let Some(name) = pending.pop() {
+                let directions = reached.entry(name.clone()).or_default();
+                if !directions.contains(&direction) {
+                    directions.push(direction);
+                    pending.extend(references.get(&name).into_iter().flatten().cloned());
+                }
+            }
+        }
+        let chains = reached.into_iter().filter_map(|(name, directions)| match name {
+            Name::Chain(name) => Some((name, directions)),
+            _ => None,
+        });
+        chains.collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! A kernel rule, and what it is there for.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ChainRef, Digest, Expr, Raw, wire};
+use crate::policy::Action;
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    body: Arc<Body>,
+    /// The kernel's number for it, once it is there.
+    pub handle: Option<u64>,
+    /// `None` if the agent did not put it there.
+    pub owner: Option<Owner>,
+}
+
+#[derive(Debug)]
+struct Body {
+    exprs: Box<[Expr]>,
+    userdata: Raw,
+    fingerprint: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub unit: Arc<Unit>,
+    /// Within a chain, the agent's rules stand in the order of their slots.
+    pub slot: u32,
+}
+
+/// One version of one thing that people name, such as a source rule. It may take many kernel rules.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    pub role: Role,
+    pub name: String,
+    /// A hash of the role, the name and the kernel rules.
+    pub version: Digest,
+    pub action: Action,
+    pub summary: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Pin,
+    /// A copy of the pins at the head of a hand-made base chain that would drop them.
+    Guard,
+    /// The baseline, or a jump from a base chain.
+    Frame,
+    Default,
+    Rule,
+}
+
+/// The type of a comment in a rule's user data.
+const COMMENT: u8 = 0;
+
+impl Rule {
+    pub fn new(exprs: Vec<Expr>, userdata: Raw) -> Self {
+        let fingerprint = wire::rule_fingerprint(&exprs, &userdata);
+        Self {
+            body: Arc::new(Body { exprs: exprs.into(), userdata, fingerprint }),
+            handle: None,
+            owner: None,
+        }
+    }
+
+    pub fn commented(exprs: Vec<Expr>, comment: &str) -> Self {
+        // `nft` refuses to load a longer one.
+        let end =
+            (0..=comment.len().min(127)).rfind(|end| comment.is_char_boundary(*end)).unwrap_or(0);
+        Self::new(
+            exprs,
+            [&[COMMENT, end as u8 + 1], &comment.as_bytes()[..end], &[0]].concat().into(),
+        )
+    }
+
+    pub fn exprs(&self) -> &[Expr] {
+        &self.body.exprs
+    }
+
+    pub fn userdata(&self) -> &[u8] {
+        &self.body.userdata
+    }
+
+    /// The same for equal rules on any host, whatever their handles and counters.
+    pub fn fingerprint(&self) -> Digest {
+        self.body.fingerprint
+    }
+
+    pub fn comment(&self) -> Option<String> {
+        let mut rest = self.userdata();
+        while let [kind, len, tail @ ..] = rest {
+            let (value, tail) = tail.split_at_checked(usize::from(*len))?;
+            if *kind == COMMENT {
+                return Some(wire::text(value));
+            }
+            rest = tail;
+        }
+        None
+    }
+
+    pub fn unit(&self) -> Option<&Arc<Unit>> {
+        self.owner.as_ref().map(|owner| &owner.unit)
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.unit().map(|unit| unit.role)
+    }
+
+    pub fn is_by_hand(&self) -> bool {
+        self.owner.is_none()
+    }
+
+    /// What its first counter has seen.
+    pub fn packets(&self) -> Option<u64> {
+        self.exprs().iter().find_map(|expr| match expr {
+            Expr::Counter { packets, .. } => Some(*packets),
+            _ => None,
+        })
+    }
+
+    /// The chain that it jumps or goes to by name.
+    pub fn target(&self) -> Option<&str> {
+        match self.exprs().last()?.chain()? {
+            ChainRef::Named(name) => Some(name),
+            ChainRef::Inline(_) => None,
+        }
+    }
+}

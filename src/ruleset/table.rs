@@ -1,0 +1,264 @@
+//! Tables, chains, sets and objects, as the kernel holds them.
+
+use std::sync::Arc;
+
+use super::{Digest, Raw, Rule, wire};
+use crate::traffic::{Direction, Span};
+
+/// The table that holds the policy.
+pub const POLICY_TABLE: &str = "fwagent";
+/// The table that holds the pins.
+pub const PROTECTED_TABLE: &str = "fwagent_protected";
+/// The kernel's number for the `inet` family.
+pub const INET: u8 = 1;
+
+/// Whichever of the agent's two tables exist, or, for analysis, other programs' tables.
+#[derive(Clone, Debug, Default)]
+pub struct Ruleset {
+    pub tables: Vec<Table>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub family: u8,
+    pub name: String,
+    pub flags: u32,
+    /// The kernel's number for this table, which changes when it is deleted and made again.
+    pub handle: u64,
+    pub userdata: Raw,
+    pub chains: Vec<Chain>,
+    pub sets: Vec<Set>,
+    pub objects: Vec<Object>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Chain {
+    pub name: String,
+    pub hook: Option<Hook>,
+    pub drops_by_policy: bool,
+    pub userdata: Raw,
+    pub rules: Vec<Rule>,
+    /// Whether the agent made it.
+    pub ours: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub number: u32,
+    pub priority: i32,
+    /// `filter`, `nat` or `route`.
+    pub kind: String,
+    pub devices: Raw,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Set {
+    pub name: String,
+    pub flags: u32,
+    pub key_type: u32,
+    pub key_len: u32,
+    pub attrs: Raw,
+    /// Those with keys come first, in order.
+    pub elements: Arc<Vec<Element>>,
+    pub ours: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Element {
+    span: Span,
+    keyed: bool,
+    pub ours: bool,
+    /// Boxed twice to keep an element small: sets have millions, and hardly any have attributes.
+    attrs: Option<Box<Raw>>,
+}
+
+/// A named counter, quota, limit or the like, or a flowtable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    pub kind: ObjectKind,
+    pub name: String,
+    pub attrs: Raw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ObjectKind {
+    Stateful(u32),
+    Flowtable,
+}
+
+impl Ruleset {
+    pub fn table(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.name == name)
+    }
+
+    pub fn table_mut(&mut self, name: &str) -> Option<&mut Table> {
+        self.tables.iter_mut().find(|table| table.name == name)
+    }
+
+    /// Every rule outside anonymous chains, with its place.
+    pub fn rules(&self) -> impl Iterator<Item = (&Table, &Chain, &Rule)> {
+        self.tables
+            .iter()
+            .flat_map(|table| table.rules().map(move |(chain, rule)| (table, chain, rule)))
+    }
+}
+
+impl Table {
+    pub const DORMANT: u32 = 1;
+    /// `owner` and `persist`. `owner` alone would delete the table when our socket closes.
+    pub const LOCKED: u32 = 2 | 4;
+    pub const OWNED: u32 = 2;
+
+    pub fn new(name: &str) -> Self {
+        Self { family: INET, name: name.into(), ..Self::default() }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.family == INET && [POLICY_TABLE, PROTECTED_TABLE].contains(&self.name.as_str())
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.flags & Self::DORMANT != 0
+    }
+
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == name)
+    }
+
+    pub fn set(&self, name: &str) -> Option<&Set> {
+        self.sets.iter().find(|set| set.name == name)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Chain, &Rule)> {
+        self.chains.iter().flat_map(|chain| chain.rules.iter().map(move |rule| (chain, rule)))
+    }
+
+    /// As `nft` names it: `inet fwagent`.
+    pub fn title(&self) -> String {
+        let family = match self.family {
+            INET => "inet",
+            2 => "ip",
+            10 => "ip6",
+            _ => "other",
+        };
+        format!("{family} {}", self.name)
+    }
+}
+
+impl Chain {
+    /// The chain without its rules.
+    pub fn emptied(&self) -> Self {
+        let Self { name, hook, drops_by_policy, userdata, rules: _, ours } = self;
+        Self {
+            name: name.clone(),
+            hook: hook.clone(),
+            drops_by_policy: *drops_by_policy,
+            userdata: userdata.clone(),
+            rules: Vec::new(),
+            ours: *ours,
+        }
+    }
+}
+
+impl Hook {
+    pub const PREROUTING: u32 = 0;
+    pub const INPUT: u32 = 1;
+    pub const FORWARD: u32 = 2;
+    pub const OUTPUT: u32 = 3;
+    pub const POSTROUTING: u32 = 4;
+    pub const INGRESS: u32 = 5;
+
+    pub fn filter(number: u32, priority: i32) -> Self {
+        Self { number, priority, kind: "filter".into(), devices: Raw::default() }
+    }
+
+    /// The hooks that a packet passes, in order.
+    pub fn path(direction: Direction) -> &'static [u32] {
+        match direction {
+            Direction::Inbound => &[Self::INGRESS, Self::PREROUTING, Self::INPUT],
+            Direction::Outbound => &[Self::OUTPUT, Self::POSTROUTING],
+            Direction::Forward => {
+                &[Self::INGRESS, Self::PREROUTING, Self::FORWARD, Self::POSTROUTING]
+            }
+        }
+    }
+
+    pub fn directions(&self) -> impl Iterator<Item = Direction> {
+        Direction::ALL.into_iter().filter(|direction| Self::path(*direction).contains(&self.number))
+    }
+}
+
+impl Set {
+    pub const ANONYMOUS: u32 = 0x1;
+    pub const CONSTANT: u32 = 0x2;
+    pub const INTERVAL: u32 = 0x4;
+    pub const TIMEOUT: u32 = 0x10;
+    pub const DYNAMIC: u32 = 0x20;
+    pub const CONCATENATED_RANGES: u32 = 0x80;
+
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// Whether packets or time change its elements, so that they are not drift.
+    pub fn is_volatile(&self) -> bool {
+        self.has(Self::TIMEOUT | Self::DYNAMIC)
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        self.elements.iter().filter_map(Element::span).collect()
+    }
+
+    pub fn element(&self, span: Option<Span>) -> Option<&Element> {
+        let found = self.elements.binary_search_by_key(&(false, span), |element| {
+            (element.span().is_none(), element.span())
+        });
+        self.elements.get(found.ok()?)
+    }
+
+    /// Covers its definition and, unless it is volatile, its elements.
+    pub fn fingerprint(&self) -> Digest {
+        wire::fingerprint(|encoder| encoder.set(self))
+    }
+
+    /// Whether a rule written for `other` could use this set instead.
+    pub fn can_stand_for(&self, other: &Set) -> bool {
+        (self.flags, self.key_type, self.key_len) == (other.flags, other.key_type, other.key_len)
+    }
+}
+
+impl Object {
+    pub fn fingerprint(&self) -> Digest {
+        wire::fingerprint(|encoder| encoder.object(self))
+    }
+}
+
+impl Element {
+    /// A member that the agent puts in one of its sets.
+    pub fn member(span: Span) -> Self {
+        Self { span, keyed: true, ours: true, attrs: None }
+    }
+
+    /// Without a `span`, the key is among the attributes.
+    pub fn new(span: Option<Span>, attrs: Raw) -> Self {
+        let attrs = (!attrs.is_empty()).then(|| Box::new(attrs));
+        Self { span: span.unwrap_or(Span::one(0u8)), keyed: span.is_some(), ours: false, attrs }
+    }
+
+    /// The keys that it covers, unless they are wider than 16 bytes or not a plain range.
+    pub fn span(&self) -> Option<Span> {
+        self.keyed.then_some(self.span)
+    }
+
+    pub fn attrs(&self) -> &[u8] {
+        self.attrs.as_deref().map_or(&[], |attrs| attrs)
+    }
+
+    pub fn into_ours(self) -> Self {
+        Self { ours: true, ..self }
+    }
+
+    pub fn narrowed(&self, span: Span) -> Self {
+        Self { span, ..self.clone() }
+    }
+}

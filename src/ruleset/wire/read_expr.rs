@@ -1,0 +1,153 @@
+//! Expressions, from the kernel's attributes.
+
+use super::abi::{self, *};
+use super::{Attrs, Writer};
+use crate::ruleset::{
+    ChainRef, Comparison, Expr, RateLimit, Raw, SetRef, SetUpdate, Source, Verdict,
+};
+
+/// Reads a list of expressions. Sets and chains are all by name, even anonymous ones.
+pub fn exprs(list: Attrs<'_>) -> Vec<Expr> {
+    list.map(|(_, item)| expr(Attrs(item))).collect()
+}
+
+fn expr(item: Attrs<'_>) -> Expr {
+    let (name, attrs) = (item.get(expr::NAME).unwrap_or_default(), item.nested(expr::DATA));
+    understood(name.strip_suffix(&[0]).unwrap_or(name), attrs).unwrap_or_else(|| {
+        let name = super::text(name);
+        Expr::Other { attrs: replayable(&name, attrs), name }
+    })
+}
+
+/// The typed form, if it would lose nothing.
+fn understood(name: &[u8], attrs: Attrs<'_>) -> Option<Expr> {
+    let value = |kind| attrs.nested(kind).get(data::VALUE).map(Raw::from);
+    let named = |kind| attrs.text(kind).map(SetRef::Named);
+    let load = |source, into| Some(Expr::Load { source, into: attrs.u32(into)? });
+    match name {
+        b"meta" if attrs.has_only(&[meta::INTO, meta::KEY]) => {
+            load(Source::Meta(attrs.u32(meta::KEY)?), meta::INTO)
+        }
+        b"payload" => {
+            let (base, offset) = (attrs.u32(payload::BASE)?, attrs.u32(payload::OFFSET)?);
+            load(Source::Payload { base, offset, len: attrs.u32(payload::LEN)? }, payload::INTO)
+        }
+        b"ct" => load(
+            Source::Conntrack { key: attrs.u32(ct::KEY)?, direction: attrs.u8(ct::DIRECTION) },
+            ct::INTO,
+        ),
+        b"fib" => load(
+            Source::Fib { result: attrs.u32(fib::RESULT)?, flags: attrs.u32(fib::FLAGS)? },
+            fib::INTO,
+        ),
+        b"bitwise" if attrs.u32(bitwise::OP).unwrap_or(0) == 0 => Some(Expr::Mask {
+            from: attrs.u32(bitwise::FROM)?,
+            into: attrs.u32(bitwise::INTO)?,
+            mask: value(bitwise::MASK)?,
+            xor: value(bitwise::XOR)?,
+        }),
+        b"cmp" => {
+            use Comparison::*;
+            let op = *[Equal, NotEqual, Less, AtMost, Greater, AtLeast]
+                .get(attrs.u32(cmp::OP)? as usize)?;
+            Some(Expr::Compare {
+                register: attrs.u32(cmp::REGISTER)?,
+                op,
+                value: value(cmp::DATA)?,
+            })
+        }
+        b"range" => Some(Expr::Range {
+            register: attrs.u32(range::REGISTER)?,
+            negated: attrs.u32(range::OP)? == 1,
+            first: value(range::FIRST)?,
+            last: value(range::LAST)?,
+        }),
+        b"lookup" => Some(Expr::Lookup {
+            register: attrs.u32(lookup::REGISTER)?,
+            set: named(lookup::SET)?,
+            negated: attrs.u32(lookup::FLAGS).unwrap_or(0) & 1 != 0,
+            into: attrs.u32(lookup::INTO),
+        }),
+        b"dynset" => Some(Expr::SetUpdate(Box::new(SetUpdate {
+            set: named(dynset::SET)?,
+            op: attrs.u32(dynset::OP)?,
+            key: attrs.u32(dynset::KEY)?,
+            negated: attrs.u32(dynset::FLAGS).unwrap_or(0) & 1 != 0,
+            exprs: match attrs.get(dynset::EXPRESSION) {
+                Some(single) => vec![expr(Attrs(single))],
+                None => exprs(attrs.nested(dynset::EXPRESSIONS)),
+            },
+            // The kernel lists a time-out of 0, but refuses one for a set without time-outs.
+            attrs: attrs.keeping(|kind, value| {
+                kind == dynset::DATA || (kind == dynset::TIMEOUT && !is_zero(value))
+            }),
+        }))),
+        b"objref" => match named(objref::SET) {
+            Some(set) => Some(Expr::ObjectMap { register: attrs.u32(objref::REGISTER)?, set }),
+            None => Some(Expr::Object {
+                kind: attrs.u32(objref::TYPE)?,
+                name: attrs.text(objref::NAME)?,
+            }),
+        },
+        b"counter" => Some(Expr::Counter {
+            packets: attrs.u64(counter::PACKETS).unwrap_or(0),
+            bytes: attrs.u64(counter::BYTES).unwrap_or(0),
+        }),
+        b"limit" => Some(Expr::Limit(RateLimit {
+            count: attrs.u64(limit::COUNT)?,
+            seconds: attrs.u64(limit::SECONDS)?,
+            burst: attrs.u32(limit::BURST)?,
+            kind: attrs.u32(limit::TYPE)?,
+            flags: attrs.u32(limit::FLAGS)?,
+        })),
+        b"log" if attrs.has_only(&[log::PREFIX, log::LEVEL]) => {
+            let prefix = str::from_utf8(attrs.get(log::PREFIX)?.strip_suffix(&[0])?).ok()?.into();
+            (attrs.u32(log::LEVEL).unwrap_or(LOG_LEVEL_DEFAULT) == LOG_LEVEL_DEFAULT)
+                .then_some(Expr::Log { prefix })
+        }
+        b"reject" => {
+            Some(Expr::Reject { kind: attrs.u32(reject::TYPE)?, code: attrs.u8(reject::CODE) })
+        }
+        b"immediate" => verdict(attrs.nested(immediate::DATA)).map(Expr::Verdict),
+        _ => None,
+    }
+}
+
+/// The verdict in a data attribute, if it holds one.
+pub fn verdict(data: Attrs<'_>) -> Option<Verdict> {
+    let attrs = data.nested(data::VERDICT);
+    let chain = || attrs.text(verdict::CHAIN).map(ChainRef::Named);
+    match attrs.u32(verdict::CODE)? as i32 {
+        abi::ACCEPT => Some(Verdict::Accept),
+        abi::DROP => Some(Verdict::Drop),
+        abi::CONTINUE => Some(Verdict::Continue),
+        abi::RETURN => Some(Verdict::Return),
+        abi::JUMP => chain().map(Verdict::Jump),
+        abi::GOTO => chain().map(Verdict::Goto),
+        _ => None,
+    }
+}
+
+/// The kernel lists some attributes that it refuses as input.
+fn replayable(name: &str, attrs: Attrs<'_>) -> Raw {
+    match name {
+        "osf" => attrs.keeping(|kind, value| kind != osf::FLAGS || !is_zero(value)),
+        "quota" => replayable_quota(attrs),
+        "exthdr" if attrs.get(exthdr::FROM).is_some() => attrs.without(&[exthdr::FLAGS]),
+        "exthdr" if attrs.get(exthdr::INTO).is_none() => {
+            attrs.without(&[exthdr::FLAGS, exthdr::OFFSET, exthdr::LEN])
+        }
+        _ => attrs.0.into(),
+    }
+}
+
+pub fn replayable_quota(attrs: Attrs<'_>) -> Raw {
+    Writer::attrs(|out| {
+        out.raw(&attrs.without(&[quota::FLAGS]));
+        out.u32(quota::FLAGS, attrs.u32(quota::FLAGS).unwrap_or(0) & !QUOTA_IS_DEPLETED);
+    })
+}
+
+fn is_zero(value: &[u8]) -> bool {
+    value.iter().all(|byte| *byte == 0)
+}
