@@ -1,17 +1,26 @@
 //! fwagent syncs a host's nftables rules from git, and never removes a rule without approval.
 //!
-//! Each group of modules uses only the groups above it. Those down to `plan` do no I/O.
+//! Its stable interface is the command line, so the library offers only that. Each group of modules
+//! below uses only the groups above it, and those down to `plan` do no I/O.
 
-pub mod traffic;
+mod traffic;
 
-pub mod policy;
+mod policy;
 
-pub mod ruleset;
+mod ruleset;
 
-pub mod plan;
+mod plan;
 
-pub mod input;
-pub mod process;
+mod input;
+mod process;
 
-pub mod config;
-pub mod source;
+mod config;
+mod kernel;
+mod source;
+mod store;
+
+mod agent;
+
+mod cli;
+
+pub use cli::main;

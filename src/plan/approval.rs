@@ -55,6 +55,8 @@ struct Record {
     look: u64,
     first_seen: Timestamp,
     spent_on: BTreeSet<Id>,
+    /// It was there when the ledger was lost, so it may have been spent.
+    void: bool,
 }
 
 pub struct Terms {
@@ -169,6 +171,7 @@ impl Ledger {
                 look,
                 first_seen: now,
                 spent_on: BTreeSet::new(),
+                void: false,
             });
         }
         if self.contents.len() > REMEMBERED {
@@ -189,6 +192,11 @@ impl Ledger {
         let Some(record) = self.contents.get(&approval.content()) else {
             return Ruling::Waiting("it has not been looked at yet".into());
         };
+        if record.void {
+            let reason =
+                "the record of what it was spent on is lost; write it again with a new `nonce`";
+            return Ruling::Expired(reason.into());
+        }
         let mut covered = approval.covered(staged);
         covered.retain(|item| !record.spent_on.contains(&item.id));
         let deadline = approval
@@ -240,12 +248,16 @@ impl Ledger {
         Ruling::Grants(Grant(timely.iter().map(|item| item.id).collect()))
     }
 
-    pub fn spend(&mut self, content: Digest, items: impl IntoIterator<Item = Id>) {
+    pub fn spend(&mut self, content: Digest, items: &BTreeSet<Id>) {
         self.contents
             .get_mut(&content)
             .into_iter()
-            .zip([items])
-            .for_each(|(record, items)| record.spent_on.extend(items));
+            .for_each(|record| record.spent_on.extend(items));
+    }
+
+    /// For a ledger that replaces a lost one: nothing seen so far may count.
+    pub fn void_all(&mut self) {
+        self.contents.values_mut().for_each(|record| record.void = true);
     }
 }
 

@@ -3,6 +3,7 @@
 mod apply;
 mod approval;
 mod change;
+mod compare;
 mod desired;
 mod drift;
 mod groups;
@@ -10,6 +11,7 @@ mod members;
 mod merge;
 mod observe;
 mod ownership;
+mod pin_health;
 pub mod pins;
 mod rollback;
 mod safety;
@@ -21,10 +23,11 @@ use std::collections::BTreeSet;
 
 pub use approval::{Approval, Grant, Ledger, Ruling, Sighting, Target, Terms};
 pub use change::{Kind, Line};
+pub use compare::{distance, gained, hand_edits, is_same_record};
 pub use desired::Desired;
 pub use observe::{LastSeen, LostTable, Observation, rule_counts};
 pub use ownership::recall;
-pub use rollback::{distance, gained, roll_back};
+pub use rollback::roll_back;
 pub use staged::{Id, Item, Staged};
 
 use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset};
@@ -122,6 +125,17 @@ impl Plan {
         Ok(plan)
     }
 
+    /// What goes in and what goes out, granted items included.
+    pub fn lines(&self) -> (Vec<Line>, Vec<Line>) {
+        let granted = self.granted.iter().flat_map(|item| &item.changes);
+        let (removed, added): (Vec<_>, Vec<_>) =
+            granted.partition(|change| change.waits_as >= Some(Kind::Remove));
+        let lines = |changes: Vec<&Change>| {
+            changes.into_iter().map(|change| change.line.clone()).collect::<Vec<_>>()
+        };
+        ([self.additions.clone(), lines(added)].concat(), lines(removed))
+    }
+
     /// The keys of the hand edits that are staged or granted.
     pub fn hand_edits(&self) -> BTreeSet<Digest> {
         self.staged.items.iter().chain(&self.granted).flat_map(Item::hand_edits).collect()
@@ -176,12 +190,6 @@ impl Plan {
                 return;
             }
         }
-    }
-
-    fn hand_edits_in(ruleset: &Ruleset, no_policy: &Desired) -> Vec<Change> {
-        let mut changes = differences(ruleset, no_policy, &Memory::default());
-        changes.retain(|change| change.waits_as == Some(Kind::Drift));
-        changes
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::ownership::pair;
+pub use super::pin_health::{Tally, obstacles, overridden, tallies};
 use crate::policy::Action;
 use crate::ruleset::layout::{Slot, base_chain};
 use crate::ruleset::{

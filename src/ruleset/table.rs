@@ -113,8 +113,8 @@ impl Table {
         Self { family: INET, name: name.into(), ..Self::default() }
     }
 
-    pub fn is_ours(&self) -> bool {
-        self.family == INET && [POLICY_TABLE, PROTECTED_TABLE].contains(&self.name.as_str())
+    pub fn is_ours(family: u8, name: &str) -> bool {
+        family == INET && [POLICY_TABLE, PROTECTED_TABLE].contains(&name)
     }
 
     pub fn is_dormant(&self) -> bool {

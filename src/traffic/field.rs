@@ -164,6 +164,11 @@ impl Traffic {
         self.for_any_from(UNNAMED)
     }
 
+    /// The packets that may be here if someone else sent them.
+    pub fn for_any_sender(&self) -> Self {
+        self.for_any_from(Field::from(Family::V6).first)
+    }
+
     /// The packets that are here whatever their unnamed fields hold.
     pub fn surely(&self) -> Self {
         !&(!self).possibly()

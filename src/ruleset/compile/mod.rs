@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use condition::is_local;
-pub use pin::unanswered;
+pub use pin::{UNANSWERED_SECONDS, unanswered};
 
 use super::{
     Chain, Digest, Expr, Name, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, Set,

@@ -8,8 +8,10 @@ use crate::policy::{Action, Pin};
 use crate::ruleset::{Chain, Expr, Hash, Role, STATUS_DNAT, SetUpdate, Source};
 use crate::traffic::{Direction, Family, Protocol, State};
 
-/// How many senders whose last try did not get through are remembered, and for how many seconds.
-const UNANSWERED: (u32, u64) = (256, 600);
+/// How many senders whose last try did not get through are remembered.
+const UNANSWERED_SENDERS: u32 = 4096;
+/// And for how long.
+pub const UNANSWERED_SECONDS: u64 = 3600;
 
 pub fn compile(pin: &Pin) -> Draft {
     let mut draft =
@@ -18,9 +20,12 @@ pub fn compile(pin: &Pin) -> Draft {
         accepts(&mut draft, pin, direction);
         counters(&mut draft, pin, direction);
     }
-    let (size, seconds) = UNANSWERED;
     let sets = Family::ALL.map(|family| {
-        Key::address(family).dynamic_set(unanswered(pin.name.as_str(), family), size, seconds)
+        Key::address(family).dynamic_set(
+            unanswered(pin.name.as_str(), family),
+            UNANSWERED_SENDERS,
+            UNANSWERED_SECONDS,
+        )
     });
     draft.protected_sets.extend(sets);
     draft

@@ -167,8 +167,8 @@ impl<'a, 't> Machine<'a, 't> {
             return None;
         };
         let key = self.read(register, found.key_len as usize);
-        let readable =
-            !found.is_volatile() && found.elements.iter().all(|element| element.span().is_some());
+        let readable = (self.judge.memory.trusts_volatile_sets || !found.is_volatile())
+            && found.elements.iter().all(|element| element.span().is_some());
         if into == Some(0) {
             self.verdict_map(found, readable.then_some(&key));
             return Some(Effect::Verdict(Verdict::Continue));
@@ -317,7 +317,7 @@ impl<'a, 't> Machine<'a, 't> {
 }
 
 /// Bytes that have no name in [`Field`], but are the same for every rule that reads them.
-fn steady(source: Source) -> Vec<Byte> {
+pub fn steady(source: Source) -> Vec<Byte> {
     let len = match source {
         Source::CT_DIRECTION | Source::Conntrack { key: 7 | 10, .. } => 1,
         Source::Conntrack { key: 11 | 12, .. } => 2,

@@ -1,6 +1,7 @@
 //! What rules, chains and tables do to traffic.
 
 mod machine;
+mod ordinary;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{Chain, ChainRef, Digest, Element, INET, Rule, Ruleset, Set, SetRef, Table, Verdict};
 use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic, fold_balanced};
 use machine::Machine;
+pub use ordinary::ordinary;
 
 /// What a rule does with the packets that it matches.
 #[derive(Clone, Debug)]
@@ -34,6 +36,8 @@ type Members = (Arc<Vec<Element>>, Traffic);
 /// Work that holds for any table, kept so that comparing similar tables costs little.
 #[derive(Default)]
 pub struct Memory {
+    /// Whether a set that packets or time change is read as it is now, rather than as undecided.
+    trusts_volatile_sets: bool,
     /// Only rules that name nothing.
     rules: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
     members: RefCell<FxHashMap<MembersKey, Members>>,
@@ -77,6 +81,11 @@ impl Outcome {
 }
 
 impl Memory {
+    /// For questions about this moment, as opposed to promises about the future.
+    pub fn of_the_moment() -> Self {
+        Self { trusts_volatile_sets: true, ..Self::default() }
+    }
+
     /// The traffic that no table of `ruleset` drops.
     pub fn allowed(&self, ruleset: &Ruleset) -> Traffic {
         let all = Traffic::union_of(Direction::ALL.map(Traffic::going));

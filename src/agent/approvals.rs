@@ -1,0 +1,98 @@
+//! Ruling on the approval files in the course of a pass.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::report::{ApprovalReport, ApprovalState};
+use crate::plan::{Approval, Grant, Id, Ledger, Ruling, Staged, Terms};
+use crate::ruleset::Digest;
+use crate::store::approvals::ApprovalFile;
+use crate::store::{Alert, AlertKind, Approved};
+use crate::traffic::words::count;
+
+pub struct Rulings {
+    files: Vec<(String, Option<Approval>, Ruling)>,
+}
+
+impl Rulings {
+    pub fn new(files: Vec<ApprovalFile>, ledger: &Ledger, staged: &Staged, terms: &Terms) -> Self {
+        let rule_on = |file: ApprovalFile| match file.content {
+            Ok(approval) => {
+                (file.path, Some(approval.clone()), ledger.rule_on(&approval, staged, terms))
+            }
+            Err(reason) => (file.path, None, Ruling::Rejected(reason)),
+        };
+        Self { files: files.into_iter().map(rule_on).collect() }
+    }
+
+    pub fn grant(&self) -> Grant {
+        let mut all = Grant::default();
+        self.granting().for_each(|(.., grant)| all.absorb(grant));
+        all
+    }
+
+    /// Takes back every grant.
+    pub fn overrule(&mut self, ruling: impl Fn(&Grant) -> Ruling) {
+        for (.., given) in &mut self.files {
+            if let Ruling::Grants(grant) = given {
+                *given = ruling(grant);
+            }
+        }
+    }
+
+    pub fn confirm_within(&self) -> Option<Duration> {
+        self.granting().filter_map(|(_, approval, _)| approval.confirm_within).min()
+    }
+
+    pub fn spending(&self) -> Vec<(Digest, BTreeSet<Id>)> {
+        self.granting()
+            .map(|(_, approval, grant)| (approval.content(), grant.items().clone()))
+            .collect()
+    }
+
+    pub fn for_audit(&self) -> Vec<Approved> {
+        let approved = self.granting().map(|(file, approval, grant)| Approved {
+            file: file.into(),
+            approver: approval.approver.clone(),
+            reason: approval.reason.clone(),
+            items: grant.items().iter().copied().collect(),
+        });
+        approved.collect()
+    }
+
+    /// A grant that still stands has been spent.
+    pub fn reports(&self) -> Vec<ApprovalReport> {
+        let reports = self.files.iter().map(|(file, _, ruling)| {
+            let (state, reason) = match ruling {
+                Ruling::Grants(grant) => (
+                    ApprovalState::Spent,
+                    format!("it was spent on {}", count(grant.items().len(), "item")),
+                ),
+                Ruling::Spent(reason) => (ApprovalState::Spent, reason.clone()),
+                Ruling::Waiting(reason) => (ApprovalState::Waiting, reason.clone()),
+                Ruling::Expired(reason) => (ApprovalState::Expired, reason.clone()),
+                Ruling::Rejected(reason) => (ApprovalState::Rejected, reason.clone()),
+            };
+            ApprovalReport { file: file.clone(), state, reason }
+        });
+        reports.collect()
+    }
+
+    pub fn alerts(&self) -> impl Iterator<Item = Alert> {
+        self.files.iter().filter_map(|(file, _, ruling)| match ruling {
+            Ruling::Rejected(reason) => Some(
+                Alert::new(AlertKind::ApprovalRejected, format!("{file}: {reason}"))
+                    .on(file)
+                    .about(reason),
+            ),
+            _ => None,
+        })
+    }
+
+    fn granting(&self) -> impl Iterator<Item = (&str, &Approval, &Grant)> {
+        self.files.iter().filter_map(|(file, approval, ruling)| match ruling {
+            Ruling::Grants(grant) => Some((file.as_str(), approval.as_ref()?, grant)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! The one way into the kernel: snapshot, journal, commit, read back, record.
+
+use std::collections::BTreeSet;
+
+use super::AgentError;
+use super::session::Session;
+use crate::kernel::KernelError;
+use crate::plan::{Id, distance, is_same_record, recall};
+use crate::ruleset::{Digest, Ruleset, Table, Transaction};
+use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot, StoreError};
+
+/// How many snapshots are kept when there is no config to say.
+const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
+
+pub struct Commit {
+    pub next: Ruleset,
+    pub occasion: Occasion,
+    pub entry: Entry,
+    pub spent: Vec<(Digest, BTreeSet<Id>)>,
+    /// Its `snapshot` is filled in here, unless it has one.
+    pub probation: Option<Probation>,
+    /// For a rollback, the snapshot that it restores.
+    pub restored: Option<String>,
+}
+
+impl Commit {
+    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry) -> Self {
+        Self { next, occasion, entry, spent: Vec::new(), probation: None, restored: None }
+    }
+}
+
+impl Session<'_> {
+    /// What it takes to get from the kernel's tables to `next`, locked or not as they should be.
+    pub fn transaction(&self, next: &mut Ruleset) -> Transaction {
+        let wants_lock = self.agent.config.as_ref().ok().map(|config| config.lock);
+        for table in &mut next.tables {
+            let live =
+                self.observed.live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
+            table.flags = match (self.agent.is_daemon, wants_lock) {
+                (true, Some(true)) => Table::LOCKED,
+                (true, _) => 0,
+                // A lock ends with its socket, so a single command neither takes one nor breaks one.
+                (false, Some(false)) if live & Table::OWNED == 0 => 0,
+                (false, _) => live,
+            };
+        }
+        Transaction::between(&self.observed.live, next)
+    }
+
+    /// Makes the kernel hold `commit.next`, and says whether that took a change.
+    pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
+        let Commit { mut next, occasion, mut entry, spent, mut probation, restored } = commit;
+        let transaction = self.transaction(&mut next);
+        if transaction.is_empty() || self.is_dry {
+            if transaction.is_empty() && !next.tables.is_empty() {
+                self.remember(next);
+            }
+            self.report.changed |= !transaction.is_empty();
+            return Ok(!transaction.is_empty());
+        }
+
+        let (id, commit) = (self.agent.store.snapshots.next_id(), self.state.commit.clone());
+        let snapshot = Snapshot {
+            id,
+            time: self.now,
+            commit,
+            reason: format!("before {}", entry.message),
+            occasion,
+            restored,
+        };
+        let saved = self.agent.store.snapshots.save(&snapshot, &self.observed.base);
+        entry.snapshot = saved.is_ok().then(|| snapshot.id.clone());
+        probation
+            .iter_mut()
+            .filter(|new| new.snapshot.is_empty())
+            .for_each(|new| new.snapshot = snapshot.id.clone());
+        let journal = Journal { entry, spent, probation, is_repair: occasion == Occasion::Repair };
+        // A disabled host keeps its last seen tables, to go back to.
+        let records_tables = occasion != Occasion::Disable;
+        let prepared = saved.and_then(|()| {
+            if records_tables { self.agent.store.save_pending(&journal, &next) } else { Ok(()) }
+        });
+        match prepared {
+            Err(error) if occasion == Occasion::Apply => {
+                return Err(self.abandon(&snapshot, error.into()));
+            }
+            // A full disk must not stop a rollback or a repair.
+            other => self.tolerate(other),
+        }
+
+        match self.agent.kernel.commit(&transaction, self.generation) {
+            Ok(generation) => self.agent.own_commits.push(generation),
+            // The next turn finds out from the journal.
+            Err(error @ KernelError::Unclear) => return Err(error.into()),
+            Err(error) => return Err(self.abandon(&snapshot, error.into())),
+        }
+        drop(transaction);
+        self.report.changed = true;
+        if records_tables {
+            self.read_back(next);
+        }
+        self.settle(journal);
+        let retain =
+            self.agent.config.as_ref().map_or(RETAIN_WITHOUT_CONFIG, |config| config.retain);
+        let needed = self.state.probation.as_ref().map(|probation| probation.snapshot.as_str());
+        let pruned =
+            self.agent.store.snapshots.prune(retain, needed.or(snapshot.restored.as_deref()));
+        self.tolerate(pruned);
+        Ok(true)
+    }
+
+    fn read_back(&mut self, next: Ruleset) {
+        let mut live = match self.agent.kernel.read() {
+            Ok((live, generation)) => {
+                self.generation = generation;
+                live
+            }
+            Err(error) => {
+                self.report.warnings.push(format!("the change could not be read back: {error}"));
+                Ruleset::default()
+            }
+        };
+        for table in &mut live.tables {
+            next.table(&table.name).into_iter().for_each(|next| drop(recall(table, next)));
+        }
+        let is_as_sent = distance(&live, &next) == 0;
+        self.observed.live = live.clone();
+        // If someone has been quicker, the next pass takes their change for what it is: drift.
+        let ruleset = if is_as_sent { live } else { super::session::as_committed(next, &live) };
+        if !is_as_sent {
+            self.report.warnings.push("the tables differ from what was just committed".into());
+        }
+        self.count_rules(&ruleset);
+        self.observed.base = ruleset.clone();
+        self.seen = Some(Seen { ruleset, same_boot: true });
+    }
+
+    /// Records tables that needed no change, since hand edits in them must survive a flush too.
+    fn remember(&mut self, ruleset: Ruleset) {
+        let ruleset = super::session::as_committed(ruleset, &self.observed.live);
+        if !self.is_dry
+            && self
+                .seen
+                .as_ref()
+                .is_none_or(|seen| !seen.same_boot || !is_same_record(&seen.ruleset, &ruleset))
+        {
+            let saved = self.agent.store.save_seen(&ruleset);
+            self.tolerate(saved);
+            self.seen = Some(Seen { ruleset, same_boot: true });
+        }
+    }
+
+    fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
+        let store = &self.agent.store;
+        let cleared: Result<(), StoreError> =
+            store.clear_pending().and_then(|()| store.snapshots.discard(&snapshot.id));
+        self.tolerate(cleared);
+        error
+    }
+}

@@ -1,0 +1,154 @@
+//! Prometheus metrics, served over HTTP and written for node_exporter's textfile collector.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::agent::Report;
+use crate::plan::Kind;
+use crate::store::{AlertKind, write_atomically};
+
+type Labels = Vec<(&'static str, String)>;
+
+/// What the metrics are made from.
+#[derive(Clone, Default)]
+pub struct Readings {
+    pub report: Report,
+    pub pass: Duration,
+    pub fetch: Duration,
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    readings: Arc<Mutex<Readings>>,
+    server: Option<(SocketAddr, Arc<tiny_http::Server>)>,
+}
+
+impl Metrics {
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.server.as_ref().map(|(address, _)| *address)
+    }
+
+    /// Stops serving, and starts again on `listener` if there is one.
+    pub fn serve(&mut self, listener: Option<(SocketAddr, TcpListener)>) -> Result<(), String> {
+        self.server.take().into_iter().for_each(|(_, server)| server.unblock());
+        let Some((address, listener)) = listener else { return Ok(()) };
+        let server = Arc::new(
+            tiny_http::Server::from_listener(listener, None).map_err(|error| error.to_string())?,
+        );
+        let (requests, readings) = (server.clone(), self.readings.clone());
+        std::thread::spawn(move || {
+            for request in requests.incoming_requests() {
+                let text = readings.lock().map(|readings| render(&readings)).unwrap_or_default();
+                let kind = tiny_http::Header::from_bytes(
+                    "Content-Type",
+                    "text/plain; version=0.0.4; charset=utf-8",
+                );
+                let response = kind
+                    .into_iter()
+                    .fold(tiny_http::Response::from_string(text), tiny_http::Response::with_header);
+                let _ = request.respond(response);
+            }
+        });
+        self.server = Some((address, server));
+        Ok(())
+    }
+
+    pub fn publish(&self, readings: Readings, textfile: Option<&PathBuf>) {
+        if let Some(Err(error)) =
+            textfile.map(|path| write_atomically(path, 0o644, &[render(&readings).as_bytes()]))
+        {
+            tracing::warn!("{error}");
+        }
+        self.readings
+            .lock()
+            .into_iter()
+            .zip([readings])
+            .for_each(|(mut shared, readings)| *shared = readings);
+    }
+}
+
+fn render(Readings { report, pass, fetch }: &Readings) -> String {
+    let mut registry = Registry::with_prefix("fwagent");
+    let mut gauge = |name: &str, help: &str, series: Vec<(Labels, f64)>| {
+        let family = Family::<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
+        for (labels, value) in series {
+            family.get_or_create(&labels).set(value);
+        }
+        registry.register(name, help, family);
+    };
+    let plain = |value: f64| vec![(Vec::new(), value)];
+    let items = || report.staged.iter().flat_map(|staged| &staged.items);
+    let staged = |kind| items().filter(|item| item.kind == kind).count() as f64;
+    let age = items()
+        .filter_map(|item| item.since)
+        .min()
+        .map_or(0, |since| Timestamp::now().duration_since(since).as_secs());
+    let firing = |kind| f64::from(report.alerts.iter().any(|alert| alert.kind == kind));
+
+    let rules = report
+        .rules
+        .iter()
+        .map(|(direction, count)| (label("direction", direction), *count as f64));
+    gauge("rules", "Source rules and hand-added rules in the kernel", rules.collect());
+    gauge(
+        "staged_items",
+        "Items that wait for approval",
+        Kind::ALL.map(|kind| (label("kind", kind), staged(kind))).into(),
+    );
+    gauge("staged_age_seconds", "How long the oldest staged item has waited", plain(age as f64));
+    gauge("drift_items", "Hand edits in the agent's tables", plain(report.drift as f64));
+    let synced = report.last_good_sync.map_or(0, |time| time.as_second());
+    gauge(
+        "last_sync_success_timestamp_seconds",
+        "When the source was last fetched and applied",
+        plain(synced as f64),
+    );
+    gauge(
+        "commit_info",
+        "The source's commit",
+        report.commit.iter().map(|commit| (label("commit", commit), 1.0)).collect(),
+    );
+    gauge("held", "Whether the host is held or disabled", plain(report.held.into()));
+    gauge(
+        "alert",
+        "Whether an alert of this kind is firing",
+        AlertKind::ALL.map(|kind| (label("kind", kind), firing(kind))).into(),
+    );
+    gauge("pass_duration_seconds", "How long the last pass took", plain(pass.as_secs_f64()));
+    gauge("fetch_duration_seconds", "How long the last fetch took", plain(fetch.as_secs_f64()));
+
+    let (arrived, passed) =
+        (Family::<Labels, Counter>::default(), Family::<Labels, Counter>::default());
+    for pin in &report.pins {
+        arrived.get_or_create(&label("pin", &pin.name)).inc_by(pin.arrived);
+        passed.get_or_create(&label("pin", &pin.name)).inc_by(pin.passed);
+    }
+    registry.register(
+        "pin_arrived_packets",
+        "New connections to a pin, counted before every table",
+        arrived,
+    );
+    registry.register(
+        "pin_passed_packets",
+        "New connections to a pin, counted after every table",
+        passed,
+    );
+
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode_registry(&mut text, &registry);
+    // The textfile collector reads the classic format, whose headers name a counter in full.
+    text.replace("_packets ", "_packets_total ").replace("{} ", " ")
+}
+
+/// Names cannot hold what a label would have to escape: quotes, backslashes or line breaks.
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string().replace(['"', '\\', '\n'], "_"))]
+}

@@ -1,0 +1,413 @@
+//! The daemon: one loop that owns the kernel, with everything slow on other threads.
+
+pub mod control;
+mod inputs;
+mod metrics;
+mod pacing;
+mod privileges;
+mod start;
+mod supervisor;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::report::ApprovalState;
+use super::{Agent, AgentError, Fetch, Needs, Report, Request, Setup, Wanted, probes};
+use crate::config::Config;
+use crate::kernel::{Event, Monitor};
+use control::{Call, Connection, Server};
+use inputs::{Input, Inputs};
+use metrics::{Metrics, Readings};
+use pacing::{Pacing, fetch_pause};
+use supervisor::Supervisor;
+
+/// Who the audit log says acted, when nobody typed a command.
+const BY: &str = "daemon";
+/// The pins' counters and the tables are looked at this often, however rare or slow fetches are.
+const LONGEST_IDLE: Duration = Duration::from_secs(60);
+
+const PASS: Request = Request::Apply { file: None };
+
+type Client = (Call, Connection);
+
+/// The result of work done in the background.
+enum Done {
+    Pulled(Box<Pull>),
+    /// The probes, run to know how they do when nothing is being applied.
+    Probed(probes::Results),
+    Verified {
+        results: probes::Results,
+        after_changes: u64,
+    },
+}
+
+/// One read of the source.
+struct Pull {
+    config: Arc<Config>,
+    wanted: Wanted,
+    order: u64,
+    took: Duration,
+    is_scheduled: bool,
+    client: Option<Client>,
+}
+
+struct Daemon {
+    setup: Setup,
+    agent: Agent,
+    config: Arc<Config>,
+    inputs: Inputs<Done>,
+    supervisor: Supervisor,
+    metrics: Metrics,
+    readings: Readings,
+
+    wanted: Wanted,
+    /// Numbers the reads of the source, so that a slow one never replaces a later one.
+    reads: Arc<AtomicU64>,
+    wanted_order: u64,
+    /// `None` while the scheduled fetch is running.
+    next_fetch: Option<Instant>,
+    failed_fetches: u32,
+
+    next_pass: Instant,
+    pacing: Pacing,
+    /// How many commits the daemon has made.
+    changes: u64,
+    is_probing: bool,
+    is_verifying: bool,
+    last_unasked_change: Option<Report>,
+    /// Clients whose change is on trial, with its report.
+    awaiting_verdict: Vec<(Connection, Report)>,
+}
+
+/// Runs until SIGTERM or SIGINT, which leave the rules as they are.
+pub fn run(setup: Setup) -> Result<(), AgentError> {
+    let config = setup.load()?;
+    crate::kernel::Kernel::open()?;
+    let _claim = start::claim_host(&config)?;
+    let (monitor, listener) = (Monitor::open()?, start::listen(config.metrics.listen)?);
+    privileges::keep_only_net_admin()
+        .map_err(|error| AgentError::Refused(format!("cannot drop privileges: {error}")))?;
+
+    let mut agent = Agent { is_daemon: true, ..Agent::open(&setup)? };
+    let config = agent.config.clone()?;
+    start::check_lock(&mut agent.kernel, &config)?;
+    let mut metrics = Metrics::default();
+    metrics.serve(listener).map_err(AgentError::Refused)?;
+    let inputs = Inputs::new(monitor, &config.paths.approvals, || Server::bind(&config.paths))
+        .map_err(|error| {
+            AgentError::Refused(format!("cannot listen in {}: {error}", config.paths.run.display()))
+        })?;
+
+    let mut daemon = Daemon {
+        wanted: Wanted::pins_only(Some(&config)),
+        supervisor: Supervisor::new(),
+        readings: Readings::default(),
+        reads: Arc::default(),
+        wanted_order: 0,
+        next_fetch: Some(Instant::now()),
+        failed_fetches: 0,
+        next_pass: Instant::now(),
+        pacing: Pacing::default(),
+        changes: 0,
+        is_probing: false,
+        is_verifying: false,
+        last_unasked_change: None,
+        awaiting_verdict: Vec::new(),
+        setup,
+        agent,
+        config,
+        inputs,
+        metrics,
+    };
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        source = super::origin(&daemon.config).describe(),
+        "started"
+    );
+    // The pins and the last seen rules come first, and wait for no git server.
+    daemon.pass();
+    daemon.supervisor.ready();
+    daemon.pull(Needs::LastFetched, false, None);
+    while daemon.turn() {}
+    daemon.supervisor.stopping();
+    tracing::info!("stopped; the rules stay in force");
+    daemon.agent.notifier.flush(Duration::from_secs(1));
+    Ok(())
+}
+
+impl Daemon {
+    /// Does what is due, and waits for more. Gives `false` when it is time to stop.
+    fn turn(&mut self) -> bool {
+        if self.next_fetch.take_if(|due| *due <= Instant::now()).is_some() {
+            self.pull(Needs::Fetch, true, None);
+            self.probe();
+        }
+        if self.next_pass <= Instant::now() {
+            self.pass();
+        }
+        let due = self
+            .next_fetch
+            .into_iter()
+            .chain(self.supervisor.keep_alive())
+            .fold(self.next_pass, Instant::min);
+        for input in self.inputs.wait(due.saturating_duration_since(Instant::now())) {
+            match input {
+                Input::Stop => return false,
+                Input::Reload => self.reload_on_signal(),
+                Input::Kernel(event) => self.hear(event),
+                Input::Approvals => {
+                    self.next_pass = Instant::now();
+                    // The file may be for a commit that `fwagent plan` has fetched since.
+                    self.pull(Needs::LastFetched, false, None);
+                }
+                Input::Call(call, connection) => self.take_call(call, connection),
+                Input::Done(done) => self.finish(done),
+            }
+        }
+        true
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Commit { touched_ours: false, .. } => return,
+            Event::Commit { generation, .. } if self.agent.own_commits.contains(&generation) => {
+                return;
+            }
+            Event::Commit { by, .. } => self.agent.culprit = Some(by),
+            Event::Overflow => tracing::debug!("kernel events were lost; reading the tables again"),
+        }
+        self.next_pass = self.next_pass.min(self.pacing.next_look(Instant::now()));
+    }
+
+    fn take_call(&mut self, call: Call, connection: Connection) {
+        // A command run alone would see an edited config, so one run here does too.
+        let reloaded = self.reload();
+        match (call.request.needs(), reloaded) {
+            (Needs::Nothing, _) => {
+                self.serve((call, connection), &Wanted::pins_only(Some(&self.config)))
+            }
+            (needs, Ok(())) => self.pull(needs, false, Some((call, connection))),
+            (_, Err(error)) => connection.answer(Report::failure(error)),
+        }
+    }
+
+    fn serve(&mut self, (call, connection): Client, wanted: &Wanted) {
+        let mut report = self.execute(&call.request, wanted, &call.by);
+        if let Request::Apply { file: Some(file) } = &call.request {
+            // The daemon saw the file arrive, and may have acted on it before it was asked to.
+            let spent_it = |earlier: &mut Report| {
+                earlier.approvals.iter().any(|approval| {
+                    approval.file == *file && approval.state == ApprovalState::Spent
+                })
+            };
+            if let Some(earlier) = self.last_unasked_change.take_if(spent_it) {
+                let (additions, removed) = (
+                    [earlier.additions, report.additions].concat(),
+                    [earlier.removed, report.removed].concat(),
+                );
+                report = Report {
+                    changed: true,
+                    additions,
+                    removed,
+                    error: report.error.or(earlier.error),
+                    ..report
+                };
+            }
+        }
+        if call.request.needs() == Needs::Nothing {
+            self.next_pass = Instant::now();
+        }
+        if report.verifying && report.changed {
+            self.awaiting_verdict.push((connection, report))
+        } else {
+            connection.answer(report)
+        }
+    }
+
+    fn pull(&self, needs: Needs, is_scheduled: bool, client: Option<Client>) {
+        let (config, previous, reads) =
+            (self.config.clone(), self.wanted.clone(), self.reads.clone());
+        self.inputs.in_background(move || {
+            let started = Instant::now();
+            let fetch = if needs == Needs::Fetch { Fetch::run(&config) } else { Fetch::NotTried };
+            let (took, order) = (started.elapsed(), reads.fetch_add(1, Ordering::SeqCst) + 1);
+            Done::Pulled(Box::new(Pull {
+                wanted: Wanted::load(&config, fetch, Some(&previous)),
+                config,
+                order,
+                took,
+                is_scheduled,
+                client,
+            }))
+        });
+    }
+
+    fn probe(&mut self) {
+        if !self.config.verify.is_empty() && !std::mem::replace(&mut self.is_probing, true) {
+            let config = self.config.clone();
+            self.inputs.in_background(move || {
+                Done::Probed(probes::run(&config, |name| name != probes::FETCH, None))
+            });
+        }
+    }
+
+    fn verify(&mut self) {
+        if !std::mem::replace(&mut self.is_verifying, true) {
+            let (config, on_trial, after_changes) =
+                (self.config.clone(), self.agent.probes_on_trial(), self.changes);
+            self.inputs.in_background(move || Done::Verified {
+                results: probes::run(
+                    &config,
+                    |name| on_trial.iter().any(|probe| probe == name),
+                    None,
+                ),
+                after_changes,
+            });
+        }
+    }
+
+    fn finish(&mut self, done: Done) {
+        match done {
+            Done::Pulled(pull) => self.pulled(*pull),
+            Done::Probed(results) => {
+                self.is_probing = false;
+                self.agent.probes.extend(results);
+            }
+            Done::Verified { results, after_changes } => {
+                self.is_verifying = false;
+                if after_changes != self.changes && results.values().all(Result::is_ok) {
+                    return self.verify();
+                }
+                let verdict = self.agent.conclude(&results, BY);
+                self.agent.probes.extend(results);
+                self.last_unasked_change =
+                    self.last_unasked_change.take().map(|applied| applied.judged(&verdict));
+                for (connection, applied) in self.awaiting_verdict.drain(..) {
+                    connection.answer(applied.judged(&verdict));
+                }
+                self.next_pass = Instant::now();
+            }
+        }
+    }
+
+    fn pulled(&mut self, Pull { config, mut wanted, order, took, is_scheduled, client }: Pull) {
+        let fetched = wanted.fetch != Fetch::NotTried;
+        if !Arc::ptr_eq(&config, &self.config) {
+            return self.pull(
+                if fetched { Needs::Fetch } else { Needs::LastFetched },
+                is_scheduled,
+                client,
+            );
+        }
+        if fetched {
+            let reached =
+                if let Fetch::Failed(error) = &wanted.fetch { Err(error.clone()) } else { Ok(()) };
+            self.failed_fetches = if reached.is_ok() { 0 } else { self.failed_fetches + 1 };
+            self.agent.probes.insert(probes::FETCH.into(), reached);
+            self.readings.fetch = took;
+        }
+        if is_scheduled {
+            self.next_fetch = Some(
+                Instant::now() + fetch_pause(self.config.source.interval, self.failed_fetches),
+            );
+        }
+        // Before the first fetch there may be nothing to read, and that is no news.
+        let is_news = fetched
+            || (wanted.error.is_none() && !Arc::ptr_eq(&wanted.desired, &self.wanted.desired));
+        if order < self.wanted_order {
+            wanted = Wanted { fetch: wanted.fetch, ..self.wanted.clone() };
+        } else if is_news {
+            (self.wanted, self.wanted_order) =
+                (Wanted { fetch: Fetch::NotTried, ..wanted.clone() }, order);
+        }
+        match client {
+            Some(client) => self.serve(client, &wanted),
+            None if is_news => drop(self.execute(&PASS, &wanted, BY)),
+            None => {}
+        }
+    }
+
+    fn pass(&mut self) {
+        self.execute(&PASS, &self.wanted.clone(), BY);
+    }
+
+    fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
+        self.inputs.kernel_events().into_iter().for_each(|event| self.hear(event));
+        self.agent.own_commits.clear();
+        self.agent.is_fought = self.pacing.is_fighting();
+        let started = Instant::now();
+        let report = self.agent.execute(request, wanted, by);
+        self.changes += u64::from(report.changed && !request.is_dry());
+        if by == BY && report.changed && !report.approvals.is_empty() && report.error.is_none() {
+            self.last_unasked_change = Some(report.clone());
+        }
+        if report.verifying {
+            self.verify();
+        }
+        if request.needs() == Needs::Nothing || request.is_dry() {
+            return report;
+        }
+
+        let (now, took) = (Instant::now(), started.elapsed());
+        if self.agent.culprit.take().is_some() {
+            self.pacing.looked(now, took, report.changed);
+        }
+        let to_deadline = report.confirm_by.map(|by| {
+            by.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::from_secs(1))
+        });
+        self.next_pass = now
+            + to_deadline
+                .into_iter()
+                .fold(self.config.source.interval.mul_f64(1.25).min(LONGEST_IDLE), Duration::min);
+        self.inputs.watch_approvals();
+        self.supervisor.report(&report);
+        // A pass that could not even start says nothing about the host.
+        if !report.rules.is_empty() || report.error.is_none() {
+            (self.readings.report, self.readings.pass) = (report.clone(), took);
+        }
+        self.metrics.publish(self.readings.clone(), self.config.metrics.textfile.as_ref());
+        report
+    }
+
+    fn reload_on_signal(&mut self) {
+        self.supervisor.reloading();
+        match self.reload() {
+            Ok(()) => self.pull(Needs::Fetch, false, None),
+            Err(error) => tracing::error!(
+                "the config was not reloaded, and the old one stays in use: {error}"
+            ),
+        }
+        self.supervisor.ready();
+    }
+
+    fn reload(&mut self) -> Result<(), AgentError> {
+        let config = self.setup.load()?;
+        if config == *self.config {
+            return Ok(());
+        }
+        if config.paths != self.config.paths {
+            return Err(AgentError::Refused(
+                "`paths` has changed, which takes a restart of the daemon".into(),
+            ));
+        }
+        start::check_lock(&mut self.agent.kernel, &config)?;
+        if config.metrics.listen != self.metrics.address() {
+            self.metrics
+                .serve(start::listen(config.metrics.listen)?)
+                .map_err(AgentError::Refused)?;
+        }
+        self.config = Arc::new(config);
+        self.agent.config = Ok(self.config.clone());
+        self.agent.restart_notifier();
+        self.agent.probes.clear();
+        // New pins go in at once. The source is read again for the new labels.
+        (self.wanted, self.next_pass) = (Wanted::pins_only(Some(&self.config)), Instant::now());
+        self.next_fetch = self.next_fetch.map(|_| Instant::now());
+        self.pull(Needs::LastFetched, false, None);
+        tracing::info!("the config was reloaded");
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! What a pass finds, as alerts and audit entries.
+
+use super::AgentError;
+use super::session::Session;
+use crate::plan::{Id, Kind, Line, Staged};
+use crate::store::{Alert, AlertKind, Entry};
+use crate::traffic::words::{count, listing};
+
+pub fn suspicion(staged: &Staged, threshold: usize) -> Option<Alert> {
+    let (plan, removals) = (staged.id(), staged.removals());
+    let message = format!(
+        "plan {plan} would make {removals} removals, more than the threshold of {threshold}; is the source damaged?"
+    );
+    (removals > threshold).then(|| Alert::new(AlertKind::PruneThreshold, message).about(plan))
+}
+
+impl Session<'_> {
+    /// Alerts on what of ours has gone from the kernel since the last pass.
+    pub fn note_losses(&mut self) {
+        // An empty kernel after a boot, or after `disable`, is nobody's doing.
+        let is_expected =
+            self.was_disabled || self.seen.as_ref().is_some_and(|seen| !seen.same_boot);
+        if is_expected {
+            return self.state.rule_counts.clear();
+        }
+        let by =
+            self.agent.culprit.as_ref().map_or(String::new(), |culprit| format!(" by {culprit}"));
+        let tables = self
+            .observed
+            .lost_tables
+            .iter()
+            .map(|lost| format!("table {} was {}{by}", lost.title, lost.how));
+        let outlook = if self.is_dry {
+            "the next sync restores the last seen state"
+        } else {
+            "the last seen state is restored"
+        };
+        let lost = (tables.len() > 0).then(|| ("lost", format!("{}; {outlook}", listing(tables))));
+        let deleted = &self.observed.deleted;
+        let by_hand = if by.is_empty() { " by hand" } else { &by };
+        let deleted = (!deleted.is_empty()).then(|| {
+            ("deleted", format!("deleted{by_hand}: {}", listing(deleted.iter().cloned())))
+        });
+
+        for (topic, message) in lost.into_iter().chain(deleted) {
+            self.log(Entry::new(
+                "drift",
+                self.agent.culprit.as_deref().unwrap_or("unknown"),
+                &message,
+            ));
+            let alert = Alert::new(AlertKind::Drift, message).on(topic);
+            // A fight has an alert of its own, and must not flood the receivers with these.
+            let alert = if self.agent.is_fought { alert.about("fight") } else { alert };
+            // Until a pass has put it right, it lasts.
+            if self.is_dry {
+                self.alerts.push(alert.about("unrepaired"))
+            } else {
+                self.happened(alert)
+            }
+        }
+        if self.agent.is_fought && !by.is_empty() {
+            let message = format!(
+                "the tables keep being changed{by}; repairs are slowed down until that stops"
+            );
+            self.happened(Alert::new(AlertKind::Drift, message).on("fight").about("fight"));
+        }
+        self.count_rules(&self.observed.live.clone());
+    }
+
+    pub fn note_drift(&mut self, staged: &Staged) {
+        let drift: Vec<_> = staged.items.iter().filter(|item| item.kind == Kind::Drift).collect();
+        let described = drift.iter().map(|item| {
+            let sighting = item.hand_edits().find_map(|key| self.state.ledger.drift.get(&key));
+            match sighting.and_then(|sighting| Some((sighting.by.as_ref()?, sighting.time))) {
+                Some((by, time)) => format!("{} (by {by} at {time:.0})", item.line.summary),
+                None => item.line.summary.clone(),
+            }
+        });
+        self.report.drift = drift.len();
+        if !drift.is_empty() {
+            let message = format!("added by hand, and kept: {}", listing(described));
+            let keys = drift.iter().flat_map(|item| item.hand_edits());
+            self.alerts.push(Alert::new(AlertKind::Drift, message).about(Id::of(keys)));
+        }
+    }
+
+    pub fn note_staged(&mut self, staged: &Staged, threshold: usize) {
+        if !staged.is_empty() {
+            let message = format!(
+                "plan {} waits for approval: {}",
+                staged.id(),
+                count(staged.items.len(), "item")
+            );
+            let subject = Id::of(staged.items.iter().map(|item| item.id));
+            self.alerts.push(Alert::new(AlertKind::ApprovalPending, message).about(subject));
+        }
+        self.alerts.extend(suspicion(staged, threshold));
+    }
+
+    /// Puts newly staged items on record, which comes before any approval of them counts.
+    pub fn record_staged(&mut self, staged: &Staged, commit: Option<String>) {
+        let known = std::mem::take(&mut self.state.staged_since);
+        let new = staged.items.iter().filter(|item| !known.contains_key(&item.id));
+        let new: Vec<_> = new
+            .map(|item| Line {
+                summary: format!("{} {}: {}", item.kind, item.id, item.line.summary),
+                ..item.line.clone()
+            })
+            .collect();
+        self.state.staged_since = staged
+            .items
+            .iter()
+            .map(|item| (item.id, known.get(&item.id).copied().unwrap_or(self.now)))
+            .collect();
+        if !new.is_empty() {
+            let entry = Entry::new(
+                "stage",
+                self.by,
+                format!("plan {}: {}", staged.id(), count(new.len(), "new item")),
+            );
+            self.log(Entry { commit, ..entry.with_staged(&new) });
+        }
+    }
+
+    pub fn fail(&mut self, error: &AgentError) {
+        self.alerts.push(Alert::new(AlertKind::ApplyFailed, error.to_string()));
+        self.report.error = Some(error.to_string());
+    }
+}

@@ -1,0 +1,322 @@
+//! Acting on the host: one pass, rollback, alerts, and the daemon that drives them.
+
+mod alerts;
+mod approvals;
+mod commit;
+pub mod daemon;
+mod findings;
+mod http;
+mod notify;
+mod pass;
+mod pin_watch;
+mod probes;
+pub mod report;
+mod rescue;
+mod session;
+mod wanted;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use report::Report;
+pub use wanted::{Fetch, Wanted, origin};
+
+use crate::config::{Config, Paths};
+use crate::input::Problem;
+use crate::kernel::{Generation, Kernel, KernelError};
+use crate::plan::{Desired, PlanError};
+use crate::store::{Store, StoreError};
+use notify::Notifier;
+use session::Session;
+
+/// How often a turn starts again because someone changed our tables under it.
+const ATTEMPTS: usize = 8;
+/// How long a single command waits for its alerts to be delivered before it exits.
+const LAST_ALERTS: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Config(#[from] Problem),
+    #[error(transparent)]
+    Kernel(#[from] KernelError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error("a rollback could not bring the hand edits back, so they stay: {0}")]
+    NoWayBack(KernelError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Where the config is, and what the command line overrides.
+#[derive(Clone)]
+pub struct Setup {
+    pub config: PathBuf,
+    pub state_dir: Option<PathBuf>,
+}
+
+/// Something to do to the host. The daemon does it if there is one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "lowercase")]
+pub enum Request {
+    Plan,
+    Status,
+    Sync {
+        provision: bool,
+        require_commit: Option<String>,
+    },
+    /// A pass without a fetch, to act on an approval of what was just shown.
+    Apply {
+        /// The approval file that the caller wrote.
+        file: Option<String>,
+    },
+    Rollback {
+        to: Option<String>,
+        exact: bool,
+        dry_run: bool,
+    },
+    Confirm,
+    Hold {
+        reason: Option<String>,
+    },
+    Resume {
+        dry_run: bool,
+    },
+    Restore,
+    Disable,
+}
+
+/// How much of the source a request needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    LastFetched,
+    Fetch,
+}
+
+pub struct Agent {
+    config: Result<Arc<Config>, Problem>,
+    store: Store,
+    kernel: Kernel,
+    notifier: Notifier,
+    is_daemon: bool,
+    /// How each probe did when it last ran.
+    probes: probes::Results,
+    /// The last other process that the daemon saw change our tables, until a pass has looked.
+    culprit: Option<String>,
+    /// Whether another tool keeps undoing the daemon's repairs.
+    is_fought: bool,
+    /// So that the daemon does not take its own commits for drift.
+    own_commits: Vec<Generation>,
+}
+
+impl Setup {
+    pub fn load(&self) -> Result<Config, Problem> {
+        let config = Config::load(&self.config)?;
+        Ok(Config { paths: self.overriding(config.paths.clone()), ..config })
+    }
+
+    /// The folders, even if the config is missing or broken.
+    pub fn paths(&self) -> Paths {
+        self.overriding(Paths::salvage(&self.config))
+    }
+
+    fn overriding(&self, paths: Paths) -> Paths {
+        let state = self
+            .state_dir
+            .as_ref()
+            .map(|dir| std::path::absolute(dir).unwrap_or_else(|_| dir.clone()));
+        Paths { state: state.unwrap_or(paths.state), ..paths }
+    }
+}
+
+impl Request {
+    pub fn needs(&self) -> Needs {
+        match self {
+            Self::Plan | Self::Sync { .. } | Self::Resume { .. } => Needs::Fetch,
+            Self::Status | Self::Apply { .. } => Needs::LastFetched,
+            _ => Needs::Nothing,
+        }
+    }
+
+    pub fn is_dry(&self) -> bool {
+        matches!(
+            self,
+            Self::Plan
+                | Self::Status
+                | Self::Rollback { dry_run: true, .. }
+                | Self::Resume { dry_run: true }
+        )
+    }
+}
+
+impl Agent {
+    pub fn open(setup: &Setup) -> Result<Self, AgentError> {
+        let (kernel, config) = (Kernel::open()?, setup.load().map(Arc::new));
+        let mut agent = Self {
+            store: Store::new(
+                &config.as_ref().map_or_else(|_| setup.paths(), |config| config.paths.clone()),
+            ),
+            notifier: Notifier::new(String::new(), None),
+            is_daemon: false,
+            probes: probes::Results::new(),
+            culprit: None,
+            is_fought: false,
+            own_commits: Vec::new(),
+            kernel,
+            config,
+        };
+        agent.restart_notifier();
+        Ok(agent)
+    }
+
+    /// Does all of `request` here and now, with the fetch before it and the probes after it.
+    pub fn run_alone(&mut self, request: &Request, by: &str) -> Report {
+        let wanted = match (&self.config, request.needs()) {
+            (config, Needs::Nothing) => Wanted::pins_only(config.as_deref().ok()),
+            (Ok(config), Needs::LastFetched) => Wanted::load(config, Fetch::NotTried, None),
+            (Ok(config), Needs::Fetch) => {
+                match crate::store::create_private_dir(&config.paths.state) {
+                    Ok(()) => Wanted::load(config, Fetch::run(config), None),
+                    Err(error) => return Report::failure(error),
+                }
+            }
+            (Err(problem), _) => return Report::failure(problem),
+        };
+        let mut report = self.execute(request, &wanted, by);
+        if let Some(config) =
+            self.config.clone().ok().filter(|_| report.verifying && !request.is_dry())
+        {
+            let on_trial = self.probes_on_trial();
+            let results =
+                probes::run(&config, |name| on_trial.iter().any(|probe| probe == name), None);
+            report = report.judged(&self.conclude(&results, by));
+        }
+        self.notifier.flush(LAST_ALERTS);
+        report
+    }
+
+    fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
+        let desired = &wanted.desired;
+        let mut report = self.turn(by, desired, request.is_dry(), |mut session| match request {
+            Request::Plan | Request::Status | Request::Apply { .. } => {
+                Self::pass(session, wanted, pass::Options::default())
+            }
+            Request::Sync { provision, require_commit } => {
+                session.agent.require(require_commit.as_deref(), wanted)?;
+                Self::pass(
+                    session,
+                    wanted,
+                    pass::Options { provision: *provision, needs_fresh_source: true },
+                )
+            }
+            Request::Resume { .. } => {
+                session.report.notes.push(
+                    match (&session.hold, session.is_dry) {
+                        (None, _) => "The host was not held.",
+                        (Some(_), false) => "The hold has ended.",
+                        (Some(_), true) => "This would end the hold.",
+                    }
+                    .into(),
+                );
+                if session.hold.is_some() {
+                    session.end_hold("ended by hand")?;
+                }
+                Self::pass(session, wanted, pass::Options::default())
+            }
+            Request::Rollback { to, exact, .. } => {
+                session.roll_back(to.as_deref(), *exact, desired)
+            }
+            Request::Confirm => session.confirm(desired),
+            Request::Hold { reason } => session.hold_by_hand(reason.as_deref()),
+            Request::Restore => session.restore(desired),
+            Request::Disable => session.disable(),
+        });
+        if matches!(request, Request::Plan | Request::Sync { .. }) {
+            let failed = report
+                .alerts
+                .iter()
+                .find(|alert| alert.kind == crate::store::AlertKind::SourceError);
+            report.error = report.error.or(failed.map(|alert| alert.message.clone()));
+        }
+        report
+    }
+
+    fn pass(
+        mut session: Session<'_>,
+        wanted: &Wanted,
+        options: pass::Options,
+    ) -> Result<Report, AgentError> {
+        let pins = Wanted::pins_only(session.agent.config.as_deref().ok());
+        session.enforce_deadline(&pins.desired)?;
+        pass::run(session, wanted, options)
+    }
+
+    fn conclude(&mut self, results: &probes::Results, by: &str) -> Report {
+        let pins = Wanted::pins_only(self.config.as_deref().ok()).desired;
+        self.turn(by, &pins, false, |session| session.conclude(results, &pins))
+    }
+
+    fn probes_on_trial(&self) -> Vec<String> {
+        self.store
+            .state()
+            .ok()
+            .flatten()
+            .and_then(|state| state.probation)
+            .into_iter()
+            .flat_map(|probation| probation.probes)
+            .collect()
+    }
+
+    fn require(&self, commit: Option<&str>, wanted: &Wanted) -> Result<(), AgentError> {
+        let (Some(commit), Ok(config)) = (commit, &self.config) else { return Ok(()) };
+        let head = wanted.commit.as_deref().unwrap_or("no commit");
+        match origin(config).contains(commit) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(AgentError::Refused(format!(
+                "the source is at {head:.7}, and has not reached {}",
+                commit.escape_debug()
+            ))),
+            Err(error) => Err(AgentError::Refused(error.to_string())),
+        }
+    }
+
+    /// Runs `act` on a fresh reading of the host, again if that goes stale before the commit.
+    fn turn(
+        &mut self,
+        by: &str,
+        desired: &Desired,
+        is_dry: bool,
+        act: impl Fn(Session<'_>) -> Result<Report, AgentError>,
+    ) -> Report {
+        let mut attempts = 1..ATTEMPTS;
+        let error = loop {
+            match Session::open(self, by, desired, is_dry).and_then(&act) {
+                Ok(report) => return report,
+                Err(AgentError::Kernel(KernelError::Stale | KernelError::Unclear))
+                    if attempts.next().is_some() => {}
+                Err(error) => break error,
+            }
+        };
+        let hold = self.store.hold();
+        Report { host: self.host_name(), held: hold.is_some(), hold, ..Report::failure(error) }
+    }
+
+    fn restart_notifier(&mut self) {
+        self.notifier =
+            Notifier::new(self.host_name(), self.config.as_ref().ok().map(|config| &config.alerts));
+    }
+
+    fn host_name(&self) -> String {
+        let configured =
+            self.config.as_ref().ok().and_then(|config| config.labels.get("name").cloned());
+        configured.unwrap_or_else(|| {
+            nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! What a command has to say about the host. With `--json`, this is its output.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Id, Item, Kind, Line, Staged};
+use crate::store::{Alert, AlertKind, Hold, LastChange};
+use crate::traffic::Direction;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub host: String,
+    pub commit: Option<String>,
+    pub held: bool,
+    pub hold: Option<Hold>,
+    /// Whether the kernel was changed or, in a dry run, would be.
+    pub changed: bool,
+    pub additions: Vec<Line>,
+    pub removed: Vec<Line>,
+    /// Hand edits that a rollback left in place.
+    pub kept: Vec<Line>,
+    pub approvals: Vec<ApprovalReport>,
+    pub staged: Option<StagedReport>,
+    pub alerts: Vec<Alert>,
+    pub warnings: Vec<String>,
+    /// What was done, and what to do next.
+    pub notes: Vec<String>,
+    pub pins: Vec<PinReport>,
+    pub rules: BTreeMap<Direction, usize>,
+    /// How many hand edits are in the tables.
+    pub drift: usize,
+    pub last_change: Option<LastChange>,
+    pub last_good_sync: Option<Timestamp>,
+    /// When the last change undoes itself, unless it is confirmed.
+    pub confirm_by: Option<Timestamp>,
+    /// Whether probes have yet to pass judgement on the last change.
+    pub verifying: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedReport {
+    pub plan: Id,
+    pub suspect: bool,
+    pub removals: usize,
+    /// The most removals that an approval may make without `max_removals`.
+    pub threshold: usize,
+    pub items: Vec<ItemReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ItemReport {
+    pub id: Id,
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub line: Line,
+    pub removals: usize,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApprovalReport {
+    pub file: String,
+    pub state: ApprovalState,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalState {
+    Waiting,
+    Spent,
+    Expired,
+    Rejected,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PinReport {
+    pub name: String,
+    /// Its ports, or its name if it has none.
+    pub label: String,
+    pub arrived: u64,
+    pub passed: u64,
+    pub blocked: bool,
+}
+
+impl Report {
+    pub fn failure(error: impl ToString) -> Self {
+        Self { error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// This report of an apply, once the probes have given their `verdict`.
+    pub(super) fn judged(self, verdict: &Self) -> Self {
+        if verdict.error.is_some() {
+            Self { approvals: self.approvals, ..verdict.clone() }
+        } else {
+            Self { verifying: false, ..self }
+        }
+    }
+
+    /// Whether something waits, has drifted, is held or is failing.
+    pub fn needs_a_person(&self) -> bool {
+        use AlertKind::*;
+        let lasts = |alert: &Alert| {
+            alert.until.is_none()
+                && matches!(alert.kind, Drift | PinBlocked | SourceError | ApplyFailed)
+        };
+        self.held
+            || self.staged.is_some()
+            || self.confirm_by.is_some()
+            || self.alerts.iter().any(lasts)
+    }
+}
+
+impl StagedReport {
+    pub fn of(
+        staged: &Staged,
+        threshold: usize,
+        since: impl Fn(&Item) -> Option<Timestamp>,
+    ) -> Option<Self> {
+        let items = staged.items.iter().map(|item| ItemReport {
+            id: item.id,
+            kind: item.kind,
+            line: item.line.clone(),
+            removals: item.removals,
+            since: since(item),
+        });
+        let removals = staged.removals();
+        (!staged.is_empty()).then(|| Self {
+            plan: staged.id(),
+            suspect: removals > threshold,
+            removals,
+            threshold,
+            items: items.collect(),
+        })
+    }
+}

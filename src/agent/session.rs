@@ -1,0 +1,268 @@
+//! One turn at the host: the lock is held, the state is loaded, and the kernel has been read.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::report::Report;
+use super::{Agent, AgentError, alerts};
+use crate::kernel::Generation;
+use crate::plan::{Desired, LastSeen, Observation, distance, rule_counts};
+use crate::ruleset::Ruleset;
+use crate::store::{
+    Alert, AlertKind, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, StoreError,
+};
+
+/// How long the daemon shows an alert about a moment, such as a table that it put back.
+const LINGER: Duration = Duration::from_secs(600);
+
+pub struct Session<'a> {
+    pub agent: &'a mut Agent,
+    /// Who asked.
+    pub by: &'a str,
+    /// A dry run changes nothing, and sends no alert.
+    pub is_dry: bool,
+    pub now: Timestamp,
+    pub state: State,
+    /// Whether the state is new on a host that has been managed before.
+    pub state_was_lost: bool,
+    pub hold: Option<Hold>,
+    /// Whether the host was disabled when this turn began.
+    pub was_disabled: bool,
+    pub seen: Option<Seen>,
+    pub observed: Observation,
+    pub generation: Generation,
+    pub report: Report,
+    /// The alerts raised so far.
+    pub alerts: Vec<Alert>,
+    saved: State,
+    _lock: Lock,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(
+        agent: &'a mut Agent,
+        by: &'a str,
+        desired: &Desired,
+        is_dry: bool,
+    ) -> Result<Self, AgentError> {
+        let lock = agent.store.lock()?;
+        let mut report = Report { host: agent.host_name(), ..Report::default() };
+        let state = salvage(agent.store.state(), &mut report)?;
+        let mut seen = salvage(agent.store.seen(), &mut report)?;
+        let (live, generation) = agent.kernel.read()?;
+
+        let mut landed = None;
+        if let Some((journal, next)) = salvage(agent.store.pending(), &mut report)? {
+            let before = seen.as_ref().map(|seen| seen.ruleset.clone()).unwrap_or_default();
+            if !live.tables.is_empty() && distance(&live, &next) < distance(&live, &before).max(1) {
+                seen = Some(Seen { ruleset: as_committed(next, &live), same_boot: true });
+                landed = Some(journal);
+            } else if !is_dry {
+                journal
+                    .entry
+                    .snapshot
+                    .iter()
+                    .try_for_each(|id| agent.store.snapshots.discard(id))?;
+                agent.store.clear_pending()?;
+            }
+        }
+
+        let state_was_lost =
+            state.is_none() && (seen.is_some() || !live.tables.is_empty()) && landed.is_none();
+        let last = seen
+            .as_ref()
+            .map(|seen| LastSeen { ruleset: &seen.ruleset, same_boot: seen.same_boot });
+        let (state, hold) = (state.unwrap_or_default(), agent.store.hold());
+        let mut session = Self {
+            observed: Observation::new(live, last, &desired.ruleset),
+            now: Timestamp::now(),
+            was_disabled: hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled),
+            saved: state.clone(),
+            alerts: Vec::new(),
+            _lock: lock,
+            agent,
+            by,
+            is_dry,
+            state,
+            state_was_lost,
+            hold,
+            seen,
+            generation,
+            report,
+        };
+        if let Some(journal) = landed {
+            tracing::warn!(
+                "finishing the records of a change that was interrupted: {}",
+                journal.entry.message
+            );
+            session.settle(journal);
+        }
+        Ok(session)
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled)
+    }
+
+    /// Records a change that is in the kernel. Nothing here may fail it any more.
+    pub fn settle(&mut self, journal: Journal) {
+        let Journal { entry, spent, probation, is_repair } = journal;
+        spent.iter().for_each(|(content, items)| self.state.ledger.spend(*content, items));
+        self.state.probation = probation;
+        if !is_repair {
+            let Entry { time, event, by, message, snapshot, .. } = entry.clone();
+            self.state.last_change = Some(LastChange { time, event, by, message, snapshot });
+        }
+        if self.is_dry {
+            return;
+        }
+        let store = &self.agent.store;
+        let seen = self.seen.iter().try_for_each(|seen| store.save_seen(&seen.ruleset));
+        let recorded =
+            seen.and_then(|()| self.save_state()).and_then(|()| self.agent.store.clear_pending());
+        self.tolerate(recorded);
+        self.log(entry);
+    }
+
+    pub fn save_state(&mut self) -> Result<(), StoreError> {
+        if self.state != self.saved {
+            self.agent.store.save_state(&self.state)?;
+            self.saved = self.state.clone();
+        }
+        Ok(())
+    }
+
+    /// Even a dry run notes which hand edits and approvals it saw: their order decides later.
+    pub fn save_ledger(&mut self) -> Result<(), StoreError> {
+        if self.state.ledger != self.saved.ledger {
+            self.saved.ledger = self.state.ledger.clone();
+            self.agent.store.save_state(&self.saved)?;
+        }
+        Ok(())
+    }
+
+    pub fn set_hold(&mut self, kind: HoldKind, reason: String) -> Result<(), StoreError> {
+        let hold = Hold { kind, since: self.now, by: self.by.into(), reason };
+        if !self.is_dry {
+            self.agent.store.set_hold(&hold)?;
+        }
+        self.hold = Some(hold);
+        Ok(())
+    }
+
+    pub fn end_hold(&mut self, why: &str) -> Result<(), StoreError> {
+        if !self.is_dry {
+            self.agent.store.clear_hold()?;
+        }
+        self.hold = None;
+        self.log(Entry::new("resume", self.by, why));
+        Ok(())
+    }
+
+    pub fn log(&mut self, entry: Entry) {
+        if !self.is_dry {
+            tracing::info!(target: "audit", event = %entry.event, by = %entry.by, commit = entry.commit, "{}", entry.message);
+            let appended = self.agent.store.audit.append(&entry);
+            self.tolerate(appended);
+        }
+    }
+
+    /// For bookkeeping that must not stand in the way of a rollback or a repair.
+    pub fn tolerate(&mut self, result: Result<(), StoreError>) {
+        if let Err(error) = result.map_err(|error| error.to_string())
+            && !self.report.warnings.contains(&error)
+        {
+            self.report.warnings.push(error);
+        }
+    }
+
+    /// Raises an alert about something that happened, rather than something that lasts.
+    pub fn happened(&mut self, alert: Alert) {
+        let until = if self.agent.is_daemon {
+            self.now.checked_add(LINGER).unwrap_or(self.now)
+        } else {
+            self.now
+        };
+        let alert = if alert.subject.is_empty() { alert.about(self.now) } else { alert };
+        self.alerts.push(Alert { until: Some(until), ..alert });
+    }
+
+    /// Takes note of how many rules `ruleset` has, and alerts on a sharp fall.
+    pub fn count_rules(&mut self, ruleset: &Ruleset) {
+        let threshold =
+            self.agent.config.as_ref().map_or(usize::MAX, |config| config.alert_threshold);
+        let counts = rule_counts(ruleset);
+        for (direction, before) in std::mem::replace(&mut self.state.rule_counts, counts.clone()) {
+            let now = counts.get(&direction).copied().unwrap_or(0);
+            if before.saturating_sub(now) > threshold {
+                let message = format!("{direction} rules fell from {before} to {now}");
+                let subject = if self.agent.is_fought { "fight" } else { "" };
+                self.happened(
+                    Alert::new(AlertKind::RuleCountDrop, message)
+                        .on(direction.to_string())
+                        .about(subject),
+                );
+            }
+        }
+    }
+
+    /// Sends the alerts raised so far that are new.
+    pub fn send_alerts(&mut self) {
+        self.update_alerts(|_| false);
+    }
+
+    /// Ends the turn. Alerts that `was_checked` accepts, and that were not raised again, end.
+    pub fn close(mut self, was_checked: impl Fn(&Alert) -> bool) -> Report {
+        self.alerts.extend(self.hold.iter().flat_map(alerts::for_hold));
+        self.update_alerts(|alert| alerts::is_for_hold(alert) || was_checked(alert));
+        if !self.is_dry {
+            let saved = self.save_state();
+            self.tolerate(saved);
+        }
+        let probation = self.state.probation;
+        Report {
+            held: self.hold.is_some(),
+            hold: self.hold,
+            alerts: self.state.alerts,
+            rules: self.state.rule_counts,
+            last_change: self.state.last_change,
+            last_good_sync: self.state.last_good_sync,
+            confirm_by: probation.as_ref().and_then(|probation| probation.confirm_by),
+            verifying: probation.is_some_and(|probation| !probation.probes.is_empty()),
+            ..self.report
+        }
+    }
+
+    fn update_alerts(&mut self, was_checked: impl Fn(&Alert) -> bool) {
+        for (alert, firing) in
+            alerts::update(&mut self.state.alerts, &self.alerts, self.now, was_checked)
+        {
+            if !self.is_dry {
+                self.agent.notifier.send(&alert, firing);
+            }
+        }
+    }
+}
+
+/// The handles that `next` was given in the kernel are not known, apart from the tables'.
+pub fn as_committed(mut next: Ruleset, live: &Ruleset) -> Ruleset {
+    for table in &mut next.tables {
+        table.handle = live.table(&table.name).map_or(0, |live| live.handle);
+    }
+    next
+}
+
+/// A damaged record is reported and done without. One from a later version is never overwritten.
+fn salvage<T>(
+    read: Result<Option<T>, StoreError>,
+    report: &mut Report,
+) -> Result<Option<T>, StoreError> {
+    match read {
+        Err(error @ StoreError::Damaged { .. }) => {
+            report.warnings.push(format!("{error}; going on without it"));
+            Ok(None)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,110 @@
+//! `approve`: writes the same file that config management would, and has it acted on.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::args::Approve;
+use super::host;
+use super::output::{Failure, Output};
+use crate::agent::daemon::control::{Contact, contact};
+use crate::agent::report::{ApprovalState, ItemReport};
+use crate::agent::{Report, Request, Setup};
+use crate::plan::{Approval, Kind, Target};
+use crate::store::{AlertKind, approvals};
+
+pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
+    let config = setup.load()?;
+    let target =
+        args.plan.map_or_else(|| Target::Items(args.item.iter().copied().collect()), Target::Plan);
+    let approval = Approval {
+        max_removals: args.max_removals,
+        reason: args.reason,
+        confirm_within: args.confirm_within,
+        ..fresh(target, config.approval_ttl)
+    };
+
+    // This look also puts any drift on record, which must come before its approval.
+    let status = host::submit(setup, &Request::Status);
+    status.error.clone().map_or(Ok(()), |error| Err(Failure(error)))?;
+    let removals = covered(&approval.target, &status)?.iter().map(|item| item.removals).sum();
+    if let Some(objection) = approval.objection(removals, config.alert_threshold) {
+        return Err(Failure(format!(
+            "this approval would be rejected: {objection}\nIf you mean it, add --max-removals {removals}"
+        )));
+    }
+    if args.print {
+        return Ok(printed(&approval));
+    }
+    if status.held {
+        return Err(Failure(
+            "the host is held, so nothing can be approved; `fwagent resume` ends that".into(),
+        ));
+    }
+    if approval.confirm_within.is_some() && !matches!(contact(&config.paths), Contact::Ready(_)) {
+        return Err(Failure("--confirm-within needs the daemon, which is what undoes the change; start it with `systemctl start fwagent`".into()));
+    }
+
+    let file = approvals::write(&config.paths.approvals, &approval)?.display().to_string();
+    let mut report = host::submit(setup, &Request::Apply { file: Some(file.clone()) });
+    let unspent = report
+        .approvals
+        .iter()
+        .find(|ruling| ruling.file == file && ruling.state != ApprovalState::Spent);
+    report.error =
+        report.error.take().or(unspent
+            .map(|ruling| format!("{file} was written, but not acted on: {}", ruling.reason)));
+    Ok(host::output(&Request::Apply { file: None }, report))
+}
+
+/// An approval by whoever is typing, with a content of its own and an end.
+pub fn fresh(target: Target, lasting: Duration) -> Approval {
+    let expires = Timestamp::from_second(Timestamp::now().as_second() + 1)
+        .and_then(|now| now.checked_add(lasting))
+        .ok();
+    Approval {
+        approver: Some(host::user()),
+        expires,
+        nonce: Some(format!("{:016x}", fastrand::u64(..))),
+        ..Approval::of(target)
+    }
+}
+
+pub fn printed(approval: &Approval) -> Output {
+    let yaml = approvals::to_yaml(approval);
+    Output::new(yaml.clone(), &serde_json::json!({ "approval": yaml }))
+}
+
+fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport>, Failure> {
+    let Some(staged) = &status.staged else {
+        let broken = status.alerts.iter().find(|alert| alert.kind == AlertKind::SourceError);
+        return Err(Failure(
+            broken.map_or("nothing is waiting for approval".into(), |alert| alert.message.clone()),
+        ));
+    };
+    match target {
+        Target::Plan(id) if staged.items.iter().any(|item| item.id == *id) => Err(Failure(
+            format!("{id} is an item, not a plan; approve it with `fwagent approve --item {id}`"),
+        )),
+        Target::Plan(id) if *id != staged.plan => Err(Failure(format!(
+            "plan {id} is not what waits here: the plan is now {}; see `fwagent status`",
+            staged.plan
+        ))),
+        Target::Plan(_) => {
+            match Vec::from_iter(staged.items.iter().filter(|item| item.kind != Kind::Unpin)) {
+                items if items.is_empty() => {
+                    Err(Failure("a pin is given up only by its own id: use --item".into()))
+                }
+                items => Ok(items),
+            }
+        }
+        Target::Items(ids) => {
+            let find = |id| {
+                staged.items.iter().find(|item| item.id == id).ok_or_else(|| {
+                    Failure(format!("no item {id} waits here; see `fwagent status`"))
+                })
+            };
+            ids.iter().copied().map(find).collect()
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::plan::Id;
+
+/// Syncs this host's nftables rules from git. Additions apply by themselves; removals, and anything
+/// else that cuts traffic, wait for approval.
+#[derive(Parser)]
+#[command(
+    name = "fwagent",
+    version,
+    after_help = "\
+Examples:
+  fwagent init --source https://git.example.org/ops/firewall.git
+  fwagent sync        Apply what is safe, and stage the rest
+  fwagent status      See what waits, and how to approve it
+  fwagent rollback    Undo the last change, and hold the host
+
+Exit codes: 0 done and nothing waits, 1 failed, 2 usage, 3 a person is needed."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The host's config
+    #[arg(long, global = true, value_name = "FILE", default_value = super::DEFAULT_CONFIG, display_order = 100)]
+    pub config: PathBuf,
+
+    /// Where snapshots and state are kept, instead of `paths.state`
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    pub state_dir: Option<PathBuf>,
+
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write the config, with pins for the ports that sshd listens on
+    #[command(after_help = "\
+Examples:
+  fwagent init --source git@git.example.org:ops/firewall.git --label role=web
+  fwagent init --source /srv/firewall --health-port 9000 --pin-from 198.51.100.0/24")]
+    Init(Init),
+
+    /// Validate a source and run its tests; needs no root and no config
+    #[command(after_help = "Example:\n  fwagent check ./firewall")]
+    Check {
+        /// The folder that holds the YAML files
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+
+    /// Fetch the source and show what a sync would do, changing no rule
+    #[command(after_help = "Example:\n  fwagent plan --json | jq .staged")]
+    Plan,
+
+    /// Fetch the source, apply what is safe or approved, and stage the rest
+    #[command(after_help = "\
+Examples:
+  fwagent sync
+  fwagent sync --provision --require-commit 4be1f09")]
+    Sync {
+        /// For a new host: also apply denies and closed defaults, but remove nothing
+        #[arg(long)]
+        provision: bool,
+        /// Fail unless the source has reached this commit
+        #[arg(long, value_name = "SHA")]
+        require_commit: Option<String>,
+    },
+
+    /// Run as a daemon: sync on a timer, repair at once, and act on approval files
+    #[command(
+        after_help = "SIGHUP reloads the config. SIGTERM exits and leaves the rules in force."
+    )]
+    Run,
+
+    /// Show the last change, and what is waiting, drifted or held; uses no network
+    #[command(after_help = "Example:\n  fwagent status --json | jq .alerts")]
+    Status,
+
+    /// Write an approval file for staged changes, and apply it
+    #[command(after_help = "\
+Examples:
+  fwagent approve 3fa9c1d2e4b5a6c7 --reason CHG-1042
+  fwagent approve --item 51c07aa9e2d3b864 --confirm-within 60s
+  fwagent approve 3fa9c1d2e4b5a6c7 --print > approval.yaml")]
+    Approve(Approve),
+
+    /// Keep a change that was approved with --confirm-within
+    #[command(after_help = "Run it from a new login, which shows that logging in still works.")]
+    Confirm,
+
+    /// Undo the last apply and hold the host; needs no git, daemon or valid config
+    #[command(after_help = "\
+Examples:
+  fwagent rollback
+  fwagent rollback --to 12 --dry-run")]
+    Rollback {
+        /// Go back to this snapshot instead
+        #[arg(long, value_name = "ID")]
+        to: Option<String>,
+        /// Also drop what was added by hand since the snapshot
+        #[arg(long)]
+        exact: bool,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+
+    /// Stop applying changes until `resume`; pins and lost tables are still repaired
+    #[command(after_help = "Example:\n  fwagent hold --reason 'release freeze'")]
+    Hold {
+        /// Shown in `status`, and logged
+        #[arg(long)]
+        reason: Option<String>,
+    },
+
+    /// End a hold or a `disable`, and sync
+    #[command(after_help = "Example:\n  fwagent resume --dry-run")]
+    Resume {
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+
+    /// List what `rollback --to` can restore, newest first
+    Snapshots,
+
+    /// Show who changed what, when and why, oldest first
+    #[command(after_help = "Example:\n  fwagent log -n 5")]
+    Log {
+        /// Show only the last so many entries
+        #[arg(short = 'n', long, value_name = "N")]
+        last: Option<usize>,
+    },
+
+    /// Load the last seen rules from disk, as at boot
+    Restore,
+
+    /// Snapshot and remove both tables; nothing is written until `resume` or `rollback`
+    Disable,
+
+    /// Print the compiled source as libnftables JSON
+    #[command(after_help = "\
+Examples:
+  fwagent render | nft --check --json --file -
+  fwagent render ./firewall --label role=web")]
+    Render {
+        /// A folder to compile instead of the host's source
+        dir: Option<PathBuf>,
+        #[command(flatten)]
+        labels: Labels,
+    },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// A git URL, or a folder
+    #[arg(long, value_name = "URL|DIR")]
+    pub source: String,
+    #[command(flatten)]
+    pub labels: Labels,
+    /// The health check's port, which is pinned too [default: 8080]
+    #[arg(long, value_name = "PORT")]
+    pub health_port: Option<u16>,
+    /// Pin the ports only for these addresses
+    #[arg(long, value_name = "ADDRESS")]
+    pub pin_from: Vec<String>,
+    /// Replace a config that exists
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Labels {
+    /// A label of the host, such as role=web
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub pairs: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// The plan's id, from `status`
+    #[arg(value_parser = id, required_unless_present = "item", conflicts_with = "item")]
+    pub plan: Option<Id>,
+    /// Approve only these items
+    #[arg(long, value_name = "ID", value_parser = id, num_args = 1.., value_delimiter = ',')]
+    pub item: Vec<Id>,
+    /// Needed for more removals than `alert_threshold`
+    #[arg(long, value_name = "N")]
+    pub max_removals: Option<usize>,
+    /// Logged with the change
+    #[arg(long)]
+    pub reason: Option<String>,
+    /// Print the approval file instead of writing and applying it
+    #[arg(long)]
+    pub print: bool,
+    /// Undo the change unless `fwagent confirm` follows in this time; needs the daemon
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub confirm_within: Option<Duration>,
+}
+
+fn id(text: &str) -> Result<Id, String> {
+    text.trim().parse()
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty())
+        .ok_or("a label is written as KEY=VALUE")?;
+    Ok((key.trim().to_lowercase(), value.trim().into()))
+}

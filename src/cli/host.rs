@@ -1,0 +1,73 @@
+//! The commands that act on this host, through the daemon if there is one.
+
+use nix::unistd::{User, getuid};
+
+use super::output::{Exit, Output};
+use super::show::{self, Headings};
+use crate::agent::daemon::control::{Call, Contact, contact};
+use crate::agent::{Agent, Report, Request, Setup};
+
+pub fn run(setup: &Setup, request: Request) -> Output {
+    output(&request, submit(setup, &request))
+}
+
+pub fn submit(setup: &Setup, request: &Request) -> Report {
+    let daemon = if request.is_dry() { Contact::NoDaemon } else { contact(&setup.paths()) };
+    match daemon {
+        Contact::Ready(connection) => {
+            return connection.call(&Call { by: user(), request: request.clone() });
+        }
+        Contact::Silent => tracing::warn!(
+            "the daemon did not answer in 5 seconds; going on without it. To stop it: systemctl stop fwagent"
+        ),
+        Contact::NoDaemon => {}
+    }
+    Agent::open(setup).map_or_else(Report::failure, |mut agent| agent.run_alone(request, &user()))
+}
+
+pub fn output(request: &Request, mut report: Report) -> Output {
+    let headings = |added, removed, idle| Headings { added, removed, idle, shows_history: false };
+    let headings = match request {
+        Request::Status => Headings {
+            shows_history: true,
+            ..headings("The next sync applies", "", "Nothing waits, and nothing has drifted.")
+        },
+        Request::Rollback { dry_run: true, .. } => {
+            headings("Would bring back", "Would take out", "")
+        }
+        Request::Rollback { .. } => headings("Brought back", "Taken out", ""),
+        request if request.is_dry() => headings("Would apply", "Would remove", "No differences."),
+        _ => headings("Applied", "Removed, with approval", "Nothing to do."),
+    };
+    let exit = match request {
+        _ if report.error.is_some() => Exit::Failed,
+        Request::Plan if report.changed || report.staged.is_some() || report.held => {
+            Exit::PersonNeeded
+        }
+        Request::Sync { .. } | Request::Status if report.needs_a_person() => Exit::PersonNeeded,
+        _ => Exit::Done,
+    };
+    let was_changed = report.changed && !request.is_dry();
+    report.changed &= !matches!(request, Request::Status);
+    let error = report.error.as_ref().map(|error| match (was_changed, report.held) {
+        (false, _) => format!("{error}\nNothing was changed."),
+        (true, false) => format!(
+            "{error}\nNothing was changed, apart from putting the pins and the tables right."
+        ),
+        (true, true) => error.clone(),
+    });
+    let text = if report.host.is_empty() { String::new() } else { show::report(&report, headings) };
+    Output { warnings: report.warnings.clone(), error, exit, ..Output::new(text, &report) }
+}
+
+/// Who is typing, for the audit log.
+pub fn user() -> String {
+    let name = User::from_uid(getuid())
+        .ok()
+        .flatten()
+        .map_or_else(|| format!("uid {}", getuid()), |user| user.name);
+    match std::env::var("SUDO_USER") {
+        Ok(person) if person != name => format!("{} (as {name})", person.escape_debug()),
+        _ => name,
+    }
+}

@@ -1,0 +1,74 @@
+//! `init`: a first config.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::args::Init;
+use super::output::{Failure, Output};
+use crate::agent::Setup;
+use crate::config::init::{NewConfig, ssh_ports};
+use crate::config::{Config, Paths};
+use crate::input::without_credentials;
+use crate::store::write_atomically;
+
+pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
+    let file = std::path::absolute(&setup.config)?;
+    if file.exists() && !args.force {
+        return Err(Failure(format!(
+            "{} exists already; edit it, or replace it with --force",
+            file.display()
+        )));
+    }
+    // A URL may hold a password.
+    let mode = if without_credentials(&args.source) == args.source { 0o644 } else { 0o600 };
+    let new = NewConfig {
+        source: args.source,
+        labels: args.labels.pairs,
+        ssh_ports: ssh_ports(),
+        health_port: args.health_port,
+        pin_from: args.pin_from,
+        paths: Some(paths(&file, setup.state_dir.as_deref()))
+            .filter(|paths| *paths != Paths::default()),
+    };
+    let yaml = new.to_yaml();
+    let config = Config::parse(&file.display().to_string(), &yaml)?;
+
+    for folder in file.parent().into_iter().chain([config.paths.approvals.as_path()]) {
+        let created = DirBuilder::new().recursive(true).mode(0o755).create(folder);
+        created.map_err(|error| {
+            Failure(format!("cannot create {}: {error}; run this as root", folder.display()))
+        })?;
+    }
+    write_atomically(&file, mode, &[yaml.as_bytes()])?;
+
+    let pins: Vec<_> = config
+        .pins
+        .iter()
+        .map(|pin| json!({ "name": pin.name.as_str(), "summary": pin.matches.to_string() }))
+        .collect();
+    let listed: String =
+        config.pins.iter().map(|pin| format!("  {:18} {}\n", pin.name, pin.matches)).collect();
+    let text = format!(
+        "Wrote {}, with these pins:\n{listed}\nNo rule has changed yet.\n\
+         See what a sync would do:  fwagent plan\nApply what is safe:        fwagent sync\n",
+        file.display()
+    );
+    let warnings = config.warnings.iter().map(ToString::to_string).collect();
+    Ok(Output {
+        warnings,
+        ..Output::new(text, &json!({ "config": file.display().to_string(), "pins": pins }))
+    })
+}
+
+/// A config away from `/etc/fwagent` keeps its other files away from the system's too.
+fn paths(file: &Path, state_dir: Option<&Path>) -> Paths {
+    let usual = Paths::default();
+    Paths {
+        approvals: file.with_file_name("approvals"),
+        state: state_dir.map_or(usual.state.clone(), Path::to_owned),
+        run: state_dir.filter(|dir| *dir != usual.state).map_or(usual.run, |dir| dir.join("run")),
+    }
+}

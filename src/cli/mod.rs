@@ -1,0 +1,57 @@
+//! Arguments and output.
+
+mod approve;
+mod args;
+mod host;
+mod init;
+mod logging;
+mod offline;
+mod output;
+mod records;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::agent::{Request, Setup, daemon};
+use args::{Cli, Command};
+use output::{Failure, Output};
+
+const DEFAULT_CONFIG: &str = "/etc/fwagent/config.yaml";
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { command, config, state_dir, json } = Cli::parse();
+    match command {
+        Command::Run => logging::for_daemon(),
+        _ => logging::for_command(),
+    }
+    run(command, Setup { config, state_dir }).unwrap_or_else(Output::failure).print(json)
+}
+
+fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
+    let on_host = |request| Ok(host::run(&setup, request));
+    match command {
+        Command::Init(args) => init::run(&setup, args),
+        Command::Check { dir } => offline::check(&dir),
+        Command::Plan => on_host(Request::Plan),
+        Command::Sync { provision, require_commit } => {
+            on_host(Request::Sync { provision, require_commit })
+        }
+        Command::Run => Ok(daemon::run(setup).map(|()| Output::new(String::new(), &()))?),
+        Command::Status => on_host(Request::Status),
+        Command::Approve(args) => approve::run(&setup, args),
+        Command::Confirm => on_host(Request::Confirm),
+        Command::Rollback { to, exact, dry_run } => {
+            on_host(Request::Rollback { to, exact, dry_run })
+        }
+        Command::Hold { reason } => on_host(Request::Hold { reason }),
+        Command::Resume { dry_run } => on_host(Request::Resume { dry_run }),
+        Command::Snapshots => records::snapshots(&setup),
+        Command::Log { last } => records::log(&setup, last),
+        Command::Restore => on_host(Request::Restore),
+        Command::Disable => on_host(Request::Disable),
+        Command::Render { dir, labels } => offline::render(&setup, dir.as_deref(), labels),
+    }
+}

@@ -1,0 +1,221 @@
+//! A report as text.
+
+use jiff::Timestamp;
+
+use super::output::{bold, dim, green, red, roughly, since, yellow};
+use crate::agent::Report;
+use crate::agent::report::{ApprovalState, ItemReport, StagedReport};
+use crate::plan::{Kind, Line};
+use crate::store::{AlertKind, Hold, HoldKind};
+use crate::traffic::words::count;
+
+const BY_HAND: &str = "(added by hand)";
+/// A longer list is cut short. `--json` has all of it.
+const MOST_LINES: usize = 60;
+
+/// The headings for what goes in and what goes out.
+#[derive(Clone, Copy)]
+pub struct Headings {
+    pub added: &'static str,
+    pub removed: &'static str,
+    /// What to say when there is nothing else.
+    pub idle: &'static str,
+    pub shows_history: bool,
+}
+
+pub fn report(report: &Report, headings: Headings) -> String {
+    let mut sections = vec![
+        report.notes.clone(),
+        report.hold.iter().flat_map(hold).collect(),
+        lines(headings.added, &green("+"), &report.additions),
+        lines(headings.removed, &red("-"), &report.removed),
+        lines("Kept, because it was added by hand since (--exact drops it)", "=", &report.kept),
+        report.staged.iter().flat_map(staged).collect(),
+        approvals(report),
+        alerts(report),
+        report.confirm_by.iter().map(|deadline| confirmation(*deadline)).collect(),
+        report.staged.iter().filter(|_| !report.held).flat_map(hints).collect(),
+    ];
+    if sections.iter().all(Vec::is_empty) && report.error.is_none() {
+        sections.push(vec![headings.idle.into()]);
+    }
+    if headings.shows_history {
+        sections.insert(0, history(report));
+    }
+    sections.insert(0, vec![header(report)]);
+    let sections = sections.into_iter().filter(|lines| !lines.is_empty());
+    sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn header(report: &Report) -> String {
+    let pins = |blocked: bool| {
+        let labels: Vec<_> = report
+            .pins
+            .iter()
+            .filter(|pin| pin.blocked == blocked)
+            .map(|pin| pin.label.as_str())
+            .collect();
+        (!labels.is_empty()).then(|| labels.join(", "))
+    };
+    let parts = [
+        Some(bold(&report.host)),
+        report.commit.as_ref().map(|commit| format!("source {commit:.7}")),
+        pins(false).map(|ports| format!("pins ok: {ports}")),
+        pins(true).map(|ports| red(format!("pins BLOCKED: {ports}"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("   ")
+}
+
+fn history(report: &Report) -> Vec<String> {
+    let Some(change) = &report.last_change else { return Vec::new() };
+    let undo = match (change.event.as_str(), &change.snapshot) {
+        ("apply" | "disable", _) => Some("fwagent rollback".into()),
+        (_, id) => id.as_ref().map(|id| format!("fwagent rollback --to {id}")),
+    };
+    let mut lines = vec![format!(
+        "Last change, {} ago by {}: {}",
+        since(change.time),
+        change.by,
+        change.message
+    )];
+    lines.extend(undo.map(|command| format!("Undo it:  {command}")));
+    lines
+}
+
+fn hold(hold: &Hold) -> [String; 2] {
+    let (state, meaning) = match hold.kind {
+        HoldKind::Disabled => (
+            "DISABLED",
+            "Nothing is filtered or written until `fwagent resume` or `fwagent rollback`.",
+        ),
+        HoldKind::Manual => {
+            ("HELD", "Only pins and lost tables are repaired until `fwagent resume`.")
+        }
+        HoldKind::Rollback | HoldKind::Undo => (
+            "HELD",
+            "No change applies until the source asks for what is live, or until `fwagent resume`.",
+        ),
+    };
+    [
+        format!("{} since {:.0} by {}: {}", red(state), hold.since, hold.by, hold.reason),
+        meaning.into(),
+    ]
+}
+
+pub fn lines(heading: &str, mark: &str, lines: &[Line]) -> Vec<String> {
+    let width = name_width(lines.iter());
+    let entries =
+        lines.iter().map(|line| vec![format!("  {mark} {:width$}  {}", name(line), line.summary)]);
+    section(bold(heading), entries)
+}
+
+pub fn staged(staged: &StagedReport) -> Vec<String> {
+    let mut heading = yellow(bold("Waiting for approval"));
+    if staged.items.iter().any(|item| item.kind != Kind::Unpin) {
+        heading += &format!(": plan {}, {}", staged.plan, count(staged.removals, "removal"));
+    }
+    if staged.suspect {
+        heading += &red(format!(
+            "\nSUSPECT: more than {}. Check that the source is whole.",
+            count(staged.threshold, "removal")
+        ));
+    }
+    let width = name_width(staged.items.iter().map(|item| &item.line));
+    let summary_width = staged
+        .items
+        .iter()
+        .map(|item| item.line.summary.chars().count())
+        .filter(|len| *len <= 60)
+        .max()
+        .unwrap_or(0);
+    let entry = |item: &ItemReport| {
+        let mark = match item.kind {
+            Kind::Add => green("+"),
+            Kind::Restrict => yellow("!"),
+            Kind::Remove | Kind::Drift | Kind::Unpin => red("-"),
+        };
+        vec![format!(
+            "  {mark} {:width$}  {:summary_width$}  {}",
+            name(&item.line),
+            item.line.summary,
+            dim(item.id)
+        )]
+    };
+    section(heading, staged.items.iter().map(entry))
+}
+
+fn hints(staged: &StagedReport) -> Vec<String> {
+    let of_kind = |kind| staged.items.iter().filter(move |item| item.kind == kind);
+    let mut hints = Vec::new();
+    if of_kind(Kind::Drift).next().is_some() {
+        hints.push((
+            "Keep a hand-added rule:",
+            "state it in the source, and commit that".to_owned(),
+        ));
+    }
+    if staged.items.iter().any(|item| item.kind != Kind::Unpin) {
+        // The number is left for the reader to fill in: a suspect plan should not be pasted through.
+        let most = if staged.suspect { " --max-removals N" } else { "" };
+        hints.push(("Approve all of it:", format!("fwagent approve {}{most}", staged.plan)));
+        hints.extend(
+            (staged.items.len() > 1)
+                .then(|| ("Or only some:", "fwagent approve --item ID...".into())),
+        );
+    }
+    hints.extend(
+        of_kind(Kind::Unpin)
+            .map(|item| ("Give up the pin:", format!("fwagent approve --item {}", item.id))),
+    );
+    let width = hints.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    hints.into_iter().map(|(label, command)| format!("{label:width$}  {command}")).collect()
+}
+
+fn approvals(report: &Report) -> Vec<String> {
+    let unspent = report.approvals.iter().filter(|approval| approval.state != ApprovalState::Spent);
+    let entries = unspent.map(|approval| {
+        let state = match approval.state {
+            ApprovalState::Rejected => red("rejected"),
+            ApprovalState::Expired => yellow("expired"),
+            _ => "waiting".into(),
+        };
+        vec![format!("  {}  {state}: {}", approval.file, approval.reason)]
+    });
+    section(bold("Approval files"), entries)
+}
+
+/// Those that no other part of the report shows.
+fn alerts(report: &Report) -> Vec<String> {
+    let unshown = report.alerts.iter().filter(|alert| match alert.kind {
+        AlertKind::ApprovalPending
+        | AlertKind::ApprovalRejected
+        | AlertKind::PruneThreshold
+        | AlertKind::Held => false,
+        AlertKind::Drift if alert.topic.is_empty() => report.staged.is_none(),
+        _ => report.error.as_ref() != Some(&alert.message),
+    });
+    section(
+        bold("Alerts"),
+        unshown.map(|alert| vec![format!("  {}: {}", red(alert.kind), alert.message)]),
+    )
+}
+
+fn confirmation(deadline: Timestamp) -> String {
+    let left = roughly(deadline.duration_since(Timestamp::now()).as_secs().try_into().unwrap_or(0));
+    yellow(format!("The last change undoes itself in {left}, unless you run:  fwagent confirm"))
+}
+
+fn section(heading: String, entries: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+    let entries: Vec<_> = entries.collect();
+    let hidden = entries.len().saturating_sub(MOST_LINES);
+    let more = (hidden > 0).then(|| format!("  ... and {hidden} more; --json lists them all"));
+    let heading = (!entries.is_empty()).then_some(heading);
+    heading.into_iter().chain(entries.into_iter().take(MOST_LINES).flatten()).chain(more).collect()
+}
+
+fn name(line: &Line) -> &str {
+    line.name.as_deref().unwrap_or(BY_HAND)
+}
+
+fn name_width<'a>(lines: impl Iterator<Item = &'a Line>) -> usize {
+    lines.take(MOST_LINES).map(|line| name(line).chars().count()).max().unwrap_or(0).min(30)
+}

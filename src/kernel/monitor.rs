@@ -1,0 +1,103 @@
+//! Hearing of changes to the ruleset as they are committed.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::socket::Socket;
+use super::{Generation, KernelError};
+use crate::ruleset::Table;
+use crate::ruleset::wire::Message;
+use crate::ruleset::wire::abi::{any, generation, message};
+
+const NFTABLES_GROUP: u32 = 1 << 6;
+
+pub struct Monitor {
+    socket: Socket,
+    /// Whether the commit that is being reported has touched our tables so far.
+    touched: bool,
+}
+
+pub enum Event {
+    Commit {
+        generation: Generation,
+        touched_ours: bool,
+        by: String,
+    },
+    /// There were too many events to hold, so anything may have happened.
+    Overflow,
+}
+
+impl Monitor {
+    pub fn open() -> Result<Self, KernelError> {
+        let socket = Socket::open(NFTABLES_GROUP)?;
+        socket.enlarge_receive_buffer(4 << 20)?;
+        Ok(Self { socket, touched: false })
+    }
+
+    /// Everything that has been reported since the last call.
+    pub fn drain(&mut self) -> Result<Vec<Event>, KernelError> {
+        let mut events = Vec::new();
+        loop {
+            let datagram = match self.socket.waiting() {
+                Ok(Some(datagram)) => datagram,
+                Ok(None) => return Ok(events),
+                Err(Errno::ENOBUFS) => {
+                    events.push(Event::Overflow);
+                    continue;
+                }
+                Err(errno) => return Err(errno.into()),
+            };
+            for notice in Message::all_in(datagram) {
+                let attrs = notice.attrs();
+                if notice.kind == message::NEW_GENERATION {
+                    let process = attrs.text(generation::PROCESS).unwrap_or_default();
+                    events.push(Event::Commit {
+                        generation: Generation(attrs.u32(generation::ID).unwrap_or(0)),
+                        touched_ours: std::mem::take(&mut self.touched),
+                        by: format!(
+                            "{} (pid {})",
+                            process.escape_debug(),
+                            attrs.u32(generation::PID).unwrap_or(0)
+                        ),
+                    });
+                } else if !self.touched {
+                    self.touched = Table::is_ours(
+                        notice.family(),
+                        &attrs.text(any::TABLE).unwrap_or_default(),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Waits for the commits up to `now`. Gives the last generation if none touched our tables.
+    pub(super) fn spared_ours_until(
+        &mut self,
+        now: Generation,
+    ) -> Result<Option<Generation>, KernelError> {
+        let mut latest = None;
+        // A commit is reported a moment after its generation can be read.
+        while latest.is_none_or(|latest: Generation| latest.is_before(now)) {
+            if poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], 500u16).unwrap_or(0) == 0 {
+                return Ok(None);
+            }
+            for event in self.drain()? {
+                match event {
+                    Event::Commit { generation, touched_ours: false, .. } => {
+                        latest = Some(generation)
+                    }
+                    _ => return Ok(None),
+                }
+            }
+        }
+        Ok(latest)
+    }
+}
+
+impl AsFd for Monitor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

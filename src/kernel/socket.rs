@@ -1,0 +1,125 @@
+//! A netfilter netlink socket.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send,
+    setsockopt, socket, sockopt,
+};
+
+use crate::ruleset::wire::abi::flag;
+use crate::ruleset::wire::{Message, Writer};
+
+const ERROR: u16 = 2;
+const DONE: u16 = 3;
+const DUMP_INTERRUPTED: u16 = 0x10;
+/// The kernel fills at most 32 KiB of a dump at a time, but one message may be nearly twice that.
+const BUFFER: usize = 128 * 1024;
+
+pub struct Socket {
+    fd: OwnedFd,
+    buffer: Vec<u8>,
+}
+
+/// How a dump ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dump {
+    Whole,
+    /// Something was committed meanwhile, so entries may be missing or repeated.
+    Interrupted,
+}
+
+impl Socket {
+    /// `groups` is a mask of the multicast groups to listen to.
+    pub fn open(groups: u32) -> nix::Result<Self> {
+        let fd = socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            SockFlag::SOCK_CLOEXEC,
+            SockProtocol::NetlinkNetFilter,
+        )?;
+        bind(fd.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+        Ok(Self { fd, buffer: vec![0; BUFFER] })
+    }
+
+    pub fn enlarge_receive_buffer(&self, bytes: usize) -> nix::Result<()> {
+        setsockopt(&self.fd, sockopt::RcvBufForce, &bytes)
+            .or_else(|_| setsockopt(&self.fd, sockopt::RcvBuf, &bytes))
+    }
+
+    /// Sends `bytes` in one piece, since the kernel takes each `send` as one transaction.
+    pub fn send(&mut self, bytes: &[u8]) -> nix::Result<()> {
+        if bytes.len() > BUFFER {
+            // Only real root may exceed the system's limit.
+            setsockopt(&self.fd, sockopt::SndBufForce, &bytes.len())
+                .or_else(|_| setsockopt(&self.fd, sockopt::SndBuf, &bytes.len()))?;
+        }
+        uninterrupted(|| send(self.fd.as_raw_fd(), bytes, MsgFlags::empty())).map(drop)
+    }
+
+    /// Asks for one thing or, with [`flag::DUMP`], for all, and hands each answer to `each`.
+    pub fn ask(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        family: u8,
+        attrs: &[u8],
+        mut each: impl FnMut(Message<'_>),
+    ) -> nix::Result<Dump> {
+        let mut request = Writer::default();
+        request.message(kind, flag::REQUEST | flags, family, 0, |out| out.raw(attrs));
+        self.send(&request.bytes)?;
+        let mut dump = Dump::Whole;
+        loop {
+            for message in Message::all_in(self.receive(MsgFlags::empty())?) {
+                if message.flags & DUMP_INTERRUPTED != 0 {
+                    dump = Dump::Interrupted;
+                }
+                if let Some(result) = outcome(&message) {
+                    return result.map(|()| dump);
+                }
+                each(message);
+                if flags & (flag::DUMP | flag::ACK) == 0 {
+                    return Ok(dump);
+                }
+            }
+        }
+    }
+
+    /// The next datagram, if one is waiting.
+    pub fn waiting(&mut self) -> nix::Result<Option<&[u8]>> {
+        match self.receive(MsgFlags::MSG_DONTWAIT) {
+            Err(Errno::EAGAIN) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn receive(&mut self, flags: MsgFlags) -> nix::Result<&[u8]> {
+        let len = uninterrupted(|| recv(self.fd.as_raw_fd(), &mut self.buffer, flags))?;
+        Ok(&self.buffer[..len])
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// The result that `message` reports, if it is an acknowledgement, an error or the end of a dump.
+pub fn outcome(message: &Message<'_>) -> Option<nix::Result<()>> {
+    let code = message.payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code));
+    [ERROR, DONE]
+        .contains(&message.kind)
+        .then(|| if code < 0 { Err(Errno::from_raw(code.saturating_neg())) } else { Ok(()) })
+}
+
+fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! How two rulesets differ.
+
+use rustc_hash::FxHashSet;
+
+use super::change::{Change, Kind, Line};
+use super::desired::Desired;
+use super::ownership::pair;
+use super::units::Units;
+use crate::policy::Action;
+use crate::ruleset::layout::source_set_name;
+use crate::ruleset::{Chain, Memory, Role, Rule, Ruleset, Set, Table};
+use crate::traffic::words::count;
+
+/// What `after` has that `before` lacks: units, hand edits and set members.
+pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
+    let had = Units::of(before);
+    let units = Units::of(after)
+        .all
+        .into_iter()
+        .filter(|now| had.get(now.unit.version).is_none_or(|then| !then.has_all_of(now)));
+    let is_worth_showing =
+        |role, action| role != Role::Frame && (role, action) != (Role::Default, Action::Allow);
+    let units =
+        units.map(|present| present.unit).filter(|unit| is_worth_showing(unit.role, unit.action));
+    let mut lines: Vec<_> = units
+        .map(|unit| Line { name: Some(unit.name.clone()), summary: unit.summary.clone() })
+        .collect();
+
+    for table in &after.tables {
+        for set in table.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
+            let Some(had) =
+                before.table(&table.name).and_then(|table| table.set(&set.name)).map(Set::spans)
+            else {
+                continue;
+            };
+            let members = set
+                .elements
+                .iter()
+                .filter(|element| element.ours)
+                .filter_map(|element| element.span());
+            let new = members.filter(|span| !span.without(&had).is_empty()).count();
+            let summary = format!("{} of set {}", count(new, "member"), set.name);
+            lines.extend(
+                (new > 0).then(|| Line { name: Some(source_set_name(&set.name).into()), summary }),
+            );
+        }
+    }
+    let known: FxHashSet<_> = drift_in(before).map(|change| change.key).collect();
+    lines.extend(
+        drift_in(after).filter(|change| !known.contains(&change.key)).map(|change| change.line),
+    );
+    lines
+}
+
+pub fn hand_edits(ruleset: &Ruleset) -> Vec<Line> {
+    drift_in(ruleset).map(|change| change.line).collect()
+}
+
+fn drift_in(ruleset: &Ruleset) -> impl Iterator<Item = Change> {
+    let changes = super::differences(ruleset, &Desired::new(None, &[]), &Memory::default());
+    changes.into_iter().filter(|change| change.waits_as == Some(Kind::Drift))
+}
+
+/// Whether saving `a` in place of `b` would record nothing new. Counters do not count.
+pub fn is_same_record(a: &Ruleset, b: &Ruleset) -> bool {
+    fn all_equal<T>(a: &[T], b: &[T], same: impl Fn(&T, &T) -> bool) -> bool {
+        a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+    }
+    let rule =
+        |rule: &Rule| (rule.fingerprint(), rule.handle, rule.unit().map(|unit| unit.version));
+    let same_chain = |a: &Chain, b: &Chain| {
+        (&a.name, &a.hook, a.drops_by_policy, a.ours)
+            == (&b.name, &b.hook, b.drops_by_policy, b.ours)
+            && all_equal(&a.rules, &b.rules, |a, b| rule(a) == rule(b))
+    };
+    let same_set = |a: &Set, b: &Set| {
+        let same_members = match (a.ours, a.is_volatile()) {
+            (true, true) => true,
+            (true, false) => a.elements == b.elements,
+            // Someone may have put these there by hand, and would miss them after a flush.
+            (false, _) => a.fingerprint() == b.fingerprint() && a.spans() == b.spans(),
+        };
+        (&a.name, a.ours) == (&b.name, b.ours) && same_members
+    };
+    all_equal(&a.tables, &b.tables, |a, b| {
+        a.handle == b.handle
+            && all_equal(&a.chains, &b.chains, same_chain)
+            && all_equal(&a.sets, &b.sets, same_set)
+            && all_equal(&a.objects, &b.objects, |a, b| a.fingerprint() == b.fingerprint())
+    })
+}
+
+/// How many rules, and sets' contents, are in one ruleset but not the other.
+pub fn distance(a: &Ruleset, b: &Ruleset) -> usize {
+    let only_in = |a: &Ruleset, b: &Ruleset| -> usize {
+        let of_table = |table: &Table| {
+            let other = b.table(&table.name);
+            let rules = table.chains.iter().map(|chain| {
+                let others = other.and_then(|other| other.chain(&chain.name));
+                let unpaired = pair(&chain.rules, others.map_or(&[], |chain| &chain.rules))
+                    .iter()
+                    .filter(|twin| twin.is_none())
+                    .count();
+                unpaired
+                    + usize::from(
+                        others.is_none_or(|other| other.drops_by_policy != chain.drops_by_policy),
+                    )
+            });
+            let sets =
+                table.sets.iter().map(|set| match other.and_then(|other| other.set(&set.name)) {
+                    Some(_) if set.is_volatile() => 0,
+                    Some(other) => set
+                        .elements
+                        .iter()
+                        .filter(|element| {
+                            element.span().is_some() && other.element(element.span()).is_none()
+                        })
+                        .count(),
+                    None => 1,
+                });
+            let has = |name: &String| {
+                other.is_some_and(|other| other.objects.iter().any(|object| object.name == *name))
+            };
+            rules.chain(sets).sum::<usize>()
+                + table.objects.iter().filter(|object| !has(&object.name)).count()
+        };
+        a.tables.iter().map(of_table).sum()
+    };
+    only_in(a, b) + only_in(b, a)
+}

@@ -1,0 +1,214 @@
+//! The folder of approval files. The agent reads them, and never edits or deletes one.
+
+use std::fs::{self, DirBuilder, Metadata, OpenOptions};
+use std::io::Read;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::libc;
+
+use super::{StoreError, files};
+use crate::input::{File, Node, Problem};
+use crate::plan::{Approval, Target};
+
+const LARGEST: u64 = 1 << 20;
+const KEYS: &[&str] = &[
+    "plan",
+    "items",
+    "max_removals",
+    "approver",
+    "reason",
+    "expires",
+    "nonce",
+    "confirm_within",
+    "cut_connections",
+];
+
+pub struct ApprovalFile {
+    pub path: String,
+    /// Or why it is rejected.
+    pub content: Result<Approval, String>,
+}
+
+/// Every `*.yaml` and `*.yml` in `folder`, by name.
+pub fn read_all(folder: &Path) -> Vec<ApprovalFile> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Vec::new(),
+        Err(error) => {
+            return vec![ApprovalFile {
+                path: folder.display().to_string(),
+                content: Err(format!("cannot be read: {error}")),
+            }];
+        }
+        Ok(entries) => entries,
+    };
+    let is_approval = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
+    };
+    let mut paths: Vec<_> =
+        entries.flatten().map(|entry| entry.path()).filter(is_approval).collect();
+    paths.sort();
+    let folder_trust = fs::symlink_metadata(folder)
+        .map_err(|error| error.to_string())
+        .and_then(|found| trust("its folder", &found));
+    let read = |path: PathBuf| ApprovalFile {
+        content: folder_trust.clone().and_then(|()| read(&path)),
+        path: path.display().to_string().escape_debug().to_string(),
+    };
+    paths.into_iter().map(read).collect()
+}
+
+pub fn write(folder: &Path, approval: &Approval) -> Result<PathBuf, StoreError> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(folder)
+        .map_err(StoreError::writing(folder))?;
+    let path = folder.join(format!("approve-{:.12}.yaml", approval.content()));
+    files::write_atomically(&path, 0o644, &[to_yaml(approval).as_bytes()])?;
+    Ok(path)
+}
+
+pub fn to_yaml(approval: &Approval) -> String {
+    // A JSON string is a YAML string, once the line breaks that only YAML knows are escaped too.
+    let quoted = |text: &String| {
+        let escaped = |c: char| {
+            if c.is_control() || "\u{2028}\u{2029}\u{feff}".contains(c) {
+                format!("\\u{:04x}", c as u32)
+            } else {
+                c.into()
+            }
+        };
+        serde_json::Value::from(text.as_str()).to_string().chars().map(escaped).collect::<String>()
+    };
+    let lines = [
+        Some(match &approval.target {
+            Target::Plan(id) => format!("plan: \"{id}\""),
+            Target::Items(ids) => {
+                ids.iter().fold("items:".into(), |list, id| format!("{list}\n  - \"{id}\""))
+            }
+        }),
+        approval.max_removals.map(|most| format!("max_removals: {most}")),
+        approval.approver.as_ref().map(|approver| format!("approver: {}", quoted(approver))),
+        approval.reason.as_ref().map(|reason| format!("reason: {}", quoted(reason))),
+        approval
+            .confirm_within
+            .map(|within| format!("confirm_within: {}", humantime::format_duration(within))),
+        approval.cut_connections.then(|| "cut_connections: true".into()),
+        approval.expires.map(|expires| format!("expires: {expires:.0}")),
+        approval.nonce.as_ref().map(|nonce| format!("nonce: {}", quoted(nonce))),
+    ];
+    lines.into_iter().flatten().map(|line| line + "\n").collect()
+}
+
+fn read(path: &Path) -> Result<Approval, String> {
+    // Checked on the open file, so that it cannot be swapped in between. A pipe must not block.
+    let file =
+        OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
+    let file = file.map_err(|error| match error.raw_os_error() {
+        Some(libc::ELOOP) => "it is a symlink".into(),
+        _ => format!("it cannot be read: {error}"),
+    })?;
+    let found = file.metadata().map_err(|error| error.to_string())?;
+    if !found.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    trust("it", &found)?;
+    let mut bytes = Vec::new();
+    file.take(LARGEST + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| format!("it cannot be read: {error}"))?;
+    if bytes.len() as u64 > LARGEST {
+        return Err("it is larger than 1 MiB".into());
+    }
+    parse(&path.display().to_string(), &bytes).map_err(|problem| problem.to_string())
+}
+
+fn trust(what: &str, found: &Metadata) -> Result<(), String> {
+    // In a user namespace, the user who made it is root.
+    if found.is_symlink() {
+        Err(format!("{what} is a symlink"))
+    } else if found.uid() != 0 {
+        Err(format!("{what} belongs to user {}, not to root", found.uid()))
+    } else if found.mode() & 0o022 != 0 {
+        Err(format!("{what} is writable by others than root (mode {:o})", found.mode() & 0o777))
+    } else {
+        Ok(())
+    }
+}
+
+fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
+    let file = File::decode(name, bytes)?;
+    let root = file.document()?;
+    let fields = root.fields(KEYS)?;
+    let plan = fields.optional("plan", Node::parse)?;
+    let items = fields.optional("items", |items| items.each(Node::parse))?;
+    let target = match (plan, items) {
+        (Some(plan), None) => Target::Plan(plan),
+        (None, Some(items)) => Target::Items(items.into_iter().collect()),
+        _ => {
+            return Err(fields
+                .problem("an approval names either a `plan` or some `items`")
+                .hint("`fwagent status` shows the ids"));
+        }
+    };
+    let time = |text: &str| {
+        text.parse().map_err(|_| {
+            Problem::new(format!("`{text}` is not a time"))
+                .hint("write it as in 2027-01-31T00:00:00Z")
+        })
+    };
+    Ok(Approval {
+        target,
+        max_removals: fields.optional("max_removals", Node::number)?,
+        approver: fields.optional("approver", Node::string)?,
+        reason: fields.optional("reason", Node::string)?,
+        expires: fields.optional("expires", |expires| expires.parse_with(time))?,
+        nonce: fields.optional("nonce", Node::string)?,
+        confirm_within: fields.optional("confirm_within", Node::duration)?,
+        cut_connections: fields.optional("cut_connections", Node::boolean)?.unwrap_or(false),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_written_reads_back_whatever_the_text() {
+        let approval = Approval {
+            max_removals: Some(12),
+            approver: Some("no".into()),
+            reason: Some("a: \"b\"\nplan: 0000000000000000 # \u{85}\u{7f}é".into()),
+            expires: "2027-01-31T00:00:00Z".parse().ok(),
+            nonce: Some("010".into()),
+            confirm_within: Some(std::time::Duration::from_secs(90)),
+            ..Approval::of(Target::Items(["12345678e9012345".parse().unwrap()].into()))
+        };
+        assert_eq!(parse("a.yaml", to_yaml(&approval).as_bytes()).unwrap(), approval);
+    }
+
+    #[test]
+    fn the_way_a_file_is_saved_does_not_change_its_content() {
+        let clean = parse("a.yaml", b"plan: 3fa9c1d2e4b5a6c7\nmax_removals: 7\n").unwrap();
+        let messy = parse(
+            "a.yaml",
+            b"\xef\xbb\xbf# managed\r\nMAX_REMOVALS: '7'\r\nplan: \" 3FA9C1D2E4B5A6C7\"  \r\n",
+        )
+        .unwrap();
+        assert_eq!(clean.content(), messy.content());
+    }
+
+    #[test]
+    fn an_approval_names_exactly_one_kind_of_target() {
+        for text in [
+            "reason: x",
+            "plan: 3fa9c1d2e4b5a6c7\nitems: [3fa9c1d2e4b5a6c7]",
+            "items: []",
+            "plan: 3fa9",
+        ] {
+            assert!(parse("a.yaml", text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}

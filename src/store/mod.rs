@@ -1,0 +1,216 @@
+//! The state folder: the last seen tables, snapshots, the hold, the ledger and the audit log.
+
+pub mod approvals;
+mod audit;
+mod files;
+mod image;
+mod snapshots;
+mod state;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use audit::{Approved, Audit, Entry};
+pub use files::{create_private_dir, write_atomically};
+pub use snapshots::{Occasion, Snapshot, Snapshots};
+pub use state::{
+    Alert, AlertKind, Hold, HoldKind, Journal, LastChange, PinCount, Probation, State,
+};
+
+use crate::config::Paths;
+use crate::ruleset::Ruleset;
+
+/// Of the JSON files.
+const VERSION: u32 = 1;
+const STATE: &str = "state.json";
+const HOLD: &str = "hold.json";
+const LAST_SEEN: &str = "last-seen.ruleset";
+const PENDING: &str = "pending.ruleset";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {doing} {}: {}", path.display(), plain(source))]
+    Io { doing: &'static str, path: PathBuf, source: io::Error },
+    #[error("{} is damaged: {why}", path.display())]
+    Damaged { path: PathBuf, why: String },
+    #[error("{} has format {found}, from a later fwagent; this one reads up to {known}", path.display())]
+    TooNew { path: PathBuf, found: u32, known: u32 },
+    #[error("there is no snapshot {0:?}; `fwagent snapshots` lists them")]
+    NoSnapshot(String),
+}
+
+impl StoreError {
+    fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { doing: "read", path: path.into(), source }
+    }
+
+    fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { doing: "write", path: path.into(), source }
+    }
+
+    fn damaged(path: &Path, why: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), why: why.to_string() }
+    }
+
+    fn check_version(path: &Path, found: u32, known: u32) -> Result<(), Self> {
+        if found > known { Err(Self::TooNew { path: path.into(), found, known }) } else { Ok(()) }
+    }
+}
+
+fn plain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "the disk is full".into(),
+        io::ErrorKind::ReadOnlyFilesystem => "the file system is read-only".into(),
+        io::ErrorKind::PermissionDenied => "permission denied; run this as root".into(),
+        _ => error.to_string(),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// The agent's tables after the last pass.
+pub struct Seen {
+    pub ruleset: Ruleset,
+    pub same_boot: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SeenHeader {
+    boot: String,
+}
+
+pub struct Store {
+    folder: PathBuf,
+    run: PathBuf,
+    pub snapshots: Snapshots,
+    pub audit: Audit,
+}
+
+/// Keeps every other command waiting until it is dropped.
+pub struct Lock(#[expect(dead_code, reason = "closing it releases the lock")] File);
+
+impl Store {
+    pub fn new(paths: &Paths) -> Self {
+        let folder = paths.state.clone();
+        let (snapshots, audit) =
+            (Snapshots { folder: folder.join("snapshots") }, Audit { folder: folder.clone() });
+        Self { folder, run: paths.run.clone(), snapshots, audit }
+    }
+
+    /// Locks the folder itself, which needs no space and no write.
+    pub fn lock(&self) -> Result<Lock, StoreError> {
+        files::create_private_dir(&self.folder)?;
+        let folder = File::open(&self.folder).map_err(StoreError::reading(&self.folder))?;
+        if folder.try_lock().is_err() {
+            tracing::info!("waiting for another fwagent command to finish");
+            folder.lock().map_err(StoreError::reading(&self.folder))?;
+        }
+        files::remove_leftovers(&self.folder);
+        Ok(Lock(folder))
+    }
+
+    /// Fails if the folder is there but closed to this user.
+    pub fn check_readable(&self) -> Result<(), StoreError> {
+        match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(StoreError::reading(&self.folder)(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn state(&self) -> Result<Option<State>, StoreError> {
+        read_json(&self.folder.join(STATE))
+    }
+
+    pub fn save_state(&self, state: &State) -> Result<(), StoreError> {
+        write_json(&self.folder.join(STATE), state)
+    }
+
+    /// A hold that cannot be read still holds.
+    pub fn hold(&self) -> Option<Hold> {
+        [&self.run, &self.folder].into_iter().find_map(|folder| {
+            read_json(&folder.join(HOLD)).unwrap_or_else(|error| {
+                let (since, by) = (jiff::Timestamp::UNIX_EPOCH, "unknown".into());
+                Some(Hold { kind: HoldKind::Manual, since, by, reason: error.to_string() })
+            })
+        })
+    }
+
+    /// With the disk full, a hold goes to the run folder, or else is an empty file.
+    pub fn set_hold(&self, hold: &Hold) -> Result<(), StoreError> {
+        let (lasting, fallback) = (self.folder.join(HOLD), self.run.join(HOLD));
+        let Err(error) = write_json(&lasting, hold) else {
+            return files::remove_if_there(&fallback);
+        };
+        let marked = File::create(&lasting).is_ok();
+        let noted =
+            files::create_private_dir(&self.run).and_then(|()| write_json(&fallback, hold)).is_ok();
+        if marked || noted { Ok(()) } else { Err(error) }
+    }
+
+    pub fn clear_hold(&self) -> Result<(), StoreError> {
+        [&self.folder, &self.run]
+            .into_iter()
+            .try_for_each(|folder| files::remove_if_there(&folder.join(HOLD)))
+    }
+
+    pub fn seen(&self) -> Result<Option<Seen>, StoreError> {
+        let found = image::read::<SeenHeader>(&self.folder.join(LAST_SEEN))?;
+        Ok(found.map(|(header, ruleset)| Seen { ruleset, same_boot: header.boot == boot_id() }))
+    }
+
+    pub fn save_seen(&self, ruleset: &Ruleset) -> Result<(), StoreError> {
+        image::write(&self.folder.join(LAST_SEEN), &SeenHeader { boot: boot_id() }, ruleset)
+    }
+
+    /// The commit that was being made when the last command died, if one was.
+    pub fn pending(&self) -> Result<Option<(Journal, Ruleset)>, StoreError> {
+        image::read(&self.folder.join(PENDING))
+    }
+
+    pub fn save_pending(&self, journal: &Journal, next: &Ruleset) -> Result<(), StoreError> {
+        image::write(&self.folder.join(PENDING), journal, next)
+    }
+
+    pub fn clear_pending(&self) -> Result<(), StoreError> {
+        files::remove_if_there(&self.folder.join(PENDING))
+    }
+}
+
+fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+    let Some(bytes) = files::read_if_there(path)? else { return Ok(None) };
+    #[derive(Deserialize)]
+    struct Version {
+        version: u32,
+    }
+    let damaged = |error| StoreError::damaged(path, error);
+    StoreError::check_version(
+        path,
+        serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.version,
+        VERSION,
+    )?;
+    serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+}
+
+fn write_json(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+    let json = serde_json::to_vec(&Versioned { version: VERSION, content });
+    files::write_atomically(
+        path,
+        0o600,
+        &[&json.map_err(|error| StoreError::writing(path)(error.into()))?, b"\n"],
+    )
+}

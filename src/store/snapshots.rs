@@ -1,0 +1,101 @@
+//! The rulesets that a rollback can go back to.
+
+use std::fs;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{StoreError, files, image};
+use crate::ruleset::Ruleset;
+
+/// How many snapshots from before repairs are kept, apart from the others.
+const REPAIRS_KEPT: usize = 3;
+
+/// What was about to happen when a snapshot was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Occasion {
+    Apply,
+    /// Putting back pins, a lost table or a deleted rule. A plain rollback does not undo these.
+    Repair,
+    Rollback,
+    Disable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// A number that grows, so that order does not depend on the clock.
+    pub id: String,
+    pub time: Timestamp,
+    /// The commit that the host had followed until then.
+    pub commit: Option<String>,
+    pub reason: String,
+    pub occasion: Occasion,
+    /// For a rollback, the snapshot that it restored.
+    pub restored: Option<String>,
+}
+
+pub struct Snapshots {
+    pub(super) folder: PathBuf,
+}
+
+impl Snapshots {
+    pub fn next_id(&self) -> String {
+        self.numbers().first().map_or(1, |newest| newest.saturating_add(1)).to_string()
+    }
+
+    /// Newest first.
+    pub fn list(&self) -> Vec<Result<Snapshot, StoreError>> {
+        self.numbers().into_iter().map(|number| image::read_header(&self.path(number))).collect()
+    }
+
+    pub fn save(&self, snapshot: &Snapshot, ruleset: &Ruleset) -> Result<(), StoreError> {
+        files::create_subdir(&self.folder)?;
+        files::remove_leftovers(&self.folder);
+        image::write(&self.path_of(&snapshot.id)?, snapshot, ruleset)
+    }
+
+    pub fn load(&self, id: &str) -> Result<(Snapshot, Ruleset), StoreError> {
+        image::read(&self.path_of(id)?)?.ok_or_else(|| StoreError::NoSnapshot(id.into()))
+    }
+
+    pub fn discard(&self, id: &str) -> Result<(), StoreError> {
+        files::remove_if_there(&self.path_of(id)?)
+    }
+
+    /// Keeps the newest `retain` from before applies, as many of people's own, and those in `needed`.
+    pub fn prune(&self, retain: usize, needed: Option<&str>) -> Result<(), StoreError> {
+        let (mut applies, mut repairs, mut others) = (retain, REPAIRS_KEPT, retain);
+        for number in self.numbers() {
+            let room = match image::read_header::<Snapshot>(&self.path(number)) {
+                Ok(snapshot) if needed == Some(&snapshot.id) => continue,
+                Ok(Snapshot { occasion: Occasion::Apply, .. }) => &mut applies,
+                Ok(Snapshot { occasion: Occasion::Repair, .. }) => &mut repairs,
+                _ => &mut others,
+            };
+            match room.checked_sub(1) {
+                Some(left) => *room = left,
+                None => files::remove_if_there(&self.path(number))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn numbers(&self) -> Vec<u64> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut numbers: Vec<u64> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".ruleset")?.parse().ok())
+            .collect();
+        numbers.sort_unstable_by(|a, b| b.cmp(a));
+        numbers
+    }
+
+    fn path_of(&self, id: &str) -> Result<PathBuf, StoreError> {
+        id.parse().map(|number| self.path(number)).map_err(|_| StoreError::NoSnapshot(id.into()))
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{number:06}.ruleset"))
+    }
+}

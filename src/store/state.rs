@@ -1,0 +1,151 @@
+//! What the agent remembers between passes, apart from rulesets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use crate::plan::{Id, Ledger};
+use crate::ruleset::Digest;
+use crate::traffic::Direction;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub ledger: Ledger,
+    /// The commit that the last pass followed.
+    pub commit: Option<String>,
+    pub last_good_sync: Option<Timestamp>,
+    /// Why the last fetch failed, if it did.
+    pub fetch_error: Option<String>,
+    pub last_change: Option<LastChange>,
+    /// When each item that is staged now was first staged.
+    pub staged_since: BTreeMap<Id, Timestamp>,
+    pub rule_counts: BTreeMap<Direction, usize>,
+    pub pins: BTreeMap<String, PinCount>,
+    pub alerts: Vec<Alert>,
+    pub probation: Option<Probation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastChange {
+    pub time: Timestamp,
+    pub event: String,
+    pub by: String,
+    pub message: String,
+    /// The snapshot that undoes it.
+    pub snapshot: Option<String>,
+}
+
+/// A pin's counters at the last look that found them changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinCount {
+    pub arrived: u64,
+    pub passed: u64,
+    pub time: Timestamp,
+    /// Why no connection gets through, while none does.
+    pub blocked: Option<String>,
+}
+
+/// An apply that may yet undo itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probation {
+    pub snapshot: String,
+    /// The probes that passed before it, and have not been run since.
+    pub probes: BTreeSet<String>,
+    pub confirm_by: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alert {
+    pub kind: AlertKind,
+    pub message: String,
+    /// Tells apart alerts of one kind that start and end on their own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub topic: String,
+    /// A new subject is sent again, as when one staged plan follows another.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub subject: String,
+    /// An alert about a moment rather than a condition stays until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AlertKind {
+    Drift,
+    ApprovalPending,
+    ApprovalRejected,
+    PruneThreshold,
+    RuleCountDrop,
+    PinBlocked,
+    SourceError,
+    ApplyFailed,
+    Held,
+}
+
+impl Alert {
+    pub fn new(kind: AlertKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            topic: String::new(),
+            subject: String::new(),
+            until: None,
+        }
+    }
+
+    pub fn on(self, topic: impl Into<String>) -> Self {
+        Self { topic: topic.into(), ..self }
+    }
+
+    pub fn about(self, subject: impl ToString) -> Self {
+        Self { subject: subject.to_string(), ..self }
+    }
+}
+
+impl AlertKind {
+    #[rustfmt::skip]
+    pub const ALL: [Self; 9] = [
+        Self::Drift, Self::ApprovalPending, Self::ApprovalRejected, Self::PruneThreshold,
+        Self::RuleCountDrop, Self::PinBlocked, Self::SourceError, Self::ApplyFailed, Self::Held,
+    ];
+}
+
+impl fmt::Display for AlertKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub kind: HoldKind,
+    pub since: Timestamp,
+    pub by: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HoldKind {
+    /// Ends by itself once the source asks for what is live.
+    Rollback,
+    /// The agent's own rollback of an apply that failed its checks. It ends likewise.
+    Undo,
+    Manual,
+    /// Nothing at all is written.
+    Disabled,
+}
+
+/// What to record once a commit is known to have landed. It is on disk before the commit is sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Journal {
+    pub entry: Entry,
+    pub spent: Vec<(Digest, BTreeSet<Id>)>,
+    pub probation: Option<Probation>,
+    pub is_repair: bool,
+}
