@@ -202,17 +202,18 @@ impl Agent {
     }
 
     fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
-        let desired = &wanted.desired;
+        let (desired, usual) = (&wanted.desired, pass::Options::default());
         let mut report = self.turn(by, desired, request.is_dry(), |mut session| match request {
-            Request::Plan | Request::Status | Request::Apply { .. } => {
-                Self::pass(session, wanted, pass::Options::default())
+            Request::Plan => {
+                Self::pass(session, wanted, pass::Options { names_overrides: true, ..usual })
             }
+            Request::Status | Request::Apply { .. } => Self::pass(session, wanted, usual),
             Request::Sync { provision, require_commit } => {
                 session.agent.require(require_commit.as_deref(), wanted)?;
                 Self::pass(
                     session,
                     wanted,
-                    pass::Options { provision: *provision, needs_fresh_source: true },
+                    pass::Options { provision: *provision, needs_fresh_source: true, ..usual },
                 )
             }
             Request::Resume { .. } => {
@@ -227,7 +228,7 @@ impl Agent {
                 if session.hold.is_some() {
                     session.end_hold("ended by hand")?;
                 }
-                Self::pass(session, wanted, pass::Options::default())
+                Self::pass(session, wanted, usual)
             }
             Request::Rollback { to, exact, .. } => {
                 session.roll_back(to.as_deref(), *exact, desired)

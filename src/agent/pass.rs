@@ -12,7 +12,7 @@ use super::wanted::{Fetch, Wanted};
 use super::{AgentError, probes};
 use crate::config::Config;
 use crate::kernel::KernelError;
-use crate::plan::{Grant, Plan, Ruling, Terms, Unattended, gained};
+use crate::plan::{Grant, Plan, Ruling, Terms, Unattended, gained, pins};
 use crate::ruleset::{Memory, Transaction};
 use crate::store::Alert;
 use crate::store::{AlertKind, Entry, HoldKind, Occasion, Probation, approvals};
@@ -29,6 +29,8 @@ pub struct Options {
     pub provision: bool,
     /// Act on no approval if the fetch failed, rather than go by the last fetched commit.
     pub needs_fresh_source: bool,
+    /// Say where a pin overrides a rule.
+    pub names_overrides: bool,
 }
 
 struct Pass<'s, 'a> {
@@ -73,6 +75,12 @@ pub fn run(
     let plan = pass.with_grant(plan, &grant, &mut rulings, source_error.is_some())?;
     let plan = pass.apply(plan, &mut rulings)?;
     pass.report(&plan, &rulings);
+    if options.names_overrides {
+        pass.session
+            .report
+            .warnings
+            .extend(pins::overridden(&wanted.desired.ruleset, &pass.memory));
+    }
 
     if source_error.is_none() && wanted.fetch != Fetch::NotTried && session.report.error.is_none() {
         session.state.last_good_sync = Some(session.now);
@@ -339,10 +347,6 @@ impl Pass<'_, '_> {
             let since = &session.state.staged_since;
             session.report.staged =
                 StagedReport::of(&plan.staged, threshold, |item| since.get(&item.id).copied());
-            session
-                .report
-                .warnings
-                .extend(crate::plan::pins::overridden(&self.wanted.desired.ruleset, &self.memory));
         }
     }
 

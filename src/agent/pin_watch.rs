@@ -53,6 +53,7 @@ impl Session<'_> {
             counts.insert(tally.name, count);
         }
         self.state.pins = counts;
+        self.report.pins.sort_by_key(|pin| (pin.label.len(), pin.label.clone()));
     }
 
     /// What stops every connection, given that some arrived since `before` and none passed.

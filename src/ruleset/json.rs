@@ -51,7 +51,8 @@ fn set(table: &Table, set: &Set) -> Value {
     let mut value = json!({ "family": "inet", "table": table.name, "name": set.name, "type": kind, "flags": ["interval"] });
     if set.is_volatile() {
         let attrs = Attrs(&set.attrs);
-        value["flags"] = json!(["dynamic", "timeout"]);
+        // `nft` adds `dynamic` by itself, and before 1.0.7 refuses to read it.
+        value["flags"] = json!(["timeout"]);
         value["size"] = json!(attrs.nested(abi::set::DESCRIPTION).u32(abi::set::DESCRIPTION_SIZE));
         value["timeout"] =
             json!(attrs.u64(abi::set::TIMEOUT).map(|milliseconds| milliseconds / 1000));

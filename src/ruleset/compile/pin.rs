@@ -4,9 +4,9 @@ use super::cases::{Case, View, cases};
 use super::condition::{self, Key};
 use super::layout::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, slug, suffix};
 use super::{Draft, LOOPBACK};
-use crate::policy::{Action, Pin};
+use crate::policy::{Action, Match, Pin, Service};
 use crate::ruleset::{Chain, Expr, Hash, Role, STATUS_DNAT, SetUpdate, Source};
-use crate::traffic::{Direction, Family, Protocol, State};
+use crate::traffic::{Direction, Family, Protocol, Span, State};
 
 /// How many senders whose last try did not get through are remembered.
 const UNANSWERED_SENDERS: u32 = 4096;
@@ -87,7 +87,7 @@ fn counters(draft: &mut Draft, pin: &Pin, direction: Direction) {
         {
             let in_family =
                 if case.family.is_none() { condition::family(family) } else { Vec::new() };
-            let exprs = [&remote, &in_family, &case.exprs, &opening, extra].concat();
+            let exprs = [&remote, &in_family, &case.with_protocol_test(&opening), extra].concat();
             // Last, because a full set ends the rule.
             let noted = condition::note_sender(
                 family,
@@ -123,8 +123,28 @@ fn dialled(pin: &Pin, direction: Direction, view: View) -> Vec<Case> {
         condition::equals(Source::CT_DIRECTION, &[is_reply]),
     ]
     .concat();
-    let cases = cases(&pin.matches, direction, view).into_iter();
+    // `nft` gives a list of dialled ports no type, and then cannot read its own listing of it.
+    let services = pin.matches.services.iter().flat_map(one_span_each).collect();
+    let cases = cases(&Match { services, ..pin.matches.clone() }, direction, view).into_iter();
     cases.map(|case| Case { exprs: [rewritten.clone(), case.exprs].concat(), ..case }).collect()
+}
+
+fn one_span_each(service: &Service) -> Vec<Service> {
+    let singly = |spans: &[Span]| {
+        if spans.is_empty() {
+            vec![Vec::new()]
+        } else {
+            spans.iter().map(|span| vec![*span]).collect()
+        }
+    };
+    let with_ports = |ports: Vec<Span>| {
+        singly(&service.source_ports).into_iter().map(move |source_ports| Service {
+            ports: ports.clone(),
+            source_ports,
+            ..service.clone()
+        })
+    };
+    singly(&service.ports).into_iter().flat_map(with_ports).collect()
 }
 
 /// A connection to this host is forwarded once DNAT sends it to a container.
