@@ -1,0 +1,86 @@
+//! Prometheus metrics, and the alert rules that ship with them.
+
+use std::fs;
+
+use super::*;
+
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus");
+
+fn scrape(host: &Host) -> String {
+    let get = || ureq::get("http://127.0.0.1:9733/metrics").call()?.body_mut().read_to_string();
+    host.enter(get).unwrap()
+}
+
+fn value(metrics: &str, series: &str) -> Option<f64> {
+    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+}
+
+#[track_caller]
+fn assert_promtool_accepts(metrics: &str) {
+    write("metrics.txt", metrics);
+    write("check", "promtool check metrics < metrics.txt");
+    run("sh check");
+}
+
+#[test]
+fn the_metrics_follow_the_host_and_promtool_accepts_them() {
+    scenario(|host| {
+        host.configure("metrics.listen", "127.0.0.1:9733");
+        let _daemon = run_with(host, &with_web().allow("api", "port: 81"));
+        host.add_by_hand("input tcp dport 9000 accept");
+        host.commit(with_web());
+        host.assert_open(&[inbound(22)]);
+
+        let commit = format!("fwagent_commit_info{{commit=\"{}\"}}", host.git("rev-parse HEAD"));
+        for (series, expected) in [
+            (commit.as_str(), 1.0),
+            ("fwagent_rules{direction=\"inbound\"}", 3.0),
+            ("fwagent_rules{direction=\"outbound\"}", 0.0),
+            ("fwagent_staged_items{kind=\"remove\"}", 1.0),
+            ("fwagent_drift_items", 1.0),
+            ("fwagent_alert{kind=\"drift\"}", 1.0),
+            ("fwagent_pin_arrived_packets_total{pin=\"management-access\"}", 2.0),
+            ("fwagent_pin_passed_packets_total{pin=\"management-access\"}", 2.0),
+            ("fwagent_held", 0.0),
+        ] {
+            eventually(&format!("{series} is {expected}"), || {
+                value(&scrape(host), series) == Some(expected)
+            });
+        }
+        for series in ["fwagent_staged_age_seconds", "fwagent_last_sync_success_timestamp_seconds"]
+        {
+            eventually(&format!("{series} is set"), || value(&scrape(host), series) > Some(0.0));
+        }
+
+        let metrics = scrape(host);
+        assert_promtool_accepts(&metrics);
+        let rules = read(format!("{RULES}/fwagent.rules.yml"));
+        let words = rules.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        let durations = ["fwagent_pass_duration_seconds", "fwagent_fetch_duration_seconds"];
+        for name in words.filter(|word| word.starts_with("fwagent_")).chain(durations) {
+            assert!(metrics.lines().any(|line| line.starts_with(name)), "{name} is not exported");
+        }
+    });
+}
+
+#[test]
+fn the_textfile_is_kept_current() {
+    scenario(|host| {
+        host.configure("metrics.textfile", format!("{LAB}/fwagent.prom"));
+        let _daemon = run_idle_with(host, &with_web());
+        host.fwagent("hold").exits(0);
+
+        let held = || value(&fs::read_to_string("fwagent.prom").ok()?, "fwagent_held");
+        eventually("the file shows the hold", || held() == Some(1.0));
+        assert_promtool_accepts(&read("fwagent.prom"));
+    });
+}
+
+#[test]
+fn the_alert_rules_pass_their_unit_tests() {
+    scenario(|_| {
+        std::os::unix::fs::symlink(RULES, "rules").unwrap();
+        run("promtool check rules rules/fwagent.rules.yml");
+        run("promtool test rules rules/fwagent.rules.test.yml");
+    });
+}

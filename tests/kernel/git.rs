@@ -1,0 +1,190 @@
+//! Where the source comes from.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+
+use crate::harness::*;
+
+fn with_web() -> Source {
+    Source::closed().allow("web", "port: 80")
+}
+
+fn pull_by_url(host: &Host) {
+    host.configure("source", json!({ "url": format!("file://{REPO}") }));
+}
+
+#[test]
+fn a_url_is_followed_on_its_branch_and_in_its_directory() {
+    scenario(|host| {
+        host.commit("not: a source");
+        host.git("switch --quiet --create production");
+        write(
+            format!("{REPO}/firewall/web.yaml"),
+            Source::open().allow("web", "port: 80").to_string(),
+        );
+        host.commit_work_tree();
+        let commit = host.git("rev-parse HEAD");
+        host.git("switch --quiet main");
+
+        let url = git_daemon(&host.network.outside);
+        host.configure(
+            "source",
+            json!({ "url": url, "branch": "production", "directory": "firewall" }),
+        );
+        let report = host.sync();
+        assert!(report.added("web"));
+        assert_eq!(report.commit, Some(commit));
+    });
+}
+
+#[test]
+fn uncommitted_edits_are_ignored_with_a_warning() {
+    scenario(|host| {
+        host.deploy(Source::closed());
+        write(format!("{REPO}/policy.yaml"), with_web().to_string());
+        host.assert_untouched(|| host.fwagent("sync").exits(0).says("uncommitted"));
+    });
+}
+
+#[test]
+fn a_force_push_is_followed_and_logged_and_its_removals_wait() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        host.deploy(with_web());
+        host.git("reset --quiet --hard HEAD~");
+        host.commit(Source::closed().allow("api", "port: 81"));
+
+        host.fwagent("sync").exits(3).says("force");
+        host.status().waits(&["remove"]);
+        host.assert_open(&[inbound(80), inbound(81)]);
+    });
+}
+
+#[test]
+fn a_folder_that_git_refuses_is_an_error_in_gits_words() {
+    scenario(|host| {
+        host.deploy(with_web());
+        // A user namespace has only one user to own files.
+        host.before_git("export GIT_TEST_ASSUME_DIFFERENT_OWNER=1");
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("dubious ownership"));
+    });
+}
+
+#[test]
+fn a_missing_git_is_named() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.assert_untouched(|| {
+            host.fwagent_under("env PATH=/nowhere", "sync").exits(1).says("git")
+        });
+    });
+}
+
+#[test]
+fn a_damaged_clone_heals_by_itself() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        let objects = run(&format!("find {STATE} -type d -name objects"));
+        let clone = Path::new(objects.trim()).parent().unwrap();
+
+        let damages: [&dyn Fn(); 3] = [
+            &|| fs::remove_dir_all(clone.join("objects")).unwrap(),
+            &|| write(clone.join("HEAD"), "garbage"),
+            // What a killed fetch leaves behind.
+            &|| {
+                let refs = run(&format!("find {}/refs -type f", clone.display()));
+                refs.lines().for_each(|name| write(format!("{name}.lock"), ""));
+                write(clone.join("shallow.lock"), "");
+            },
+        ];
+        for (damage, port) in damages.into_iter().zip(80..) {
+            damage();
+            host.commit(Source::closed().allow_each(80..=port));
+            assert!(host.sync().added(&format!("port-{port}")));
+        }
+    });
+}
+
+#[test]
+fn a_server_that_never_answers_times_out() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let _silent = host.network.outside.enter(|| TcpListener::bind((CLIENT.v4, 9418)).unwrap());
+        host.configure(
+            "source",
+            json!({ "url": format!("git://{}/repo", CLIENT.v4), "timeout": "1s" }),
+        );
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("1s"));
+    });
+}
+
+#[test]
+fn a_password_in_the_url_is_never_shown() {
+    scenario(|host| {
+        host.configure("source", json!({ "url": format!("http://ci:hunter2@{}/repo", CLIENT.v4) }));
+        for command in ["sync", "sync --json", "status", "log"] {
+            assert!(!host.fwagent(command).output().contains("hunter2"), "{command}");
+        }
+    });
+}
+
+#[test]
+fn an_ssh_server_with_an_unknown_key_is_refused_without_a_prompt() {
+    scenario(|host| {
+        host.commit(with_web());
+        sshd(&host.network.outside, 22);
+        write("no_known_hosts", "");
+        host.configure(
+            "source",
+            json!({
+                "url": format!("ssh://git@{}{REPO}", CLIENT.v4),
+                "ssh_key": format!("{LAB}/deploy_key"),
+                "known_hosts": format!("{LAB}/no_known_hosts"),
+            }),
+        );
+        host.fwagent("sync").exits(1).says("host key");
+        assert!(host.rules_named("web").is_empty());
+    });
+}
+
+#[test]
+fn with_allowed_signers_only_their_commits_count() {
+    scenario(|host| {
+        let sign_with = |key| {
+            host.git(&format!("-c gpg.format=ssh commit --quiet --amend --no-edit -S{LAB}/{key}"))
+        };
+        ssh_keygen("netops");
+        ssh_keygen("intern");
+        write("allowed_signers", format!("test@example.org {}", read("netops.pub")));
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        host.configure("source.allowed_signers", format!("{LAB}/allowed_signers"));
+
+        host.commit(with_web());
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("sign"));
+        sign_with("intern");
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("sign"));
+        sign_with("netops");
+        assert!(host.sync().added("web"));
+    });
+}
+
+#[test]
+fn require_commit_fails_until_the_source_has_reached_it() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        host.git("switch --quiet --create review");
+        host.commit(with_web());
+        let sync = format!("sync --require-commit {}", host.git("rev-parse HEAD"));
+        host.git("switch --quiet main");
+        host.fwagent(&sync).exits(1);
+
+        host.git("merge --quiet review");
+        host.commit(with_web().allow("later", "port: 81"));
+        host.fwagent(&sync).exits(0);
+    });
+}

@@ -1,0 +1,122 @@
+//! `fwagent run`, started the way systemd would start it.
+
+use std::fs::{self, File};
+use std::os::unix::net::UnixDatagram;
+use std::process::{Child, ExitStatus};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use super::eventually;
+use super::host::Host;
+use super::run::{read, write};
+use super::sandbox::LAB;
+
+/// Dropping it is a SIGKILL.
+pub struct Daemon {
+    process: Child,
+    notifications: Arc<Mutex<Vec<String>>>,
+}
+
+impl Host {
+    /// Returns once the daemon has said that it is ready.
+    #[track_caller]
+    pub fn start_daemon(&self) -> Daemon {
+        let socket_path = format!("{LAB}/notify.sock");
+        let _ = fs::remove_file(&socket_path);
+        let socket = UnixDatagram::bind(&socket_path).unwrap();
+        let notifications = Arc::<Mutex<Vec<_>>>::default();
+        let inbox = Arc::clone(&notifications);
+        thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(length) = socket.recv(&mut buffer) {
+                let text = String::from_utf8_lossy(&buffer[..length]);
+                inbox.lock().unwrap().extend(text.lines().map(String::from));
+            }
+        });
+
+        // systemd names the process that the watchdog is for, and only the shell knows its id.
+        write("supervise", "export WATCHDOG_PID=$$ WATCHDOG_USEC=400000; exec \"$@\"");
+        let log = File::create("daemon.log").unwrap();
+        let mut command = self.fwagent_command("sh supervise", "run");
+        command.env("NOTIFY_SOCKET", socket_path).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut daemon = Daemon { process: self.spawn(&mut command), notifications };
+        eventually("the daemon is ready", || {
+            assert!(daemon.is_running(), "the daemon exited");
+            !daemon.notified("READY=1").is_empty()
+        });
+        daemon
+    }
+
+    /// Makes `alerts.command` keep what it is sent.
+    pub fn record_alerts(&self) -> Alerts {
+        write("alerts.json", "");
+        let append = format!("printf '%s\\n' \"$(cat)\" >> {LAB}/alerts.json");
+        self.configure("alerts.command", json!(["sh", "-c", append]));
+        Alerts(())
+    }
+}
+
+impl Daemon {
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_none()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
+    }
+
+    pub fn stop(mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        eventually("the daemon exits", || !self.is_running());
+        self.process.wait().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        read("daemon.log")
+    }
+
+    /// The lines sent to systemd that start with `prefix`, oldest first.
+    pub fn notified(&self, prefix: &str) -> Vec<String> {
+        let lines = self.notifications.lock().unwrap();
+        lines.iter().filter(|line| line.starts_with(prefix)).cloned().collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        eprintln!("# the daemon logged:\n{:.20000}", self.log());
+    }
+}
+
+/// What `alerts.command` has received.
+pub struct Alerts(());
+
+impl Alerts {
+    pub fn all(&self) -> Vec<Value> {
+        let text = read("alerts.json");
+        serde_json::Deserializer::from_str(&text).into_iter().map_while(Result::ok).collect()
+    }
+
+    /// `firing` or `resolved`, for each time that this kind was sent.
+    pub fn states(&self, kind: &str) -> Vec<String> {
+        let of_kind = self.all().into_iter().filter(|alert| alert["kind"] == kind);
+        of_kind.map(|alert| alert["state"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, kind: &str, state: &str) -> Value {
+        let fits = |alert: &Value| alert["kind"] == kind && alert["state"] == state;
+        eventually(&format!("{kind} is {state}"), || self.all().iter().any(fits));
+        self.all().into_iter().rfind(fits).unwrap()
+    }
+}

@@ -1,0 +1,28 @@
+//! A file system small enough to fill.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+
+use super::run::run;
+
+pub struct SmallDisk {
+    ballast: String,
+}
+
+impl SmallDisk {
+    pub fn mount(folder: &str) -> Self {
+        fs::create_dir_all(folder).unwrap();
+        run(&format!("mount -t tmpfs -o size=4m,mode=700 tmpfs {folder}"));
+        Self { ballast: format!("{folder}/ballast") }
+    }
+
+    pub fn fill(&self) {
+        let mut ballast = File::create(&self.ballast).unwrap();
+        let error = io::copy(&mut io::repeat(1), &mut ballast).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+    }
+
+    pub fn free(&self) {
+        fs::remove_file(&self.ballast).unwrap();
+    }
+}

@@ -1,0 +1,67 @@
+//! A host with real neighbours, made afresh for each test and unable to reach the machine's own
+//! network or firewall.
+//!
+//! ```text
+//!  Outside                      Host                          Inside
+//!  CLIENT, OFFICE,  ---------  eth0  HOST  lan0  ----------  CONTAINER
+//!  STRANGER
+//! ```
+//!
+//! A failing test prints every command it ran, with the output.
+
+mod daemon;
+mod disk;
+mod flow;
+mod host;
+mod network;
+mod node;
+mod probe;
+mod report;
+mod run;
+mod sandbox;
+mod servers;
+mod source;
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+pub use daemon::{Alerts, Daemon};
+pub use disk::SmallDisk;
+pub use flow::{Family, Flow, Protocol, forwarded, inbound, outbound};
+pub use host::{APPROVALS, CONFIG, Host, REPO, STATE};
+pub use network::{Address, CLIENT, CONTAINER, HOST, OFFICE, STRANGER};
+pub use node::Node;
+pub use report::Report;
+pub use run::{read, run, write};
+pub use sandbox::{LAB, Privilege};
+pub use serde_json::json;
+pub use servers::{Webhook, git_daemon, ssh_keygen, sshd};
+pub use source::Source;
+
+/// How long to wait for what must happen. Only a failing test ever waits this long.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Runs `story` on a new host that has a config, an empty git repo and no firewall.
+pub fn scenario(story: impl FnOnce(&Host)) {
+    scenario_with(Privilege::UserNamespace, story);
+}
+
+pub fn scenario_with(privilege: Privilege, story: impl FnOnce(&Host)) {
+    sandbox::isolate(privilege, |sandbox| story(&Host::new(sandbox)));
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !happened() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// The seeds of a random test: `usual`, or a range such as `FWAGENT_TEST_SEEDS=100..200`.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("FWAGENT_TEST_SEEDS") else { return usual };
+    let (first, end) = range.split_once("..").expect("FWAGENT_TEST_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}

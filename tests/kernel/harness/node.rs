@@ -1,0 +1,156 @@
+//! One network namespace, and its firewall as `nft` and the kernel show it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::process::{Child, Command};
+use std::thread;
+
+use nix::libc;
+use nix::sched::{CloneFlags, setns, unshare};
+use serde_json::Value;
+use socket2::{Socket, Type};
+
+use super::run::{Run, command, spawn, write};
+use super::sandbox::Sandbox;
+
+pub struct Node {
+    namespace: File,
+}
+
+impl Node {
+    pub(super) fn new(_: Sandbox) -> Self {
+        let make = || {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            File::open("/proc/thread-self/ns/net").unwrap()
+        };
+        Self { namespace: thread::spawn(make).join().unwrap() }
+    }
+
+    /// The namespace, as `ip link ... netns` takes it.
+    pub(super) fn path(&self) -> String {
+        format!("/proc/1/fd/{}", self.namespace.as_raw_fd())
+    }
+
+    /// Sockets, threads and processes that `work` makes belong to this node for good.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let inside = || {
+            setns(&self.namespace, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
+    pub(super) fn spawn(&self, command: &mut Command) -> Child {
+        self.enter(|| spawn(command))
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        Run::of(self.spawn(&mut command(line)))
+    }
+
+    pub fn sysctl(&self, key: &str, value: &str) {
+        self.enter(|| fs::write(format!("/proc/sys/net/{key}"), value).unwrap());
+    }
+
+    /// Loads `script` as one transaction.
+    #[track_caller]
+    pub fn nft(&self, script: &str) {
+        self.try_nft(script).exits(0);
+    }
+
+    pub fn try_nft(&self, script: &str) -> Run {
+        eprintln!("# {script:.2000}");
+        write("script.nft", script);
+        self.run("nft -f script.nft")
+    }
+
+    /// The whole ruleset, without the values of counters.
+    pub fn ruleset(&self) -> String {
+        self.list("ruleset")
+    }
+
+    #[track_caller]
+    pub fn list(&self, what: &str) -> String {
+        self.run(&format!("nft --stateless list {what}")).exits(0).stdout
+    }
+
+    /// Every table's chains, sets and objects, sorted, since their order has no effect.
+    pub fn contents(&self) -> Vec<String> {
+        let mut blocks = Vec::new();
+        for table in self.ruleset().split_terminator("\n}\n") {
+            let (head, body) = table.split_once('\n').unwrap_or((table, ""));
+            blocks.extend(body.split("\n\n").map(|block| format!("{head}\n{block}")));
+        }
+        blocks.sort();
+        blocks
+    }
+
+    /// Fails with just the blocks that differ from an earlier [`Self::contents`].
+    #[track_caller]
+    pub fn assert_contents(&self, expected: &[String]) {
+        let actual = self.contents();
+        let only = |these: &[String], those: &[String]| {
+            Vec::from_iter(these.iter().filter(|block| !those.contains(block)).cloned()).join("\n")
+        };
+        let (missing, extra) = (only(expected, &actual), only(&actual, expected));
+        assert!(actual == expected, "expected:\n{missing}\n\nbut the kernel has:\n{extra}");
+    }
+
+    /// All tables, chains, sets and rules, as libnftables JSON.
+    pub fn objects(&self) -> Vec<Value> {
+        let mut listing: Value = self.run("nft --json --numeric-protocol list ruleset").json();
+        serde_json::from_value(listing["nftables"].take()).unwrap()
+    }
+
+    /// The rules of `inet fwagent` that carry this comment.
+    pub fn rules_named(&self, name: &str) -> Vec<Value> {
+        let rules = self.objects().into_iter().filter_map(|object| object.get("rule").cloned());
+        rules.filter(|rule| rule["table"] == "fwagent" && rule["comment"] == name).collect()
+    }
+
+    #[track_caller]
+    pub fn delete_rules_named(&self, name: &str) {
+        let delete = |rule: &Value| {
+            let chain = rule["chain"].as_str().unwrap();
+            format!("delete rule inet fwagent {chain} handle {}\n", rule["handle"])
+        };
+        let script: String = self.rules_named(name).iter().map(delete).collect();
+        assert!(!script.is_empty(), "no rule is named {name}");
+        self.nft(&script);
+    }
+
+    /// How many transactions the kernel committed during `work`.
+    pub fn transactions<T>(&self, work: impl FnOnce() -> T) -> u32 {
+        let before = self.generation();
+        work();
+        self.generation() - before
+    }
+
+    #[track_caller]
+    pub fn assert_untouched<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.generation();
+        let result = work();
+        assert_eq!(self.generation(), before, "the kernel's ruleset was written to");
+        result
+    }
+
+    /// The number that nf_tables raises with each commit. `nft` cannot print it.
+    pub fn generation(&self) -> u32 {
+        let open = || {
+            Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(libc::NETLINK_NETFILTER.into()))
+        };
+        let mut socket = self.enter(open).unwrap();
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETGEN) as u16;
+        let flags = libc::NLM_F_REQUEST as u16;
+        let request =
+            [&20u32.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 12]];
+        socket.write_all(&request.concat()).unwrap();
+
+        // The id is the first attribute: it follows 16 + 4 bytes of headers and 4 of its own.
+        let mut reply = [0; 28];
+        socket.read_exact(&mut reply).unwrap();
+        assert_eq!(reply[4..6], (kind - 1).to_ne_bytes(), "the reply is no NFT_MSG_NEWGEN");
+        u32::from_be_bytes(reply[24..].try_into().unwrap())
+    }
+}

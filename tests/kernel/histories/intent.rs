@@ -1,0 +1,163 @@
+//! A random source, and what it asks for, straight from the language's definition.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::model::hook_of;
+use crate::harness::*;
+
+pub const PEERS: [Address; 3] = [CLIENT, OFFICE, STRANGER];
+pub const PORTS: [u16; 5] = [22, 80, 443, 5432, 8080];
+pub const HOOKS: [&str; 5] = ["input", "input", "input", "output", "forward"];
+const SETS: [&str; 2] = ["red", "blue"];
+
+#[derive(Default)]
+pub struct Intent {
+    closed: usize,
+    sets: [Vec<Address>; 2],
+    rules: BTreeMap<String, Rule>,
+}
+
+#[derive(Clone)]
+struct Rule {
+    allow: bool,
+    hook: &'static str,
+    protocol: Protocol,
+    ports: Vec<u16>,
+    peers: Option<Peers>,
+    except: Option<Peers>,
+    log: bool,
+}
+
+#[derive(Clone)]
+enum Peers {
+    Listed(Vec<Address>),
+    Set(usize),
+}
+
+/// Each entry closes one more of input, output and forward.
+const DEFAULTS: [&str; 4] = [
+    "inbound: allow",
+    "inbound: deny",
+    "inbound: deny, outbound: deny",
+    "inbound: deny, outbound: deny, forward: deny",
+];
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn some<T: Copy>(rng: &mut Rng, choices: &[T]) -> Vec<T> {
+    (0..rng.usize(1..=3)).map(|_| pick(rng, choices)).collect()
+}
+
+impl Intent {
+    pub fn random(rng: &mut Rng) -> Self {
+        let mut intent = Self { closed: rng.usize(1..4), ..Self::default() };
+        (0..10).for_each(|_| intent.edit(rng));
+        intent
+    }
+
+    pub fn edit(&mut self, rng: &mut Rng) {
+        let name = format!("r{}", rng.u8(..7));
+        match (rng.u8(..12), self.rules.get_mut(&name)) {
+            (0, _) => self.closed = rng.usize(..4),
+            (1..=3, _) => {
+                let (set, peer) = (&mut self.sets[rng.usize(..2)], pick(rng, &PEERS));
+                match set.iter().position(|member| *member == peer) {
+                    Some(index) => drop(set.remove(index)),
+                    None => set.push(peer),
+                }
+            }
+            (4..=5, Some(_)) => drop(self.rules.remove(&name)),
+            (6, Some(rule)) => rule.ports = some(rng, &PORTS),
+            (7, Some(rule)) => rule.peers = Peers::random(rng),
+            (8, Some(rule)) => rule.allow ^= true,
+            (9, Some(rule)) => {
+                let renamed = rule.clone();
+                self.rules.remove(&name);
+                self.rules.insert(format!("r{}", rng.u8(..7)), renamed);
+            }
+            _ => drop(self.rules.insert(name, Rule::random(rng))),
+        }
+    }
+
+    pub fn allows(&self, packet: Flow) -> bool {
+        let says = |allow| {
+            self.rules.values().any(|rule| rule.allow == allow && rule.matches(self, packet))
+        };
+        let closed = ["input", "output", "forward"][..self.closed].contains(&hook_of(packet));
+        !says(false) && (says(true) || !closed)
+    }
+
+    pub fn source(&self) -> Source {
+        let mut source = Source::with_defaults(DEFAULTS[self.closed]);
+        for (name, members) in SETS.iter().zip(&self.sets) {
+            source = source.set(name, members);
+        }
+        self.rules.iter().fold(source, |source, (name, rule)| source.rule(name, &rule.yaml()))
+    }
+}
+
+impl Rule {
+    fn random(rng: &mut Rng) -> Self {
+        Self {
+            allow: rng.u8(..3) > 0,
+            hook: pick(rng, &HOOKS),
+            protocol: pick(rng, &[Protocol::Tcp, Protocol::Tcp, Protocol::Udp]),
+            ports: some(rng, &PORTS),
+            peers: Peers::random(rng),
+            except: Peers::random(rng).filter(|_| rng.u8(..3) == 0),
+            log: rng.u8(..8) == 0,
+        }
+    }
+
+    fn matches(&self, intent: &Intent, packet: Flow) -> bool {
+        let peer = if packet.from == HOST { packet.to } else { packet.from };
+        let includes = |peers: &Peers| match peers {
+            Peers::Listed(list) => list.contains(&peer),
+            Peers::Set(index) => intent.sets[*index].contains(&peer),
+        };
+        (self.hook, self.protocol) == (hook_of(packet), packet.protocol)
+            && self.ports.contains(&packet.port)
+            && self.peers.as_ref().is_none_or(includes)
+            && !self.except.as_ref().is_some_and(includes)
+    }
+
+    fn yaml(&self) -> String {
+        let (direction, end) = match self.hook {
+            "input" => ("inbound", "from"),
+            "output" => ("outbound", "to"),
+            _ => ("forward", "from"),
+        };
+        let Self { protocol, ports, log, .. } = self;
+        let action = if self.allow { "allow" } else { "deny" };
+        let peers = self.peers.as_ref().map(|peers| format!(", {end}: {}", peers.yaml()));
+        let except =
+            self.except.as_ref().map(|peers| format!(", except: {{ {end}: {} }}", peers.yaml()));
+        let (peers, except) = (peers.unwrap_or_default(), except.unwrap_or_default());
+        let matching =
+            format!("direction: {direction}, protocol: {protocol:?}, port: {ports:?}{peers}");
+        format!("action: {action}, log: {log}, match: {{ {matching} }}{except}")
+    }
+}
+
+impl Peers {
+    fn random(rng: &mut Rng) -> Option<Self> {
+        match rng.u8(..4) {
+            0 => None,
+            1 => Some(Self::Listed(some(rng, &PEERS))),
+            _ => Some(Self::Set(rng.usize(..2))),
+        }
+    }
+
+    fn yaml(&self) -> String {
+        match self {
+            Self::Listed(list) => {
+                format!("[{}]", Vec::from_iter(list.iter().map(Address::to_string)).join(", "))
+            }
+            Self::Set(index) => SETS[*index].into(),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! What the kernel does to the first packet of a connection, worked out from `nft --json` one
+//! packet and one rule at a time. It shares nothing with the agent's own analysis, and panics on
+//! any expression that it does not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use crate::harness::{Family, Flow, HOST, Node, Protocol};
+
+#[derive(Clone)]
+pub struct Model {
+    /// The hook, name and policy of each base chain of `inet fwagent`.
+    hooks: Vec<(String, String, String)>,
+    chains: BTreeMap<String, Vec<Value>>,
+    sets: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Accept,
+    Drop,
+    Return,
+}
+
+impl Model {
+    /// The protected table only counts, and the real packets would show it if it did more.
+    pub fn read(node: &Node) -> Self {
+        let mut model = Self { hooks: Vec::new(), chains: BTreeMap::new(), sets: BTreeMap::new() };
+        for object in node.objects() {
+            let (kind, fields) = only_entry(&object);
+            let text = |key: &str| fields[key].as_str().unwrap_or_default().to_owned();
+            match kind {
+                _ if fields["table"] != "fwagent" => {}
+                "chain" => model.hooks.push((text("hook"), text("name"), text("policy"))),
+                "rule" => model.chains.entry(text("chain")).or_default().push(fields.clone()),
+                "set" => drop(model.sets.insert(text("name"), fields["elem"].clone())),
+                other => panic!("the model does not know a {other}"),
+            }
+        }
+        model
+    }
+
+    pub fn allows(&self, packet: Flow) -> bool {
+        let mut chains = self.hooks.iter().filter(|(hook, ..)| hook == hook_of(packet));
+        chains.all(|(_, name, policy)| match self.chain(name, packet) {
+            Verdict::Accept => true,
+            Verdict::Drop => false,
+            Verdict::Return => policy == "accept",
+        })
+    }
+
+    /// The verdict of every rule that would have one if it were asked, and of the default. Unlike
+    /// [`Self::allows`], this notices when a rule goes that another one was hiding.
+    pub fn opinions(&self, packet: Flow) -> BTreeSet<(&'static str, Verdict)> {
+        let hook = hook_of(packet);
+        let rules = self.rules(hook).iter().chain(self.rules(&format!("{hook}_deny")));
+        let defaults = self.rules(&format!("hook_{hook}")).iter();
+        let defaults = defaults.filter(|rule| rule["comment"] == "default");
+        let ask = |label| move |rule| Some((label, self.rule(rule, packet)?));
+        let closed =
+            defaults.filter_map(ask("default")).filter(|(_, verdict)| *verdict == Verdict::Drop);
+        rules.filter_map(ask("rule")).chain(closed).collect()
+    }
+
+    /// These rules, but with the members that their sets had `earlier`.
+    pub fn with_sets_of(&self, earlier: &Self) -> Self {
+        let mut model = self.clone();
+        model.sets.extend(earlier.sets.clone());
+        model
+    }
+
+    /// Each member of each named set, by its first address.
+    pub fn members(&self) -> Vec<(String, u128)> {
+        let elements = |set: &Value| set.as_array().cloned().unwrap_or_default();
+        self.sets
+            .iter()
+            .flat_map(|(name, set)| {
+                elements(set).into_iter().map(|element| (name.clone(), bounds(&element).0))
+            })
+            .collect()
+    }
+
+    pub fn has_member(&self, set: &str, address: u128) -> bool {
+        self.sets.get(set).is_some_and(|elements| self.contains(elements, address))
+    }
+
+    fn rules(&self, chain: &str) -> &[Value] {
+        self.chains.get(chain).map_or(&[], Vec::as_slice)
+    }
+
+    fn chain(&self, name: &str, packet: Flow) -> Verdict {
+        let verdict = self.rules(name).iter().find_map(|rule| self.rule(rule, packet));
+        verdict.unwrap_or(Verdict::Return)
+    }
+
+    fn rule(&self, rule: &Value, packet: Flow) -> Option<Verdict> {
+        for statement in rule["expr"].as_array().unwrap() {
+            match only_entry(statement) {
+                ("match", test) if !self.holds(test, packet) => return None,
+                // Only the rate of logging is limited in these histories.
+                ("match" | "counter" | "log" | "limit", _) => {}
+                ("accept", _) => return Some(Verdict::Accept),
+                ("drop" | "reject", _) => return Some(Verdict::Drop),
+                ("return", _) => return Some(Verdict::Return),
+                ("jump", to) => {
+                    let verdict = self.chain(to["target"].as_str().unwrap(), packet);
+                    return (verdict != Verdict::Return).then_some(verdict);
+                }
+                _ => panic!("the model does not know {statement}"),
+            }
+        }
+        None
+    }
+
+    fn holds(&self, test: &Value, packet: Flow) -> bool {
+        // A packet without the field, such as UDP asked for its TCP port, fails either way.
+        let Some(field) = field(&test["left"], packet) else { return false };
+        let right = &test["right"];
+        match test["op"].as_str().unwrap() {
+            "==" => self.contains(right, field),
+            "!=" => !self.contains(right, field),
+            "in" => field & number(right) != 0,
+            _ => panic!("the model does not know {test}"),
+        }
+    }
+
+    fn contains(&self, values: &Value, field: u128) -> bool {
+        if let Some(name) = values.as_str().and_then(|text| text.strip_prefix('@')) {
+            return self.contains(&self.sets[name], field);
+        }
+        match values.get("set").unwrap_or(values) {
+            Value::Null => false,
+            Value::Array(list) => list.iter().any(|value| self.contains(value, field)),
+            value => (bounds(value).0..=bounds(value).1).contains(&field),
+        }
+    }
+}
+
+pub fn hook_of(packet: Flow) -> &'static str {
+    match (packet.from, packet.to) {
+        (HOST, _) => "output",
+        (_, HOST) => "input",
+        _ => "forward",
+    }
+}
+
+fn field(left: &Value, packet: Flow) -> Option<u128> {
+    let family = packet.family.unwrap();
+    let network = if family == Family::V4 { "ip" } else { "ip6" };
+    let transport = if packet.protocol == Protocol::Tcp { "tcp" } else { "udp" };
+    let (kind, detail) = only_entry(left);
+    let text = |key: &str| detail[key].as_str().unwrap_or_default();
+
+    let name = match kind {
+        "&" => return Some(field(&detail[0], packet)? & number(&detail[1])),
+        "payload" if ![network, transport, "th"].contains(&text("protocol")) => return None,
+        "payload" => text("field"),
+        "meta" | "ct" => text("key"),
+        "fib" => {
+            let end = if detail["flags"][0] == "daddr" { packet.to } else { packet.from };
+            return Some(symbol(if end == HOST { "local" } else { "unicast" }));
+        }
+        _ => panic!("the model does not know {left}"),
+    };
+    Some(match name {
+        "saddr" => address(packet.from.ip(family)),
+        "daddr" => address(packet.to.ip(family)),
+        "dport" | "proto-dst" => packet.port.into(),
+        "sport" | "proto-src" => 12_345,
+        "l4proto" | "protocol" => symbol(transport),
+        "nfproto" => symbol(if family == Family::V4 { "ipv4" } else { "ipv6" }),
+        "iifname" | "oifname" | "iif" | "oif" => symbol("eth0"),
+        "flags" => symbol("syn"),
+        "state" => symbol("new"),
+        "direction" => symbol("original"),
+        "status" => 0,
+        _ => panic!("the model does not know {left}"),
+    })
+}
+
+fn bounds(value: &Value) -> (u128, u128) {
+    if let Some(range) = value.get("range") {
+        return (number(&range[0]), number(&range[1]));
+    }
+    let Some(prefix) = value.get("prefix") else { return (number(value), number(value)) };
+    let width = if prefix["addr"].as_str().unwrap().contains(':') { 128 } else { 32 };
+    let host_bits = width - prefix["len"].as_u64().unwrap() as u32;
+    let first = number(&prefix["addr"]);
+    (first, first | u128::MAX.unbounded_shr(128 - host_bits))
+}
+
+/// A list is taken as flags.
+fn number(value: &Value) -> u128 {
+    match value {
+        Value::Number(number) => number.as_u64().unwrap().into(),
+        Value::String(text) => text.parse().map_or_else(|_| symbol(text), address),
+        Value::Array(flags) => flags.iter().map(number).sum(),
+        _ => number(value.get("|").unwrap_or_else(|| panic!("the model does not know {value}"))),
+    }
+}
+
+fn symbol(name: &str) -> u128 {
+    match name {
+        "original" | "eth0" => 0,
+        "reply" | "invalid" | "lo" | "unicast" => 1,
+        "established" | "syn" | "ipv4" | "local" => 2,
+        "related" => 4,
+        "tcp" => 6,
+        "new" => 8,
+        "ipv6" => 10,
+        "ack" => 16,
+        "udp" => 17,
+        "dnat" => 32,
+        "untracked" => 64,
+        _ => panic!("the model does not know {name}"),
+    }
+}
+
+fn address(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+fn only_entry(object: &Value) -> (&str, &Value) {
+    let (key, value) = object.as_object().unwrap().iter().next().unwrap();
+    (key, value)
+}

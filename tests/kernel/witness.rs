@@ -1,0 +1,81 @@
+//! The harness itself, checked with plain `nft`: it sees what it claims to see.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::harness::*;
+
+fn fails(check: impl FnOnce()) -> bool {
+    catch_unwind(AssertUnwindSafe(check)).is_err()
+}
+
+fn filter(hook: &str, rules: &str) -> String {
+    format!("table inet t {{ chain {hook} {{ type filter hook {hook} priority 0; {rules}; }}; }}")
+}
+
+#[test]
+fn every_protocol_is_seen_to_pass_and_to_be_dropped_in_every_direction() {
+    scenario(|host| {
+        let ways = [("input", inbound(80)), ("output", outbound(80)), ("forward", forwarded(80))];
+        for (hook, flow) in ways {
+            let flows = [flow, flow.udp(), flow.ping()];
+            host.assert_open(&flows);
+            host.nft(&filter(hook, "drop"));
+            host.assert_closed(&flows);
+            host.nft("flush ruleset");
+        }
+    });
+}
+
+#[test]
+fn a_leak_in_one_family_is_noticed() {
+    scenario(|host| {
+        host.assert_open(&[inbound(80)]);
+        host.nft(&filter("input", "meta nfproto ipv4 drop"));
+        host.assert_closed(&[inbound(80).over(Family::V4)]);
+        assert!(fails(|| host.assert_closed(&[inbound(80)])));
+    });
+}
+
+#[test]
+fn a_refusal_is_told_from_a_drop() {
+    scenario(|host| {
+        host.assert_open(&[inbound(80)]);
+        host.nft(&filter("input", "tcp dport 80 reject"));
+        host.assert_refused(&[inbound(80)]);
+        assert!(fails(|| host.assert_closed(&[inbound(80)])));
+    });
+}
+
+#[test]
+fn a_port_never_seen_open_cannot_be_called_closed() {
+    scenario(|host| {
+        host.nft(&filter("input", "drop"));
+        assert!(fails(|| host.assert_closed(&[inbound(80)])));
+    });
+}
+
+#[test]
+fn a_gap_between_two_transactions_is_noticed() {
+    scenario(|host| {
+        let (flow, block) = (inbound(53).udp(), filter("input", "udp dport 53 drop"));
+        host.assert_open(&[flow]);
+        host.nft(&block);
+        let reload = |script: &str| assert_eq!(host.transactions(|| host.nft(script)), 1);
+
+        host.throughout(&[], &[flow], || reload(&format!("flush ruleset\n{block}")));
+        let in_two_steps =
+            || (0..20).for_each(|_| ["flush ruleset", &block].into_iter().for_each(reload));
+        assert!(fails(|| host.throughout(&[], &[flow], in_two_steps)));
+    });
+}
+
+#[test]
+fn a_test_sees_neither_the_processes_nor_the_links_of_the_machine() {
+    scenario(|host| {
+        assert_eq!(std::process::id(), 1);
+        assert_eq!(read("/proc/self/uid_map").split_whitespace().last(), Some("1"));
+        assert_eq!(run("ip -oneline address"), "");
+        host.nft("add table inet t");
+        assert_eq!(run("nft list ruleset"), "");
+    });
+}
