@@ -1,0 +1,29 @@
+# Each target installs the tools it lacks. With them present, none needs root, and none touches
+# this machine's firewall: everything runs in namespaces of its own.
+
+export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/tools
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+NETWORK_TOOLS := cc git ip nft ssh sshd unshare
+SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
+
+.PHONY: build demo test lint
+
+build:
+	@scripts/need cc
+	cargo build --locked --release
+
+demo:
+	@scripts/need $(NETWORK_TOOLS)
+	cargo build --locked
+	scripts/demo $(TARGET)/debug/fwagent
+
+test:
+	@scripts/need $(NETWORK_TOOLS) iptables-legacy promtool
+	cargo test --locked
+	@scripts/test-scale
+
+lint:
+	@scripts/need cc git shellcheck
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck $(SHELL_SCRIPTS)
