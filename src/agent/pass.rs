@@ -244,9 +244,17 @@ impl Pass<'_, '_> {
             Err(error) => {
                 rulings.overrule(|_| Ruling::Waiting(format!("the change failed: {error}")));
                 self.session.fail(&error);
-                let base = &self.session.observed.base;
-                let mut repairs =
-                    Plan::new(base, &self.wanted.desired, Unattended::PinsOnly, &self.memory)?;
+                let plan = |unattended| {
+                    Plan::new(
+                        &self.session.observed.base,
+                        &self.wanted.desired,
+                        unattended,
+                        &self.memory,
+                    )
+                };
+                let (repairs, staged) =
+                    (plan(Unattended::PinsOnly)?, plan(self.unattended(false))?.staged);
+                let mut repairs = Plan { staged, ..repairs };
                 if is_repair {
                     repairs.additions.clear();
                 } else {

@@ -19,7 +19,7 @@ pub use paths::Paths;
 pub use source::{Location, SourceConfig};
 
 use crate::input::{File, Node, Problem};
-use crate::policy::Pin;
+use crate::policy::{Pin, SetName};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -28,6 +28,8 @@ pub struct Config {
     pub labels: BTreeMap<String, String>,
     /// Whether additions apply without approval.
     pub additions: bool,
+    /// Block-list sets whose members follow the source unattended.
+    pub feeds: Vec<SetName>,
     pub alert_threshold: usize,
     pub approval_ttl: Duration,
     /// Sorted by name, and never empty.

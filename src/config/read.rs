@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::{Alerts, Base, Config, Metrics, Paths, Probe, SourceConfig, Target};
 use crate::input::{Fields, File, Node, Problem, Scope};
-use crate::policy::{Pin, RuleName};
+use crate::policy::{Pin, RuleName, SetName};
+use crate::traffic::Direction;
 
 const DEFAULT_PINS: &str = "
 - { name: management-access, match: { port: 22 } }
@@ -35,7 +36,6 @@ pub fn config(file: &File, base: &Base) -> Result<Config, Problem> {
         "an approval counts only for a plan that was checked",
     )?;
     guarantee(&snapshot, "before_apply", true, "every apply can be rolled back")?;
-    refuse_feeds(&auto_apply)?;
 
     let mut scope = Scope::default();
     let day = Duration::from_secs(24 * 3600);
@@ -44,6 +44,7 @@ pub fn config(file: &File, base: &Base) -> Result<Config, Problem> {
             .required("source", |node| SourceConfig::read(node, base, &mut scope.warnings))?,
         labels: labels(&root.section("host", &["labels"])?)?,
         additions: auto_apply.optional("additions", Node::boolean)?.unwrap_or(true),
+        feeds: feeds(&auto_apply)?,
         alert_threshold: prune.optional("alert_threshold", Node::number)?.unwrap_or(5),
         approval_ttl: prune.optional("approval_ttl", Node::duration)?.unwrap_or(day),
         pins: match reconcile.get("protect") {
@@ -70,13 +71,10 @@ fn guarantee(fields: &Fields, key: &str, only: bool, promise: &str) -> Result<()
         .hint(format!("set it to {only}, or leave it out")))
 }
 
-fn refuse_feeds(auto_apply: &Fields) -> Result<(), Problem> {
-    match auto_apply.filled("feeds") {
-        Some(feeds) if !feeds.list()?.is_empty() => Err(auto_apply
-            .problem_at("feeds", "`feeds` is not supported in this version")
-            .hint("write `feeds: []`; changes to a block list then wait for approval")),
-        _ => Ok(()),
-    }
+fn feeds(auto_apply: &Fields) -> Result<Vec<SetName>, Problem> {
+    auto_apply
+        .filled("feeds")
+        .map_or(Ok(Vec::new()), |feeds| feeds.list()?.iter().map(Node::parse).collect())
 }
 
 fn labels(host: &Fields) -> Result<BTreeMap<String, String>, Problem> {
@@ -105,6 +103,11 @@ fn pins(node: &Node, scope: &mut Scope) -> Result<Vec<Pin>, Problem> {
         let fields = item.fields(&["name", "description", "match"])?;
         let name: RuleName = fields.required("name", Node::parse)?;
         let matches = fields.required("match", |node| scope.read_match(node))?;
+        if matches.directions.contains(&Direction::Published) {
+            return Err(item
+                .problem("a pin cannot be `published`")
+                .hint("an `inbound` pin holds through DNAT too"));
+        }
         if let Some((first, _)) = pins.insert(name.clone(), (item.place(), matches)) {
             return Err(item.problem(format!("duplicate pin `{name}`; the first is at {first}")));
         }

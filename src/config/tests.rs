@@ -92,7 +92,7 @@ fn bad_configs_are_refused_with_the_reason() {
         ("reconcile: { prune: { require_approval: no } }", "removed without approval"),
         ("reconcile: { prune: { dry_run_first: false } }", "plan that was checked"),
         ("reconcile: { snapshot: { before_apply: false } }", "can be rolled back"),
-        ("reconcile: { auto_apply: { feeds: [a] } }", "not supported in this version"),
+        ("reconcile: { auto_apply: { feeds: [1a] } }", "starts with a letter"),
         ("reconcile: { snapshot: { retain: 0 } }", "at least 1"),
         ("reconcile: { prune: { alert_threshold: -1 } }", "not a whole number"),
         ("reconcile: { lock: maybe }", "`true` or `false`"),

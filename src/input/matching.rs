@@ -54,7 +54,9 @@ impl Scope {
             interfaces: interfaces("interface")?.unwrap_or_default(),
             out_interfaces: interfaces("out_interface")?.unwrap_or_default(),
         };
-        if !matches.out_interfaces.is_empty() && matches.directions != [Direction::Forward] {
+        if !matches.out_interfaces.is_empty()
+            && matches.directions.iter().any(|direction| *direction < Direction::Forward)
+        {
             return Err(fields
                 .problem_at("out_interface", "`out_interface` needs `direction: forward`")
                 .hint("for outbound traffic, `interface` is where it leaves"));
@@ -156,13 +158,16 @@ fn directions(fields: &Fields, rule: Option<&Match>) -> Result<Vec<Direction>, P
 }
 
 fn direction(node: &Node) -> Result<Direction, Problem> {
-    use Direction::{Forward, Inbound, Outbound};
-    if node.text()?.eq_ignore_ascii_case("published") {
-        return Err(node.problem("direction `published` is not supported in this version").hint(
-            "`forward` matches such traffic by the address and port that it has after DNAT",
-        ));
-    }
-    node.keyword("direction", &[("inbound", Inbound), ("outbound", Outbound), ("forward", Forward)])
+    use Direction::{Forward, Inbound, Outbound, Published};
+    node.keyword(
+        "direction",
+        &[
+            ("inbound", Inbound),
+            ("outbound", Outbound),
+            ("forward", Forward),
+            ("published", Published),
+        ],
+    )
 }
 
 fn family(node: &Node) -> Result<Option<Family>, Problem> {

@@ -164,7 +164,6 @@ fn bad_matches_are_refused_by_name() {
         ("{ protocol: icmpv6, from: 192.0.2.1 }", "can never match"),
         ("out_interface: eth0", "needs `direction: forward`"),
         ("interface: a-name-that-is-too-long", "at most 15"),
-        ("direction: published", "not supported in this version"),
         ("direction: input", "inbound, outbound, forward"),
     ] {
         assert_refused(read(text), words);

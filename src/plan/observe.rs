@@ -91,7 +91,7 @@ fn loss(live: &Table, seen: &Table, same_boot: bool) -> Option<&'static str> {
 
 /// How many source rules and hand-added rules each direction has.
 pub fn rule_counts(ruleset: &Ruleset) -> BTreeMap<Direction, usize> {
-    let mut counts = BTreeMap::from(Direction::ALL.map(|direction| (direction, 0)));
+    let mut counts = BTreeMap::from(Direction::NAMED.map(|direction| (direction, 0)));
     let Some(table) = ruleset.table(POLICY_TABLE) else { return counts };
     let (directions, mut counted) = (table.chain_directions(), FxHashSet::default());
     for (chain, rule) in table.rules() {

@@ -31,11 +31,17 @@ pub struct Defaults {
     pub inbound: Action,
     pub outbound: Action,
     pub forward: Action,
+    pub published: Action,
 }
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self { inbound: Action::Deny, outbound: Action::Allow, forward: Action::Allow }
+        Self {
+            inbound: Action::Deny,
+            outbound: Action::Allow,
+            forward: Action::Allow,
+            published: Action::Allow,
+        }
     }
 }
 
@@ -45,6 +51,7 @@ impl Defaults {
             Direction::Inbound => self.inbound,
             Direction::Outbound => self.outbound,
             Direction::Forward => self.forward,
+            Direction::Published => self.published,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Any kernel rule in plain words, including the parts that we cannot interpret.
 
-use super::{ChainRef, Comparison, Expr, Judge, Rule, SetRef, Source, Verdict, wire};
+use super::{ChainRef, Comparison, Expr, Judge, Rule, SetRef, Source, Verdict, wire, xt};
 use crate::policy::Period;
 use crate::traffic::{Direction, Traffic};
 
@@ -26,6 +26,11 @@ fn verb(rule: &Rule) -> String {
         Some(Expr::Verdict(Verdict::Accept)) => "allow".into(),
         Some(Expr::Verdict(Verdict::Drop)) => "deny".into(),
         Some(Expr::Reject { .. }) => "reject".into(),
+        Some(Expr::Other { name, attrs })
+            if name == "target" && xt::target(attrs) == xt::Target::Reject =>
+        {
+            "reject".into()
+        }
         Some(Expr::Verdict(Verdict::Return)) => "return".into(),
         Some(Expr::Verdict(Verdict::Jump(target) | Verdict::Goto(target))) => match target {
             ChainRef::Named(name) => format!("send to chain {}:", name.escape_debug()),
@@ -63,6 +68,9 @@ fn details(rule: &Rule) -> Vec<String> {
                 ));
             }
             Expr::Object { name, .. } => details.push(format!("object {}", name.escape_debug())),
+            Expr::Other { name, attrs } if name == "match" || name == "target" => {
+                details.push(xt::name(attrs).escape_debug().to_string())
+            }
             Expr::Log { .. } | Expr::Other { .. } => details.push(wire::expr_name(expr).into()),
             _ => {}
         }

@@ -207,8 +207,6 @@ impl Source {
     }
 }
 
-/// The `ct status` bit of a connection whose destination was rewritten.
-pub const STATUS_DNAT: u32 = 0x20;
 /// The `fib` address type of this host's own addresses.
 pub const ADDRESS_LOCAL: u32 = 2;
 pub const TCP_SYN: u8 = 0x02;

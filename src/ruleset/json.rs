@@ -10,7 +10,7 @@ use super::{
     Table, Verdict, number,
 };
 use crate::policy::Period;
-use crate::traffic::{Family, Protocol, Span, largest};
+use crate::traffic::{Family, Protocol, STATUS_DNAT, Span, largest};
 
 pub fn to_json(ruleset: &Ruleset) -> Value {
     let mut objects = Vec::new();
@@ -227,7 +227,7 @@ fn set_name(set: &SetRef) -> Value {
 fn bit_names(source: Source, mask: &[u8]) -> Value {
     let bits = mask.try_into().map_or(0, u32::from_ne_bytes);
     let names: &[(u32, &str)] = match source {
-        Source::CT_STATUS => &[(super::STATUS_DNAT, "dnat")],
+        Source::CT_STATUS => &[(STATUS_DNAT.into(), "dnat")],
         _ => &[(1, "invalid"), (2, "established"), (4, "related"), (8, "new"), (64, "untracked")],
     };
     match &names

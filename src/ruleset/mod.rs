@@ -16,7 +16,7 @@ pub use compile::{UNANSWERED_SECONDS, address_set, compile, is_local, layout, un
 pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use json::to_json;
-pub use meaning::{Assumptions, Effect, Judge, Memory, Outcome, ordinary};
+pub use meaning::{Assumptions, Effect, Judge, Memory, Outcome, ordinary, over_loopback, xt};
 pub use references::Name;
 pub use rule::{Owner, Role, Rule, Unit};
 pub use table::*;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
+use super::layout::frame_direction;
 use super::wire::{self, Attrs, abi};
 use super::{ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
 use crate::traffic::Direction;
@@ -108,6 +109,9 @@ impl Table {
             }
         }
         let chains = reached.into_iter().filter_map(|(name, directions)| match name {
+            Name::Chain(name) if frame_direction(&name) == Some(Direction::Published) => {
+                Some((name, vec![Direction::Published]))
+            }
             Name::Chain(name) => Some((name, directions)),
             _ => None,
         });

@@ -177,6 +177,7 @@ impl Hook {
         match direction {
             Direction::Inbound => &[Self::INGRESS, Self::PREROUTING, Self::INPUT],
             Direction::Outbound => &[Self::OUTPUT, Self::POSTROUTING],
+            Direction::Published => &[Self::FORWARD, Self::POSTROUTING],
             Direction::Forward => {
                 &[Self::INGRESS, Self::PREROUTING, Self::FORWARD, Self::POSTROUTING]
             }

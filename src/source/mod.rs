@@ -143,6 +143,7 @@ impl Source {
             inbound: action(Direction::Inbound)?,
             outbound: action(Direction::Outbound)?,
             forward: action(Direction::Forward)?,
+            published: action(Direction::Published)?,
         })
     }
 }

@@ -125,13 +125,8 @@ pub fn expectation(node: &Node, scope: &mut Scope) -> Result<Expectation, Proble
 /// The `defaults` of one document.
 pub fn defaults(document: &Fields) -> Result<Vec<StatedDefault>, Problem> {
     let fields = document.section("defaults", &["inbound", "outbound", "forward", "published"])?;
-    if fields.optional("published", action)?.is_some_and(|action| action != Action::Allow) {
-        return Err(fields
-            .problem_at("published", "closing `published` is not supported in this version")
-            .hint("such traffic is judged as `forward`, by its address and port after DNAT"));
-    }
     let mut stated = Vec::new();
-    for direction in Direction::ALL {
+    for direction in Direction::NAMED {
         let read = |node: &Node| {
             Ok(StatedDefault { direction, action: action(node)?, place: node.place() })
         };

@@ -117,6 +117,38 @@ impl Traffic {
         cut(self, first, &mut FxHashMap::default())
     }
 
+    /// The same tests on other variables. One that `rename` gives no new name no longer matters.
+    pub(super) fn renamed(
+        &self,
+        rename: &impl Fn(Variable) -> Option<Variable>,
+        memo: &mut FxHashMap<Self, Self>,
+    ) -> Self {
+        let Some(node) = self.node() else { return self.clone() };
+        if let Some(known) = memo.get(self) {
+            return known.clone();
+        }
+        let edges: Vec<_> =
+            node.edges.iter().map(|(last, then)| (*last, then.renamed(rename, memo))).collect();
+        let result = match rename(node.variable) {
+            Some(variable) => Self::select(variable, edges),
+            None => Self::union_of(edges.into_iter().map(|(_, then)| then)),
+        };
+        memo.insert(self.clone(), result.clone());
+        result
+    }
+
+    /// Whether the set holds a packet with the bytes that `known` gives, whatever its other bytes.
+    pub(super) fn may_hold(&self, known: &impl Fn(Variable) -> Option<u8>) -> bool {
+        let Some(node) = self.node() else { return !self.is_empty() };
+        match known(node.variable) {
+            Some(value) => node
+                .edges
+                .get(node.edges.partition_point(|(last, _)| *last < value))
+                .is_some_and(|(_, then)| then.may_hold(known)),
+            None => node.edges.iter().any(|(_, then)| then.may_hold(known)),
+        }
+    }
+
     fn node(&self) -> Option<&Node> {
         match &self.0 {
             Shape::Branch(shared) => Some(&shared.0),

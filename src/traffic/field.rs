@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use rustc_hash::FxHashMap;
 
 use super::diagram::{Edge, Variable};
-use super::{Direction, Family, Packet, Span, Traffic, largest};
+use super::{Direction, Family, Span, Traffic, largest};
 
 /// Up to 16 bytes of a packet, or of what the kernel knows about it, read as a big-endian number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,10 @@ pub enum State {
     Untracked = 64,
 }
 
+/// The status bit of a connection whose destination was rewritten.
+pub const STATUS_DNAT: u8 = 0x20;
+
+/// From here on, fields are left out of descriptions.
 const UNNAMED: Variable = 1 << 62;
 const LOAD: Variable = 1 << 63;
 
@@ -46,6 +50,14 @@ impl Field {
     pub const ICMP_TYPE: Self = Self::at(6, 1);
     pub const IN_INTERFACE: Self = Self::at(8, 16);
     pub const OUT_INTERFACE: Self = Self::at(24, 16);
+
+    pub const TCP_FLAGS: Self = Self::at(UNNAMED, 1);
+    /// The low byte of conntrack's status bits.
+    pub const STATUS: Self = Self::at(UNNAMED + 1, 1);
+    /// The port that the client dialled, before any DNAT.
+    pub const DIALLED_PORT: Self = Self::at(UNNAMED + 2, 2);
+    /// Whether a reverse-path filter would let the packet by.
+    pub const HAS_ROUTE_BACK: Self = Self::at(UNNAMED + 4, 1);
 
     /// How many connections a week the sender is opening, for limits.
     pub const RATE: Self = Self::at(LOAD, 7);
@@ -65,6 +77,11 @@ impl Field {
     /// Tested last of the named fields, because it is where the large sets are.
     pub fn from(family: Family) -> Self {
         Self::at(56, family.address_bytes() as u8)
+    }
+
+    /// The address that the client dialled, before any DNAT.
+    pub fn dialled(family: Family) -> Self {
+        Self::at(UNNAMED + 16, family.address_bytes() as u8)
     }
 
     /// A byte that has no name here, such as part of a packet's mark. Equal keys are one byte.
@@ -91,6 +108,11 @@ impl Field {
     /// `spans` are sorted and disjoint.
     pub fn within(self, spans: &[Span]) -> Traffic {
         Traffic::reading(&self.bytes().collect::<Vec<_>>(), spans)
+    }
+
+    /// Which of its bytes `variable` is.
+    pub(super) fn position(self, variable: Variable) -> Option<usize> {
+        (self.first..self.end()).contains(&variable).then(|| (variable - self.first) as usize)
     }
 
     pub(super) fn all(self) -> Span {
@@ -144,9 +166,40 @@ impl Traffic {
     /// Every packet that can exist in `direction`.
     pub fn going(direction: Direction) -> Self {
         use State::*;
+        if direction == Direction::Published {
+            return &Self::going(Direction::Forward) & &Self::after_dnat();
+        }
         let families = Field::FAMILY.within(&Family::ALL.map(|family| Span::one(family as u8)));
         let states = Self::in_states(&[Invalid, Established, Related, New, Untracked]);
         &Field::DIRECTION.is(direction as u8) & &(&states & &families)
+    }
+
+    /// The packets of connections whose destination has been rewritten.
+    pub fn after_dnat() -> Self {
+        let bit: Vec<_> = Field::STATUS.bytes().map(|byte| byte.masked(STATUS_DNAT, 0)).collect();
+        &Self::in_states(&[State::New, State::Established, State::Related])
+            & &Self::reading(&bit, &[Span::one(STATUS_DNAT)])
+    }
+
+    /// The published packets here, as inbound ones with the address and port that the client dialled.
+    pub fn as_dialled(&self) -> Self {
+        let moves = [
+            (Field::DIALLED_PORT, Field::PORT),
+            (Field::dialled(Family::V6), Field::to(Family::V6)),
+        ];
+        let rename = |variable| {
+            let moved = moves
+                .iter()
+                .find_map(|(from, to)| Some(to.first + from.position(variable)? as Variable));
+            let is_rewritten =
+                [Field::DIRECTION, Field::STATUS, Field::OUT_INTERFACE, moves[0].1, moves[1].1];
+            moved.or(is_rewritten
+                .iter()
+                .all(|field| field.position(variable).is_none())
+                .then_some(variable))
+        };
+        &(self & &Self::going(Direction::Published)).renamed(&rename, &mut FxHashMap::default())
+            & &Self::going(Direction::Inbound)
     }
 
     /// The packets here that would open a connection.
@@ -249,40 +302,6 @@ fn below(bytes: &[Byte], mut spans: &[Span], base: u128) -> Traffic {
         edges.push(edge);
     }
     byte.select(edges)
-}
-
-impl From<&Packet> for Traffic {
-    fn from(packet: &Packet) -> Self {
-        let name = |name: &String| {
-            let padded = name.bytes().chain(std::iter::repeat(0)).take(16);
-            padded.fold(0u128, |number, byte| number << 8 | u128::from(byte))
-        };
-        let interface = match packet.direction {
-            Direction::Outbound => Field::OUT_INTERFACE,
-            _ => Field::IN_INTERFACE,
-        };
-        let address = |field: fn(Family) -> Field, address| {
-            let (family, number) = Family::split(address);
-            &Field::FAMILY.is(family as u8) & &field(family).is(number)
-        };
-        let facts = [
-            Some(Field::PROTOCOL.is(packet.protocol.0)),
-            packet
-                .ipv6
-                .map(|ipv6| Field::FAMILY.is(if ipv6 { Family::V6 } else { Family::V4 } as u8)),
-            packet.from.map(|from| address(Field::from, from)),
-            packet.to.map(|to| address(Field::to, to)),
-            packet.port.map(|port| Field::PORT.is(port)),
-            packet.source_port.map(|port| Field::SOURCE_PORT.is(port)),
-            packet.icmp_type.map(|kind| Field::ICMP_TYPE.is(kind)),
-            packet.interface.as_ref().map(|text| interface.is(name(text))),
-            packet.out_interface.as_ref().map(|text| Field::OUT_INTERFACE.is(name(text))),
-        ];
-        facts
-            .iter()
-            .flatten()
-            .fold(Self::going(packet.direction).new_connections(), |all, fact| &all & fact)
-    }
 }
 
 #[cfg(test)]

@@ -6,10 +6,12 @@
 mod diagram;
 mod field;
 mod packet;
+mod probe;
 mod span;
 pub mod words;
 
 pub use diagram::{Traffic, fold_balanced};
-pub use field::{Byte, Field, State};
+pub use field::{Byte, Field, STATUS_DNAT, State};
 pub use packet::{Direction, Family, Packet, Protocol};
+pub use probe::Probe;
 pub use span::{Span, largest};

@@ -13,10 +13,15 @@ pub enum Direction {
     Inbound,
     Outbound,
     Forward,
+    /// Forwarded after DNAT, and known by the address and port that the client dialled.
+    Published,
 }
 
 impl Direction {
+    /// The ways through the kernel. Published traffic is a part of what is forwarded.
     pub const ALL: [Self; 3] = [Self::Inbound, Self::Outbound, Self::Forward];
+    /// Those that a source can name.
+    pub const NAMED: [Self; 4] = [Self::Inbound, Self::Outbound, Self::Forward, Self::Published];
 }
 
 impl fmt::Display for Direction {
@@ -25,6 +30,7 @@ impl fmt::Display for Direction {
             Self::Inbound => "inbound",
             Self::Outbound => "outbound",
             Self::Forward => "forward",
+            Self::Published => "published",
         })
     }
 }

@@ -48,6 +48,23 @@ struct Clause([Option<Vec<Span>>; 10]);
 impl Traffic {
     /// For example `inbound tcp 80, 443 from 192.0.2.0/24`. Only the named fields are described.
     pub fn in_words(&self) -> String {
+        let plain = self - &Traffic::after_dnat();
+        // Published traffic gets words of its own only where it differs from what is forwarded anyway.
+        let published = self & &Traffic::going(Direction::Published);
+        if published.is_empty() {
+            return if plain.is_empty() { self } else { &plain }.clauses();
+        }
+        let published = published.as_dialled().clauses().replace("inbound", "published");
+        if plain.is_empty() {
+            published
+        } else if plain.overlaps(&Traffic::going(Direction::Forward)) {
+            plain.clauses()
+        } else {
+            format!("{}; {published}", plain.clauses())
+        }
+    }
+
+    fn clauses(&self) -> String {
         let opening = self.new_connections();
         let traffic = if opening.is_empty() { self } else { &opening }.possibly();
         let mut clauses = Vec::new();

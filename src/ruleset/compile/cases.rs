@@ -4,7 +4,7 @@ use super::condition::{self, Key};
 use super::layout::set_name;
 use crate::policy::{Endpoint, Interface, Match, Service};
 use crate::ruleset::{Expr, SetRef, Source};
-use crate::traffic::{Direction, Family, Protocol};
+use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// Which packets of a matching connection a rule looks for, and where it finds their fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +26,12 @@ pub struct Case {
 
 /// Between them, the cases match what `matches` does for connections in `direction`.
 pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
-    let services: Vec<_> = match &matches.services[..] {
+    let is_dialled = direction == Direction::Published
+        || matches!(view, View::DialledRequest | View::DialledReply);
+    let view = if is_dialled && view == View::Request { View::DialledRequest } else { view };
+    let singly: Vec<_> =
+        matches.services.iter().filter(|_| is_dialled).flat_map(one_span_each).collect();
+    let services: Vec<_> = match if is_dialled { &singly[..] } else { &matches.services[..] } {
         [] => vec![None],
         services => services.iter().map(Some).collect(),
     };
@@ -36,6 +41,12 @@ pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
             let mut choices = interfaces(matches, direction, view);
             if let Some(family) = family {
                 let (from, to) = view.addresses(family);
+                // No SNAT has happened yet, and this way the sender is the field that all other rules test.
+                let from = if direction == Direction::Published {
+                    View::Request.addresses(family).0
+                } else {
+                    from
+                };
                 choices.push(vec![condition::family(family)]);
                 choices.extend(matches.from.iter().map(|end| endpoint(end, family, from)));
                 choices.extend(matches.to.iter().map(|end| endpoint(end, family, to)));
@@ -50,6 +61,25 @@ pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
         }
     }
     cases
+}
+
+/// `nft` gives a list of dialled ports no type, and then cannot read its own listing of it.
+fn one_span_each(service: &Service) -> Vec<Service> {
+    let singly = |spans: &[Span]| {
+        if spans.is_empty() {
+            vec![Vec::new()]
+        } else {
+            spans.iter().map(|span| vec![*span]).collect()
+        }
+    };
+    let with_ports = |ports: Vec<Span>| {
+        singly(&service.source_ports).into_iter().map(move |source_ports| Service {
+            ports: ports.clone(),
+            source_ports,
+            ..service.clone()
+        })
+    };
+    singly(&service.ports).into_iter().flat_map(with_ports).collect()
 }
 
 /// Addresses and ICMP types mean something only once the family is known.

@@ -7,7 +7,7 @@ use crate::ruleset::{
     ADDRESS_LOCAL, Comparison, Element, Expr, Raw, Register, Set, SetRef, SetUpdate, Source,
     TCP_ACK, TCP_SYN, bytes,
 };
-use crate::traffic::{Family, Span, State};
+use crate::traffic::{Family, STATUS_DNAT, Span, State};
 
 const REGISTER: Register = 1;
 
@@ -109,7 +109,11 @@ pub fn lookup(source: Source, set: SetRef) -> Vec<Expr> {
     vec![load(source), Expr::Lookup { register: REGISTER, set, negated: false, into: None }]
 }
 
-pub fn any_bit(source: Source, bits: u32) -> Vec<Expr> {
+pub fn after_dnat() -> Vec<Expr> {
+    any_bit(Source::CT_STATUS, STATUS_DNAT.into())
+}
+
+fn any_bit(source: Source, bits: u32) -> Vec<Expr> {
     masked(source, &bits.to_ne_bytes(), Comparison::NotEqual, &[0; 4])
 }
 

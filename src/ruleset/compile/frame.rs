@@ -1,7 +1,7 @@
 //! What every base chain has around the source's rules: the baseline, the jumps and the default.
 
 use super::cases::{View, cases};
-use super::layout::{Slot, base_chain, rule_chain};
+use super::layout::{Slot, base_chain, default_slot, rule_chain};
 use super::{Draft, condition, verdict};
 use crate::policy::{Action, Match, Service};
 use crate::ruleset::{ChainRef, Expr, Role, Source, Verdict};
@@ -21,7 +21,7 @@ pub fn baseline(direction: Direction) -> Draft {
     match direction {
         Direction::Inbound => accept(condition::equals(Source::IN_INTERFACE, &super::LOOPBACK)),
         Direction::Outbound => accept(condition::equals(Source::OUT_INTERFACE, &super::LOOPBACK)),
-        Direction::Forward => {}
+        Direction::Forward | Direction::Published => {}
     }
     for (family, service) in essentials(direction) {
         let matches = Match { family: Some(family), services: vec![service], ..Match::default() };
@@ -66,16 +66,21 @@ pub fn jump(direction: Direction, action: Action) -> Draft {
     let target = rule_chain(direction, action).name;
     let summary = format!("consult the {direction} {action} rules");
     let mut draft = Draft::new(Role::Frame, format!("jump {target}"), action, summary);
-    let slot = if action == Action::Allow { Slot::Allows } else { Slot::Denies };
+    let slot = match (direction, action) {
+        (Direction::Published, Action::Allow) => Slot::PublishedAllows,
+        (Direction::Published, _) => Slot::PublishedDenies,
+        (_, Action::Allow) => Slot::Allows,
+        _ => Slot::Denies,
+    };
     let jump = Expr::Verdict(Verdict::Jump(ChainRef::Named(target)));
-    draft.add(base_chain(direction), slot as u32, Vec::new(), [jump], COMMENT);
+    draft.add(base_chain(direction), slot as u32, share_of(direction), [jump], COMMENT);
     draft
 }
 
 pub fn default(direction: Direction, action: Action) -> Draft {
     let summary = format!("{action} all other {direction} traffic");
     let mut draft = Draft::new(Role::Default, format!("default {direction}"), action, summary);
-    if action != Action::Allow {
+    if action != Action::Allow && direction != Direction::Published {
         let invalid = condition::in_states(&[State::Invalid]);
         draft.add(
             base_chain(direction),
@@ -87,10 +92,15 @@ pub fn default(direction: Direction, action: Action) -> Draft {
     }
     draft.add(
         base_chain(direction),
-        Slot::Default as u32,
-        Vec::new(),
+        default_slot(direction) as u32,
+        share_of(direction),
         [verdict(action)],
         "default",
     );
     draft
+}
+
+/// Picks a direction's packets from those that pass its base chain.
+pub fn share_of(direction: Direction) -> Vec<Expr> {
+    if direction == Direction::Published { condition::after_dnat() } else { Vec::new() }
 }

@@ -11,6 +11,9 @@ pub enum Slot {
     Guard,
     Baseline,
     Invalid,
+    PublishedDenies,
+    PublishedAllows,
+    PublishedDefault,
     Denies,
     Allows,
     Default,
@@ -20,10 +23,11 @@ pub enum Slot {
 pub const PIN_COMMENT: &str = "pin: ";
 
 pub fn base_chain(direction: Direction) -> Chain {
+    let direction = direction.min(Direction::Forward);
     let number = match direction {
         Direction::Inbound => Hook::INPUT,
         Direction::Outbound => Hook::OUTPUT,
-        Direction::Forward => Hook::FORWARD,
+        Direction::Forward | Direction::Published => Hook::FORWARD,
     };
     Chain {
         hook: Some(Hook::filter(number, 0)),
@@ -45,7 +49,7 @@ pub fn before_chain(direction: Direction) -> Chain {
     let number = match direction {
         Direction::Inbound => Hook::PREROUTING,
         Direction::Outbound => Hook::OUTPUT,
-        Direction::Forward => Hook::FORWARD,
+        Direction::Forward | Direction::Published => Hook::FORWARD,
     };
     Chain {
         hook: Some(Hook::filter(number, -i32::MAX)),
@@ -62,7 +66,7 @@ pub fn after_chain(direction: Direction) -> Chain {
 /// The direction of a base chain or a rule chain, which are always in the policy table.
 pub fn frame_direction(chain: &str) -> Option<Direction> {
     let name = chain.strip_prefix("hook_").or(chain.strip_suffix("_deny")).unwrap_or(chain);
-    Direction::ALL.into_iter().find(|direction| stem(*direction) == name)
+    Direction::NAMED.into_iter().find(|direction| stem(*direction) == name)
 }
 
 pub fn plain_chain(name: String) -> Chain {
@@ -95,5 +99,10 @@ fn stem(direction: Direction) -> &'static str {
         Direction::Inbound => "input",
         Direction::Outbound => "output",
         Direction::Forward => "forward",
+        Direction::Published => "published",
     }
+}
+
+pub fn default_slot(direction: Direction) -> Slot {
+    if direction == Direction::Published { Slot::PublishedDefault } else { Slot::Default }
 }

@@ -28,22 +28,20 @@ const LOOPBACK: [u8; 16] = *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 /// Without a policy, the result is the pins in a frame that drops nothing.
 pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
     let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
-    for direction in Direction::ALL {
+    for direction in Direction::NAMED {
         tables[0].chain(layout::base_chain(direction));
         tables[0].chain(layout::rule_chain(direction, Action::Deny));
         tables[0].chain(layout::rule_chain(direction, Action::Allow));
     }
 
-    let frames = Direction::ALL.into_iter().flat_map(|direction| {
-        let default = policy.map(|policy| frame::default(direction, policy.defaults.of(direction)));
-        [
-            frame::baseline(direction),
-            frame::jump(direction, Action::Deny),
-            frame::jump(direction, Action::Allow),
-        ]
-        .into_iter()
-        .chain(default)
+    let frames = Direction::NAMED.into_iter().flat_map(|direction| {
+        let default = frame::default(
+            direction,
+            policy.map_or(Action::Allow, |policy| policy.defaults.of(direction)),
+        );
+        [frame::jump(direction, Action::Deny), frame::jump(direction, Action::Allow), default]
     });
+    let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
     let rules = policy.into_iter().flat_map(|policy| &policy.rules);
     let drafts =
         pins.iter().map(pin::compile).chain(frames).chain(rules.map(|rule| rule::compile(rule)));

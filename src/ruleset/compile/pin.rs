@@ -4,9 +4,9 @@ use super::cases::{Case, View, cases};
 use super::condition::{self, Key};
 use super::layout::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, slug, suffix};
 use super::{Draft, LOOPBACK};
-use crate::policy::{Action, Match, Pin, Service};
-use crate::ruleset::{Chain, Expr, Hash, Role, STATUS_DNAT, SetUpdate, Source};
-use crate::traffic::{Direction, Family, Protocol, Span, State};
+use crate::policy::{Action, Pin};
+use crate::ruleset::{Chain, Expr, Hash, Role, SetUpdate, Source};
+use crate::traffic::{Direction, Family, Protocol, State};
 
 /// How many senders whose last try did not get through are remembered.
 const UNANSWERED_SENDERS: u32 = 4096;
@@ -118,33 +118,10 @@ fn counters(draft: &mut Draft, pin: &Pin, direction: Direction) {
 /// The cases for connections whose destination was rewritten.
 fn dialled(pin: &Pin, direction: Direction, view: View) -> Vec<Case> {
     let is_reply = u8::from(view == View::DialledReply);
-    let rewritten = [
-        condition::any_bit(Source::CT_STATUS, STATUS_DNAT),
-        condition::equals(Source::CT_DIRECTION, &[is_reply]),
-    ]
-    .concat();
-    // `nft` gives a list of dialled ports no type, and then cannot read its own listing of it.
-    let services = pin.matches.services.iter().flat_map(one_span_each).collect();
-    let cases = cases(&Match { services, ..pin.matches.clone() }, direction, view).into_iter();
+    let rewritten =
+        [condition::after_dnat(), condition::equals(Source::CT_DIRECTION, &[is_reply])].concat();
+    let cases = cases(&pin.matches, direction, view).into_iter();
     cases.map(|case| Case { exprs: [rewritten.clone(), case.exprs].concat(), ..case }).collect()
-}
-
-fn one_span_each(service: &Service) -> Vec<Service> {
-    let singly = |spans: &[Span]| {
-        if spans.is_empty() {
-            vec![Vec::new()]
-        } else {
-            spans.iter().map(|span| vec![*span]).collect()
-        }
-    };
-    let with_ports = |ports: Vec<Span>| {
-        singly(&service.source_ports).into_iter().map(move |source_ports| Service {
-            ports: ports.clone(),
-            source_ports,
-            ..service.clone()
-        })
-    };
-    singly(&service.ports).into_iter().flat_map(with_ports).collect()
 }
 
 /// A connection to this host is forwarded once DNAT sends it to a container.
@@ -160,6 +137,6 @@ fn opposite(direction: Direction) -> Direction {
     match direction {
         Direction::Inbound => Direction::Outbound,
         Direction::Outbound => Direction::Inbound,
-        Direction::Forward => Direction::Forward,
+        other => other,
     }
 }

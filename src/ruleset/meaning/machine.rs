@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::xt::{self, Target};
 use super::{Effect, Judge};
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
@@ -17,7 +18,10 @@ const TESTS: &[&str] = &[
     "bitwise", "byteorder", "connlimit", "exthdr", "hash", "immediate", "inner", "match", "numgen",
     "osf", "quota", "rt", "socket", "tproxy", "tunnel", "xfrm",
 ];
-const NAT: &[&str] = &["nat", "masq", "redir"];
+
+const FIB_INTERFACE: u32 = 1;
+/// Look up the sender, and give only whether there is a route.
+const FIB_ROUTE_BACK: u32 = 0x01 | 0x20;
 
 const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
 
@@ -106,14 +110,26 @@ impl<'a, 't> Machine<'a, 't> {
             }
             Expr::Reject { .. } => return Some(Effect::Reject),
             Expr::Verdict(verdict) => return Some(Effect::Verdict(verdict.clone())),
-            Expr::Other { name, .. } => return self.other(name),
+            Expr::Other { name, attrs } => return self.other(name, attrs),
         }
         None
     }
 
-    fn other(&mut self, name: &str) -> Option<Effect> {
-        if NAT.contains(&name) {
-            return Some(Effect::Verdict(Verdict::Accept));
+    fn other(&mut self, name: &str, attrs: &[u8]) -> Option<Effect> {
+        match (name, (name == "target").then(|| xt::target(attrs))) {
+            ("nat" | "masq" | "redir", _)
+            | (_, Some(Target::RewritesDestination | Target::RewritesSource)) => {
+                return Some(Effect::Verdict(Verdict::Accept));
+            }
+            (_, Some(Target::Reject)) => return Some(Effect::Reject),
+            (_, Some(Target::Harmless | Target::StopsTracking)) => return None,
+            _ => {}
+        }
+        if let Some(matching) =
+            (name == "match").then(|| xt::matching(attrs, self.family)).flatten()
+        {
+            self.require(&matching);
+            return None;
         }
         if !HARMLESS.contains(&name) {
             if TESTS.contains(&name) {
@@ -229,12 +245,7 @@ impl<'a, 't> Machine<'a, 't> {
             Source::Payload { base, offset, len } => (offset..offset.saturating_add(len.min(64)))
                 .filter_map(|offset| self.header_byte(base, offset))
                 .collect(),
-            Source::CT_STATE => {
-                let low_byte = |flag: u8| {
-                    Field::STATE.bytes().find(|_| flag == 1).unwrap_or(Byte::constant(0))
-                };
-                1u32.to_ne_bytes().map(low_byte).into()
-            }
+            Source::CT_STATE => low_byte(Field::STATE, || Byte::constant(0)),
             Source::Conntrack { key, .. } => {
                 self.require(&Traffic::in_states(&[
                     State::New,
@@ -250,12 +261,21 @@ impl<'a, 't> Machine<'a, 't> {
                     }
                     _ => {}
                 }
+                if source == Source::CT_STATUS {
+                    let mut others = steady(source).into_iter();
+                    return low_byte(Field::STATUS, || others.next().unwrap_or(Byte::constant(0)));
+                }
                 // The direction, status and addresses stay put while rules run. Marks and labels do not.
                 if matches!(key, 1 | 2 | 7..=12 | 19..=22) {
                     steady(source)
                 } else {
                     self.unknown(16)
                 }
+            }
+            Source::Fib { result: FIB_INTERFACE, flags }
+                if flags & FIB_ROUTE_BACK == FIB_ROUTE_BACK =>
+            {
+                field(Field::HAS_ROUTE_BACK)
             }
             Source::Fib { .. } | Source::IN_INDEX | Source::OUT_INDEX => steady(source),
             Source::Meta(_) => self.unknown(16),
@@ -266,6 +286,7 @@ impl<'a, 't> Machine<'a, 't> {
         let (field, start) = match (base, self.family, offset) {
             (Source::TRANSPORT, _, 0..2) => (Field::SOURCE_PORT, 0),
             (Source::TRANSPORT, _, 2..4) => (Field::PORT, 2),
+            (Source::TRANSPORT, _, 13) => (Field::TCP_FLAGS, 13),
             (Source::NETWORK, Some(Family::V4), 9) => (Field::PROTOCOL, 9),
             (Source::NETWORK, Some(Family::V4), 12..16) => (Field::from(Family::V4), 12),
             (Source::NETWORK, Some(Family::V4), 16..20) => (Field::to(Family::V4), 16),
@@ -318,13 +339,25 @@ impl<'a, 't> Machine<'a, 't> {
 
 /// Bytes that have no name in [`Field`], but are the same for every rule that reads them.
 pub fn steady(source: Source) -> Vec<Byte> {
-    let len = match source {
-        Source::CT_DIRECTION | Source::Conntrack { key: 7 | 10, .. } => 1,
-        Source::Conntrack { key: 11 | 12, .. } => 2,
-        Source::Conntrack { key: 8 | 9 | 21 | 22, .. } | Source::Fib { result: 2, .. } => 16,
-        _ => 4,
+    let field = match source {
+        Source::DIALLED_PORT => Field::DIALLED_PORT,
+        Source::DIALLED_TO_V4 => Field::dialled(Family::V4),
+        Source::DIALLED_TO_V6 => Field::dialled(Family::V6),
+        Source::CT_DIRECTION | Source::Conntrack { key: 7 | 10, .. } => Field::unnamed(source),
+        Source::Conntrack { key: 11 | 12, .. } => Field::unnamed_run(source, 2),
+        Source::Conntrack { key: 8 | 9 | 21 | 22, .. } | Source::Fib { result: 2, .. } => {
+            Field::unnamed_run(source, 16)
+        }
+        _ => Field::unnamed_run(source, 4),
     };
-    Field::unnamed_run(source, len).bytes().collect()
+    field.bytes().collect()
+}
+
+/// A 32-bit number in the host's byte order, of which `field` is the low byte.
+fn low_byte(field: Field, mut other: impl FnMut() -> Byte) -> Vec<Byte> {
+    1u32.to_ne_bytes()
+        .map(|marker| field.bytes().find(|_| marker == 1).unwrap_or_else(&mut other))
+        .into()
 }
 
 /// Registers 1 to 4 are 16 bytes wide. From 8 on they name the same memory in steps of 4.

@@ -2,6 +2,7 @@
 
 mod machine;
 mod ordinary;
+pub mod xt;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{Chain, ChainRef, Digest, Element, INET, Rule, Ruleset, Set, SetRef, Table, Verdict};
 use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic, fold_balanced};
 use machine::Machine;
-pub use ordinary::ordinary;
+pub use ordinary::{ordinary, over_loopback};
 
 /// What a rule does with the packets that it matches.
 #[derive(Clone, Debug)]

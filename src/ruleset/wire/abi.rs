@@ -62,6 +62,8 @@ numbers! {
     osf { FLAGS = 3 }
     quota { FLAGS = 2, CONSUMED = 4 }
     offload { FLOWTABLE = 1 }
+    nat { TYPE = 1 }
+    xt { NAME = 1, REVISION = 2, INFO = 3 }
     // Only in stored rulesets, to say what is ours.
     stored { UNIT_MESSAGE = 0xaff, OURS = 0x3f00, UNIT = 0x3f01, SLOT = 0x3f02 }
 }

@@ -111,7 +111,6 @@ fn bad_sources_are_refused_by_name() {
         ("sets: { a: [] }\n---\nsets: { a: [] }", "duplicate set `a`; the first is at a.yaml:1"),
         ("services: { a: { port: 1 } }\n---\nservices: { A: { port: 1 } }", "duplicate service"),
         ("services: { a: {} }", "a service needs"),
-        ("defaults: { published: deny }", "not supported in this version"),
         ("tests: [{ port: 1 }]", "`expect` is missing"),
     ] {
         assert_fails(read(text), words);

@@ -1,0 +1,75 @@
+//! One packet against a set of them.
+
+use std::net::IpAddr;
+
+use super::{Direction, Family, Field, Packet, STATUS_DNAT, State, Traffic};
+
+/// A packet's known fields, ready to be looked for in many sets.
+pub struct Probe {
+    facts: Vec<(Field, u128)>,
+}
+
+impl Probe {
+    pub fn new(packet: &Packet) -> Self {
+        let is_published = packet.direction == Direction::Published;
+        let (way, port, to): (_, _, fn(_) -> _) = match is_published {
+            true => (Direction::Forward, Field::DIALLED_PORT, Field::dialled),
+            false => (packet.direction, Field::PORT, Field::to),
+        };
+        let interface = if packet.direction == Direction::Outbound {
+            Field::OUT_INTERFACE
+        } else {
+            Field::IN_INTERFACE
+        };
+        let name = |name: &String| {
+            name.bytes()
+                .chain(std::iter::repeat(0))
+                .take(16)
+                .fold(0, |number, byte| number << 8 | u128::from(byte))
+        };
+        let address = |field: fn(Family) -> Field, address| {
+            let (family, number) = Family::split(address);
+            (field(family), number)
+        };
+        let facts = [
+            Some((Field::DIRECTION, way as u128)),
+            Some((Field::STATE, State::New as u128)),
+            Some((Field::STATUS, if is_published { STATUS_DNAT.into() } else { 0 })),
+            Some((Field::PROTOCOL, packet.protocol.0.into())),
+            packet.family().map(|family| (Field::FAMILY, family as u128)),
+            packet.from.map(|from| address(Field::from, from)),
+            packet.to.map(|dialled| address(to, dialled)),
+            packet.port.map(|number| (port, number.into())),
+            packet.source_port.map(|number| (Field::SOURCE_PORT, number.into())),
+            packet.icmp_type.map(|kind| (Field::ICMP_TYPE, kind.into())),
+            packet.interface.as_ref().map(|text| (interface, name(text))),
+            packet.out_interface.as_ref().map(|text| (Field::OUT_INTERFACE, name(text))),
+        ];
+        Self { facts: facts.into_iter().flatten().collect() }
+    }
+
+    /// Whether `traffic` holds the packet for some value of what is not known about it.
+    pub fn may_be_in(&self, traffic: &Traffic) -> bool {
+        traffic.may_hold(&|variable| {
+            self.facts.iter().find_map(|(field, value)| {
+                Some((value >> (8 * (field.bytes().count() - 1 - field.position(variable)?))) as u8)
+            })
+        })
+    }
+}
+
+impl From<&Packet> for Traffic {
+    fn from(packet: &Packet) -> Self {
+        Probe::new(packet)
+            .facts
+            .iter()
+            .fold(Self::going(packet.direction), |all, (field, value)| &all & &field.is(*value))
+    }
+}
+
+impl Packet {
+    pub fn family(&self) -> Option<Family> {
+        let ipv6 = self.from.or(self.to).as_ref().map(IpAddr::is_ipv6).or(self.ipv6);
+        ipv6.map(|ipv6| if ipv6 { Family::V6 } else { Family::V4 })
+    }
+}
