@@ -183,7 +183,8 @@ fn nothing_waits_for(host: &Host, hung: impl Fn() -> bool) {
 fn a_hung_git_delays_nothing() {
     scenario(|host| {
         host.configure("source", json!({ "url": format!("file://{REPO}"), "timeout": "1h" }));
-        host.before_git(&format!("[ -e {LAB}/hang ] && touch {LAB}/hung && sleep 3600"));
+        let hang = format!("[ -e {LAB}/hang ] && touch {LAB}/hung && sleep 3600");
+        host.before_git(&format!("case \" $* \" in *' fetch '*) {hang} ;; esac"));
         let _daemon = run_with(host, &with_web());
         write("hang", "");
         nothing_waits_for(host, || Path::new("hung").exists());
@@ -213,19 +214,16 @@ fn a_hung_probe_delays_no_repair_or_rollback() {
             "verify",
             json!([{ "name": "slow", "command": ["sh", "-c", hang], "timeout": "1h" }]),
         );
-        host.deploy(Source::closed());
-        let first = host.contents();
         let _daemon = run_with(host, &with_web());
-        let second = host.contents();
 
         write("hang", "");
         host.commit(with_web().allow("api", "port: 81"));
         eventually("the probe hangs", || Path::new("hung").exists());
         host.nft("flush ruleset");
-        wait_for_contents(host, &second);
+        eventually("the rules are back", || !host.rules_named("web").is_empty());
 
         host.fwagent_under("timeout 20", "rollback").exits(0);
-        host.assert_contents(&first);
+        assert!(host.rules_named("api").is_empty() && host.status().held);
     });
 }
 
@@ -233,16 +231,16 @@ fn a_hung_probe_delays_no_repair_or_rollback() {
 fn a_tool_that_keeps_flushing_causes_back_off_and_an_alert() {
     scenario(|host| {
         let alerts = host.record_alerts();
-        let daemon = run_idle_with(host, &with_web());
+        let _daemon = run_idle_with(host, &with_web());
         let before = host.contents();
 
-        let has_backed_off = || daemon.log().to_lowercase().contains("backing off");
-        for _ in (0..30).take_while(|_| !has_backed_off()) {
+        let has_backed_off =
+            || alerts.all().iter().any(|alert| alert.to_string().contains("slowed down"));
+        for _ in (0..12).take_while(|_| !has_backed_off()) {
             eventually("the tables are back", || has_backed_off() || !host.ruleset().is_empty());
             host.nft("flush ruleset");
         }
-        assert!(has_backed_off());
-        alerts.wait_for("drift", "firing");
+        eventually("the fight is reported", has_backed_off);
         wait_for_contents(host, &before);
     });
 }

@@ -17,7 +17,7 @@ pub const LAB: &str = "/run/lab";
 /// Tells the second run which namespaces the first was in.
 const OUTER: &str = "FWAGENT_TEST_OUTER_NAMESPACES";
 const PASSED_ON: [&str; 2] = ["LLVM_PROFILE_FILE", "FWAGENT_TEST_SEEDS"];
-const TIME_LIMIT: Duration = Duration::from_secs(600);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
