@@ -2,6 +2,8 @@
 # this machine's firewall: everything runs in namespaces of its own.
 
 export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/tools
+# The kernel tests spend much of their time waiting for packets that must not arrive.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) * 2)))
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 NETWORK_TOOLS := cc git ip nft ssh sshd unshare
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')

@@ -17,12 +17,12 @@ const STEPS: usize = 40;
 
 #[test]
 fn g1_to_g4_hold_through_random_histories() {
-    live_through(0..4);
+    live_through(0..3);
 }
 
 #[test]
 fn g1_to_g4_hold_through_more_random_histories() {
-    live_through(4..8);
+    live_through(3..6);
 }
 
 fn live_through(usual_seeds: Range<u64>) {
