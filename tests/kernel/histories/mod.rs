@@ -174,7 +174,7 @@ impl History<'_> {
                 .is_superset(&before.opinions(packet))
         });
         for (set, member) in before.members() {
-            assert!(after.has_member(&set, member), "G1: {set} lost {member:x}");
+            assert!(!after.lost_member(&set, member), "G1: {set} lost {member:x}");
         }
         self.check("G2", |packet| after.allows(packet) || !before.allows(packet));
         self.check_g3_and_g4(before, &after);

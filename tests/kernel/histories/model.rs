@@ -82,8 +82,9 @@ impl Model {
             .collect()
     }
 
-    pub fn has_member(&self, set: &str, address: u128) -> bool {
-        self.sets.get(set).is_some_and(|elements| self.contains(elements, address))
+    /// A whole set may go with the last rule that used it; the kernel lets it go no sooner.
+    pub fn lost_member(&self, set: &str, address: u128) -> bool {
+        self.sets.get(set).is_some_and(|elements| !self.contains(elements, address))
     }
 
     fn rules(&self, chain: &str) -> &[Value] {
