@@ -77,7 +77,8 @@ fn rule(rng: &mut Rng) -> String {
         format!("action: {action}"),
         format!("match: {{ direction: {direction}, {} }}", conditions(rng, direction)),
     ];
-    if rng.u8(..4) == 0 {
+    // An exception in the other family could never match, and would be refused.
+    if rng.u8(..4) == 0 && !keys[1].contains("family") {
         let count = rng.usize(1..=2);
         let exceptions =
             Vec::from_iter((0..count).map(|_| format!("{{ {} }}", conditions(rng, direction))));
