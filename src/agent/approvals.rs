@@ -44,6 +44,14 @@ impl Rulings {
         self.granting().filter_map(|(_, approval, _)| approval.confirm_within).min()
     }
 
+    /// The items whose open connections are to be ended.
+    pub fn cutting(&self) -> BTreeSet<Id> {
+        self.granting()
+            .filter(|(_, approval, _)| approval.cut_connections)
+            .flat_map(|(.., grant)| grant.items().iter().copied())
+            .collect()
+    }
+
     pub fn spending(&self) -> Vec<(Digest, BTreeSet<Id>)> {
         self.granting()
             .map(|(_, approval, grant)| (approval.content(), grant.items().clone()))

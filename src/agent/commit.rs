@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::AgentError;
 use super::session::Session;
 use crate::kernel::KernelError;
-use crate::plan::{Id, distance, is_same_record, recall};
+use crate::plan::{Id, Trials, distance, is_same_record, recall};
 use crate::ruleset::{Digest, Ruleset, Table, Transaction};
 use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot, StoreError};
 
@@ -14,6 +14,8 @@ const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
 
 pub struct Commit {
     pub next: Ruleset,
+    /// The count-only rules to go with it.
+    pub trials: Trials,
     pub occasion: Occasion,
     pub entry: Entry,
     pub spent: Vec<(Digest, BTreeSet<Id>)>,
@@ -24,8 +26,8 @@ pub struct Commit {
 }
 
 impl Commit {
-    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry) -> Self {
-        Self { next, occasion, entry, spent: Vec::new(), probation: None, restored: None }
+    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry, trials: Trials) -> Self {
+        Self { next, trials, occasion, entry, spent: Vec::new(), probation: None, restored: None }
     }
 }
 
@@ -49,15 +51,17 @@ impl Session<'_> {
 
     /// Makes the kernel hold `commit.next`, and says whether that took a change.
     pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
-        let Commit { mut next, occasion, mut entry, spent, mut probation, restored } = commit;
-        let transaction = self.transaction(&mut next);
-        if transaction.is_empty() || self.is_dry {
-            if transaction.is_empty() && !next.tables.is_empty() {
-                self.remember(next);
-            }
-            self.report.changed |= !transaction.is_empty();
-            return Ok(!transaction.is_empty());
+        let Commit { next, trials, occasion, mut entry, spent, mut probation, restored } = commit;
+        let only_counts = self.transaction(&mut self.observed.trials.added_to(&next)).is_empty();
+        let mut next = trials.added_to(&next);
+        if self.is_dry {
+            self.report.changed |= !only_counts;
+            return Ok(!only_counts);
         }
+        if only_counts {
+            return self.adjust_trials(next).map(|()| false);
+        }
+        let transaction = self.transaction(&mut next);
 
         let (id, commit) = (self.agent.store.snapshots.next_id(), self.state.commit.clone());
         let snapshot = Snapshot {
@@ -68,7 +72,11 @@ impl Session<'_> {
             occasion,
             restored,
         };
-        let saved = self.agent.store.snapshots.save(&snapshot, &self.observed.base);
+        let saved = self
+            .agent
+            .store
+            .snapshots
+            .save(&snapshot, &self.observed.trials.added_to(&self.observed.base));
         entry.snapshot = saved.is_ok().then(|| snapshot.id.clone());
         probation
             .iter_mut()
@@ -109,6 +117,22 @@ impl Session<'_> {
         Ok(true)
     }
 
+    /// Count-only rules decide nothing, so changing only them takes no snapshot and no log entry.
+    fn adjust_trials(&mut self, mut next: Ruleset) -> Result<(), AgentError> {
+        let transaction = self.transaction(&mut next);
+        if !transaction.is_empty() {
+            let generation = self.agent.kernel.commit(&transaction, self.generation)?;
+            self.agent.own_commits.push(generation);
+            self.read_back(next);
+            let saved =
+                self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
+            self.tolerate(saved);
+        } else if !next.tables.is_empty() {
+            self.remember(next);
+        }
+        Ok(())
+    }
+
     fn read_back(&mut self, next: Ruleset) {
         let mut live = match self.agent.kernel.read() {
             Ok((live, generation)) => {
@@ -132,17 +156,17 @@ impl Session<'_> {
         }
         self.count_rules(&ruleset);
         self.observed.base = ruleset.clone();
+        self.observed.trials = Trials::take(&mut self.observed.base);
         self.seen = Some(Seen { ruleset, same_boot: true });
     }
 
     /// Records tables that needed no change, since hand edits in them must survive a flush too.
     fn remember(&mut self, ruleset: Ruleset) {
         let ruleset = super::session::as_committed(ruleset, &self.observed.live);
-        if !self.is_dry
-            && self
-                .seen
-                .as_ref()
-                .is_none_or(|seen| !seen.same_boot || !is_same_record(&seen.ruleset, &ruleset))
+        if self
+            .seen
+            .as_ref()
+            .is_none_or(|seen| !seen.same_boot || !is_same_record(&seen.ruleset, &ruleset))
         {
             let saved = self.agent.store.save_seen(&ruleset);
             self.tolerate(saved);

@@ -2,8 +2,8 @@
 
 use super::AgentError;
 use super::session::Session;
-use crate::plan::{Id, Kind, Line, Staged};
-use crate::store::{Alert, AlertKind, Entry};
+use crate::plan::{Id, Kind, Line, Plan, Staged, counters};
+use crate::store::{Alert, AlertKind, Entry, StagedAt, Usage, approvals};
 use crate::traffic::words::{count, listing};
 
 pub fn suspicion(staged: &Staged, threshold: usize) -> Option<Alert> {
@@ -99,7 +99,7 @@ impl Session<'_> {
 
     /// Puts newly staged items on record, which comes before any approval of them counts.
     pub fn record_staged(&mut self, staged: &Staged, commit: Option<String>) {
-        let known = std::mem::take(&mut self.state.staged_since);
+        let known = std::mem::take(&mut self.state.staged);
         let new = staged.items.iter().filter(|item| !known.contains_key(&item.id));
         let new: Vec<_> = new
             .map(|item| Line {
@@ -107,11 +107,13 @@ impl Session<'_> {
                 ..item.line.clone()
             })
             .collect();
-        self.state.staged_since = staged
-            .items
-            .iter()
-            .map(|item| (item.id, known.get(&item.id).copied().unwrap_or(self.now)))
-            .collect();
+        let staged_at = |id| {
+            known
+                .get(&id)
+                .cloned()
+                .unwrap_or_else(|| StagedAt { since: self.now, commit: commit.clone() })
+        };
+        self.state.staged = staged.items.iter().map(|item| (item.id, staged_at(item.id))).collect();
         if !new.is_empty() {
             let entry = Entry::new(
                 "stage",
@@ -120,6 +122,34 @@ impl Session<'_> {
             );
             self.log(Entry { commit, ..entry.with_staged(&new) });
         }
+    }
+
+    /// Puts the hand edits of `plan` on record, and the approval files that are there already.
+    pub fn record_hand_edits(
+        &mut self,
+        plan: &Plan,
+        by: Option<String>,
+    ) -> Vec<approvals::ApprovalFile> {
+        let files = approvals::read_all(&self.agent.paths.approvals);
+        let contents = files.iter().filter_map(|file| file.content.as_ref().ok());
+        self.state.ledger.look(&plan.hand_edits(), contents, self.now, by.as_deref());
+        if self.state_was_lost {
+            self.state.ledger.void_all();
+        }
+        let saved = self.save_ledger();
+        self.tolerate(saved);
+        files
+    }
+
+    /// Brings the record of each rule's use up to date.
+    pub fn record_usage(&mut self) -> Usage {
+        let known = self.agent.store.usage();
+        let usage = known.updated(&counters(&self.observed.base), self.now);
+        if usage != known && !self.is_dry {
+            let saved = self.agent.store.save_usage(&usage);
+            self.tolerate(saved);
+        }
+        usage
     }
 
     pub fn fail(&mut self, error: &AgentError) {

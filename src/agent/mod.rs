@@ -2,8 +2,13 @@
 
 mod alerts;
 mod approvals;
+pub mod checks;
 mod commit;
+mod connections;
 pub mod daemon;
+mod emergency;
+pub mod evidence;
+mod explain;
 mod findings;
 mod http;
 mod notify;
@@ -28,6 +33,7 @@ use crate::config::{Config, Paths};
 use crate::input::Problem;
 use crate::kernel::{Generation, Kernel, KernelError};
 use crate::plan::{Desired, PlanError};
+use crate::policy::Action;
 use crate::store::{Store, StoreError};
 use notify::Notifier;
 use session::Session;
@@ -89,6 +95,12 @@ pub enum Request {
     },
     Restore,
     Disable,
+    /// `allow` or `block`, with the keys and values of a match.
+    Emergency {
+        action: Action,
+        flags: Vec<(String, String)>,
+        reason: Option<String>,
+    },
 }
 
 /// How much of the source a request needs.
@@ -101,6 +113,7 @@ pub enum Needs {
 
 pub struct Agent {
     config: Result<Arc<Config>, Problem>,
+    paths: Paths,
     store: Store,
     kernel: Kernel,
     notifier: Notifier,
@@ -158,10 +171,10 @@ impl Request {
 impl Agent {
     pub fn open(setup: &Setup) -> Result<Self, AgentError> {
         let (kernel, config) = (Kernel::open()?, setup.load().map(Arc::new));
+        let paths = config.as_ref().map_or_else(|_| setup.paths(), |config| config.paths.clone());
         let mut agent = Self {
-            store: Store::new(
-                &config.as_ref().map_or_else(|_| setup.paths(), |config| config.paths.clone()),
-            ),
+            store: Store::new(&paths),
+            paths,
             notifier: Notifier::new(String::new(), None),
             is_daemon: false,
             probes: probes::Results::new(),
@@ -202,7 +215,8 @@ impl Agent {
     }
 
     fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
-        let (desired, usual) = (&wanted.desired, pass::Options::default());
+        let is_read = !matches!(request, Request::Apply { file: None });
+        let (desired, usual) = (&wanted.desired, pass::Options { is_read, ..Default::default() });
         let mut report = self.turn(by, desired, request.is_dry(), |mut session| match request {
             Request::Plan => {
                 Self::pass(session, wanted, pass::Options { names_overrides: true, ..usual })
@@ -237,6 +251,9 @@ impl Agent {
             Request::Hold { reason } => session.hold_by_hand(reason.as_deref()),
             Request::Restore => session.restore(desired),
             Request::Disable => session.disable(),
+            Request::Emergency { action, flags, reason } => {
+                session.add_by_hand(*action, flags, reason.as_deref(), desired)
+            }
         });
         if matches!(request, Request::Plan | Request::Sync { .. }) {
             let failed = report

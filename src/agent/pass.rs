@@ -9,13 +9,13 @@ use super::commit::Commit;
 use super::report::{Report, StagedReport};
 use super::session::Session;
 use super::wanted::{Fetch, Wanted};
-use super::{AgentError, probes};
+use super::{AgentError, connections, probes};
 use crate::config::Config;
 use crate::kernel::KernelError;
-use crate::plan::{Grant, Plan, Ruling, Terms, Unattended, gained, pins};
-use crate::ruleset::{Memory, Transaction};
+use crate::plan::{Grant, Item, Plan, Ruling, Terms, Unattended, advice, gained, pins};
+use crate::ruleset::{Memory, Transaction, opening};
 use crate::store::Alert;
-use crate::store::{AlertKind, Entry, HoldKind, Occasion, Probation, approvals};
+use crate::store::{AlertKind, Entry, HoldKind, Occasion, Probation};
 use crate::traffic::words::count;
 use crate::traffic::{Direction, Traffic};
 
@@ -31,6 +31,8 @@ pub struct Options {
     pub needs_fresh_source: bool,
     /// Say where a pin overrides a rule.
     pub names_overrides: bool,
+    /// Gather the evidence and the advice that a person reading the report wants.
+    pub is_read: bool,
 }
 
 struct Pass<'s, 'a> {
@@ -74,7 +76,8 @@ pub fn run(
     }
     let plan = pass.with_grant(plan, &grant, &mut rulings, source_error.is_some())?;
     let plan = pass.apply(plan, &mut rulings)?;
-    pass.report(&plan, &rulings);
+    pass.cut_connections(&plan, &rulings);
+    pass.report(&plan, &rulings, options.is_read);
     if options.names_overrides {
         pass.session
             .report
@@ -158,15 +161,7 @@ impl Pass<'_, '_> {
     /// Records the plan, the hand edits and the approval files, and then rules on the files.
     fn look(&mut self, plan: &Plan) -> Rulings {
         let session = &mut *self.session;
-        let files = approvals::read_all(&self.config.paths.approvals);
-        let culprit = session.agent.culprit.clone();
-        let contents = files.iter().filter_map(|file| file.content.as_ref().ok());
-        session.state.ledger.look(&plan.hand_edits(), contents, session.now, culprit.as_deref());
-        if session.state_was_lost {
-            session.state.ledger.void_all();
-        }
-        let saved = session.save_ledger();
-        session.tolerate(saved);
+        let files = session.record_hand_edits(plan, session.agent.culprit.clone());
         if self.wanted.desired.has_policy() {
             session.record_staged(&plan.staged, self.wanted.commit.clone());
         }
@@ -287,7 +282,11 @@ impl Pass<'_, '_> {
             ),
             false => (
                 Occasion::Repair,
-                Entry::new("repair", self.session.by, "a repair of the tables or the pins"),
+                Entry::new(
+                    "repair",
+                    self.session.by,
+                    "a repair, or an update of the pins or a feed",
+                ),
             ),
         };
         let entry = Entry {
@@ -299,10 +298,20 @@ impl Pass<'_, '_> {
             true => self.probation(plan, rulings),
             false => self.session.state.probation.clone(),
         };
+        let trials = match self.wanted.desired.has_policy()
+            && self.session.hold.is_none()
+            && self.session.state.fetch_error.is_none()
+            && self.session.report.error.is_none()
+        {
+            true => {
+                self.session.observed.trials.renewed(&plan.staged, &plan.next, &self.wanted.desired)
+            }
+            false => self.session.observed.trials.clone(),
+        };
         Commit {
             spent: rulings.spending(),
             probation,
-            ..Commit::new(plan.next.clone(), occasion, entry)
+            ..Commit::new(plan.next.clone(), occasion, entry, trials)
         }
     }
 
@@ -342,7 +351,25 @@ impl Pass<'_, '_> {
         })
     }
 
-    fn report(&mut self, plan: &Plan, rulings: &Rulings) {
+    fn cut_connections(&mut self, plan: &Plan, rulings: &Rulings) {
+        let cutting = rulings.cutting();
+        let closed = Traffic::union_of(
+            plan.granted.iter().filter(|item| cutting.contains(&item.id)).map(Item::may_close),
+        );
+        if !closed.is_empty() {
+            let (allowed, pinned) = (
+                self.memory.allowed(&plan.next).without_loopback(),
+                pins::traffic(&plan.next, &self.memory).surely(),
+            );
+            let new = Traffic::union_of(Direction::NAMED.map(opening));
+            match connections::cut(&closed, &(&allowed & &new), &pinned) {
+                Ok(note) => self.session.report.notes.push(note),
+                Err(warning) => self.session.report.warnings.push(warning),
+            }
+        }
+    }
+
+    fn report(&mut self, plan: &Plan, rulings: &Rulings, is_read: bool) {
         let (session, threshold) = (&mut *self.session, self.config.alert_threshold);
         (session.report.additions, session.report.removed) = plan.lines();
         session.report.approvals = rulings.reports();
@@ -352,9 +379,27 @@ impl Pass<'_, '_> {
         if self.wanted.desired.has_policy() {
             session.record_staged(&plan.staged, self.wanted.commit.clone());
             session.note_staged(&plan.staged, threshold);
-            let since = &session.state.staged_since;
-            session.report.staged =
-                StagedReport::of(&plan.staged, threshold, |item| since.get(&item.id).copied());
+            let since = &session.state.staged;
+            session.report.staged = StagedReport::of(&plan.staged, threshold, |item| {
+                since.get(&item.id).map(|staged| staged.since)
+            });
+        }
+        let usage = session.record_usage();
+        if !is_read {
+            return;
+        }
+        let others = session.agent.kernel.read_others().unwrap_or_default();
+        let advice = [
+            advice::voided(&plan.next, &others),
+            advice::bypassing(&plan.next, &others),
+            advice::dead_hand_rules(&plan.next, &self.memory),
+        ];
+        session.report.warnings.extend(advice.concat());
+        if let Some(mut staged) = session.report.staged.take() {
+            let impacts = plan.impacts(&self.wanted.desired, &self.memory);
+            staged.describe(&impacts);
+            staged.add_evidence(session.evidence(&plan.staged.items, &impacts, &usage, &others));
+            session.report.staged = Some(staged);
         }
     }
 

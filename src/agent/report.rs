@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Id, Item, Kind, Line, Staged};
+use super::evidence::Evidence;
+use crate::plan::{Id, Impact, Item, Kind, Line, Staged};
 use crate::store::{Alert, AlertKind, Hold, LastChange};
-use crate::traffic::Direction;
+use crate::traffic::{Direction, Traffic};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,8 +27,10 @@ pub struct Report {
     pub staged: Option<StagedReport>,
     pub alerts: Vec<Alert>,
     pub warnings: Vec<String>,
-    /// What was done, and what to do next.
+    /// What was done.
     pub notes: Vec<String>,
+    /// Commands to type next.
+    pub hints: Vec<String>,
     pub pins: Vec<PinReport>,
     pub rules: BTreeMap<Direction, usize>,
     /// How many hand edits are in the tables.
@@ -60,6 +63,11 @@ pub struct ItemReport {
     pub line: Line,
     pub removals: usize,
     pub since: Option<Timestamp>,
+    /// The new connections that approving it would close, in words.
+    pub closes: Option<String>,
+    pub opens: Option<String>,
+    /// `None` where there is no host to look at.
+    pub evidence: Option<Evidence>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,7 +124,42 @@ impl Report {
     }
 }
 
+impl ItemReport {
+    /// Whether approving it would cut off SSH, or anything else that is being used.
+    pub fn is_risky(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|evidence| {
+            evidence.in_use == Some(true) || (evidence.cuts_ssh() && self.closes.is_some())
+        })
+    }
+}
+
 impl StagedReport {
+    /// `impacts` has one entry for each item.
+    pub fn describe(&mut self, impacts: &[Impact]) {
+        let words = |traffic: &Traffic| (!traffic.is_empty()).then(|| traffic.in_words());
+        for (item, impact) in self.items.iter_mut().zip(impacts) {
+            (item.closes, item.opens) = (words(&impact.closes), words(&impact.opens));
+        }
+    }
+
+    pub(super) fn add_evidence(&mut self, evidence: Vec<Evidence>) {
+        self.items
+            .iter_mut()
+            .zip(evidence)
+            .for_each(|(item, evidence)| item.evidence = Some(evidence));
+    }
+
+    /// Names the listeners' processes, and puts first what would hurt most.
+    pub fn finish(&mut self) {
+        Evidence::name_listeners(self.items.iter_mut().filter_map(|item| item.evidence.as_mut()));
+        self.items.sort_by_key(|item| {
+            (
+                !(item.is_risky() && item.evidence.as_ref().is_some_and(Evidence::cuts_ssh)),
+                !item.is_risky(),
+            )
+        });
+    }
+
     pub fn of(
         staged: &Staged,
         threshold: usize,
@@ -128,6 +171,9 @@ impl StagedReport {
             line: item.line.clone(),
             removals: item.removals,
             since: since(item),
+            closes: None,
+            opens: None,
+            evidence: None,
         });
         let removals = staged.removals();
         (!staged.is_empty()).then(|| Self {

@@ -5,7 +5,7 @@ use super::commit::Commit;
 use super::probes::Results;
 use super::report::Report;
 use super::session::Session;
-use crate::plan::{Desired, Plan, Unattended, gained, hand_edits, roll_back};
+use crate::plan::{Desired, Plan, Trials, Unattended, gained, hand_edits, roll_back};
 use crate::ruleset::{Memory, Ruleset};
 use crate::store::{Entry, HoldKind, Occasion, Snapshot};
 
@@ -17,7 +17,7 @@ impl Session<'_> {
         pins: &Desired,
     ) -> Result<Report, AgentError> {
         if self.is_disabled() && to.is_none() {
-            let before = self.observed.base.clone();
+            let before = self.observed.trials.added_to(&self.observed.base);
             self.restore_tables(
                 &before,
                 None,
@@ -57,7 +57,7 @@ impl Session<'_> {
             .iter()
             .flatten()
             .find(|other| other.occasion == Occasion::Apply && number(other) < number(&snapshot));
-        self.report.notes.extend(
+        self.report.hints.extend(
             earlier
                 .map(|earlier| format!("Go further back:  fwagent rollback --to {}", earlier.id)),
         );
@@ -68,7 +68,7 @@ impl Session<'_> {
             .and_then(|change| change.snapshot.as_ref())
             .filter(|_| changed && !self.is_dry);
         self.report
-            .notes
+            .hints
             .extend(undo.map(|id| format!("Undo this:        fwagent rollback --to {id}")));
         Ok(self.close(|_| false))
     }
@@ -140,7 +140,7 @@ impl Session<'_> {
         self.seen = None;
         let entry = Entry::new("disable", self.by, "removing both tables");
         self.commit_and_hold(
-            Commit::new(Ruleset::default(), Occasion::Disable, entry),
+            Commit::new(Ruleset::default(), Occasion::Disable, entry, Trials::default()),
             HoldKind::Disabled,
             "both tables are removed".into(),
         )?;
@@ -168,6 +168,7 @@ impl Session<'_> {
                 next,
                 Occasion::Repair,
                 Entry::new("restore", self.by, "a restore of the last seen state"),
+                self.observed.trials.clone(),
             );
             self.commit(Commit { probation: self.state.probation.clone(), ..commit })?;
             self.report.notes.push(
@@ -218,9 +219,11 @@ impl Session<'_> {
     ) -> Result<bool, AgentError> {
         let current =
             Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Memory::default())?.next;
-        let next = roll_back(&current, ruleset, exact);
+        let mut ruleset = ruleset.clone();
+        let trials = Trials::take(&mut ruleset);
+        let next = roll_back(&current, &ruleset, exact);
         let (added, removed) = (gained(&current, &next), gained(&next, &current));
-        let in_snapshot = hand_edits(ruleset);
+        let in_snapshot = hand_edits(&ruleset);
         self.report.kept =
             hand_edits(&next).into_iter().filter(|edit| !in_snapshot.contains(edit)).collect();
 
@@ -232,7 +235,7 @@ impl Session<'_> {
         };
         let restored = snapshot.map(|snapshot| snapshot.id.clone());
         let changed = self.commit_and_hold(
-            Commit { restored, ..Commit::new(next, Occasion::Rollback, entry) },
+            Commit { restored, ..Commit::new(next, Occasion::Rollback, entry, trials) },
             kind,
             reason,
         )?;

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::checks;
 use crate::config::Config;
-use crate::plan::Desired;
+use crate::kernel::sockets;
+use crate::plan::{Desired, Feeds};
 use crate::source::{Origin, SourceError};
 
 #[derive(Clone)]
@@ -59,10 +61,34 @@ impl Wanted {
     fn read(config: &Config) -> Result<Self, SourceError> {
         let revision = origin(config).load()?;
         let policy = revision.source.policy_for(&config.labels)?;
+        checks::run_tests(&revision.source)?;
+        let feeds = Feeds::new(&config.feeds, sockets::networks());
+        if let Some((rule, feed)) = feeds.misuse(&policy) {
+            let message = format!(
+                "`{feed}` is a feed on this host, so it may appear only in the `match` of a deny rule"
+            );
+            return Err(revision
+                .source
+                .problem(&rule.place, message)
+                .hint("or take it out of `auto_apply.feeds`")
+                .into());
+        }
+
         let problems =
             config.warnings.iter().chain(&revision.source.warnings).map(ToString::to_string);
-        let warnings = revision.warnings.into_iter().chain(problems).collect();
-        let desired = Arc::new(Desired::new(Some(&policy), &config.pins));
+        let mut warnings: Vec<_> = revision.warnings.into_iter().chain(problems).collect();
+        if policy.rules.is_empty() && revision.source.rules().next().is_some() {
+            let labels: Vec<_> = config
+                .labels
+                .iter()
+                .map(|(key, value)| format!("{key}={value}").escape_debug().to_string())
+                .collect();
+            warnings.push(format!(
+                "this host's labels ({}) select no rule of the source",
+                labels.join(", ")
+            ));
+        }
+        let desired = Arc::new(Desired::new(Some(&policy), &config.pins).with_feeds(feeds));
         Ok(Self { commit: revision.commit, desired, error: None, fetch: Fetch::NotTried, warnings })
     }
 }

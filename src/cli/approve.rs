@@ -1,5 +1,6 @@
 //! `approve`: writes the same file that config management would, and has it acted on.
 
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -21,13 +22,15 @@ pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
         max_removals: args.max_removals,
         reason: args.reason,
         confirm_within: args.confirm_within,
+        cut_connections: args.cut_connections,
         ..fresh(target, config.approval_ttl)
     };
 
     // This look also puts any drift on record, which must come before its approval.
     let status = host::submit(setup, &Request::Status);
     status.error.clone().map_or(Ok(()), |error| Err(Failure(error)))?;
-    let removals = covered(&approval.target, &status)?.iter().map(|item| item.removals).sum();
+    let items = covered(&approval.target, &status)?;
+    let removals = items.iter().map(|item| item.removals).sum();
     if let Some(objection) = approval.objection(removals, config.alert_threshold) {
         return Err(Failure(format!(
             "this approval would be rejected: {objection}\nIf you mean it, add --max-removals {removals}"
@@ -43,6 +46,10 @@ pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
     }
     if approval.confirm_within.is_some() && !matches!(contact(&config.paths), Contact::Ready(_)) {
         return Err(Failure("--confirm-within needs the daemon, which is what undoes the change; start it with `systemctl start fwagent`".into()));
+    }
+
+    if !args.yes && std::io::stdin().is_terminal() && !is_meant(&items) {
+        return Err(Failure("not approved".into()));
     }
 
     let file = approvals::write(&config.paths.approvals, &approval)?.display().to_string();
@@ -73,6 +80,22 @@ pub fn fresh(target: Target, lasting: Duration) -> Approval {
 pub fn printed(approval: &Approval) -> Output {
     let yaml = approvals::to_yaml(approval);
     Output::new(yaml.clone(), &serde_json::json!({ "approval": yaml }))
+}
+
+/// Asks, if any of `items` would cut something that is being used.
+fn is_meant(items: &[&ItemReport]) -> bool {
+    let risky: Vec<_> = items.iter().copied().filter(|item| item.is_risky()).collect();
+    if risky.is_empty() {
+        return true;
+    }
+    let _ = write!(
+        anstream::stderr(),
+        "{}\n\nApprove anyway? [y/N] ",
+        super::show::items(&risky).concat().join("\n")
+    );
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }
 
 fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport>, Failure> {

@@ -129,6 +129,33 @@ Examples:
         dry_run: bool,
     },
 
+    /// Allow traffic now, as a hand rule; needs no git, and works while held
+    #[command(after_help = "\
+Examples:
+  fwagent allow --port 9000 --from 198.51.100.7 --reason INC-204
+  fwagent allow --direction outbound --port 5432 --to 192.0.2.10")]
+    Allow(super::packet::Emergency),
+
+    /// Drop traffic now, open connections included, as a hand rule; pins stay open
+    #[command(
+        after_help = "Example:\n  fwagent block --from 203.0.113.0/24 --reason 'password guessing'"
+    )]
+    Block(super::packet::Emergency),
+
+    /// Follow one packet through every table on this host, to its verdict
+    #[command(after_help = "\
+Examples:
+  fwagent explain --from 198.51.100.7 --port 5432
+  fwagent explain --direction outbound --to 192.0.2.53 --protocol udp --port 53")]
+    Explain(super::packet::MatchFlags),
+
+    /// Show the plan between two revisions or folders of a source; needs no root
+    #[command(after_help = "\
+Examples:
+  fwagent diff origin/main HEAD --label role=web --markdown
+  fwagent diff HEAD~ HEAD --label role=web --print-approval > CHG-1042.yaml")]
+    Diff(super::diff::Diff),
+
     /// List what `rollback --to` can restore, newest first
     Snapshots,
 
@@ -204,6 +231,12 @@ pub struct Approve {
     /// Undo the change unless `fwagent confirm` follows in this time; needs the daemon
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub confirm_within: Option<Duration>,
+    /// Also end the open connections that it would no longer admit, sparing pins
+    #[arg(long)]
+    pub cut_connections: bool,
+    /// Do not ask before cutting SSH or anything else in use
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 fn id(text: &str) -> Result<Id, String> {

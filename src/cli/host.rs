@@ -12,6 +12,12 @@ pub fn run(setup: &Setup, request: Request) -> Output {
 }
 
 pub fn submit(setup: &Setup, request: &Request) -> Report {
+    let mut report = send(setup, request);
+    report.staged.iter_mut().for_each(|staged| staged.finish());
+    report
+}
+
+fn send(setup: &Setup, request: &Request) -> Report {
     let daemon = if request.is_dry() { Contact::NoDaemon } else { contact(&setup.paths()) };
     match daemon {
         Contact::Ready(connection) => {
@@ -36,6 +42,7 @@ pub fn output(request: &Request, mut report: Report) -> Output {
             headings("Would bring back", "Would take out", "")
         }
         Request::Rollback { .. } => headings("Brought back", "Taken out", ""),
+        Request::Emergency { .. } => headings("Added", "", ""),
         request if request.is_dry() => headings("Would apply", "Would remove", "No differences."),
         _ => headings("Applied", "Removed, with approval", "Nothing to do."),
     };

@@ -2,11 +2,14 @@
 
 mod approve;
 mod args;
+mod diff;
+mod evidence;
 mod host;
 mod init;
 mod logging;
 mod offline;
 mod output;
+mod packet;
 mod records;
 mod show;
 
@@ -15,6 +18,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::agent::{Request, Setup, daemon};
+use crate::policy::Action;
 use args::{Cli, Command};
 use output::{Failure, Output};
 
@@ -34,7 +38,7 @@ fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
     let on_host = |request| Ok(host::run(&setup, request));
     match command {
         Command::Init(args) => init::run(&setup, args),
-        Command::Check { dir } => offline::check(&dir),
+        Command::Check { dir } => offline::check(&setup, &dir),
         Command::Plan => on_host(Request::Plan),
         Command::Sync { provision, require_commit } => {
             on_host(Request::Sync { provision, require_commit })
@@ -48,6 +52,10 @@ fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
         }
         Command::Hold { reason } => on_host(Request::Hold { reason }),
         Command::Resume { dry_run } => on_host(Request::Resume { dry_run }),
+        Command::Allow(args) => Ok(packet::add_by_hand(&setup, Action::Allow, args)),
+        Command::Block(args) => Ok(packet::add_by_hand(&setup, Action::Deny, args)),
+        Command::Explain(flags) => packet::explain(&setup, flags),
+        Command::Diff(args) => diff::run(&setup, args),
         Command::Snapshots => records::snapshots(&setup),
         Command::Log { last } => records::log(&setup, last),
         Command::Restore => on_host(Request::Restore),

@@ -7,28 +7,49 @@ use serde_json::json;
 
 use super::args::Labels;
 use super::output::{Failure, Output, green};
-use crate::agent::{Setup, origin};
+use crate::agent::{Setup, checks, origin};
 use crate::config::Config;
 use crate::ruleset::{compile, to_json};
 use crate::source::{Source, SourceError};
 use crate::traffic::words::count;
 
-pub fn check(dir: &Path) -> Result<Output, Failure> {
+pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
     let source = Source::read(dir)?;
-    for labels in source.label_combinations() {
-        source.policy_for(&labels)?;
-    }
-    let (rules, files) = (source.rules().count(), source.files());
-    let warnings: Vec<_> = source.warnings.iter().map(ToString::to_string).collect();
-    let text = format!("{} {} in {}\n", green("ok:"), count(rules, "rule"), count(files, "file"));
-    let output =
-        Output::new(text, &json!({ "rules": rules, "files": files, "warnings": warnings }));
+    // `check` needs no config, so a broken one is no reason to stop.
+    let config =
+        config_or_defaults(setup).map_or_else(|_| default_config(), |(config, _)| Ok(config))?;
+    let warnings: Vec<_> =
+        checks::check(&source, &config.pins)?.iter().map(ToString::to_string).collect();
+    let (rules, files, tests) = (source.rules().count(), source.files(), source.tests.len());
+    let text = format!(
+        "{} {} in {}, {} passed\n",
+        green("ok:"),
+        count(rules, "rule"),
+        count(files, "file"),
+        count(tests, "test")
+    );
+    let output = Output::new(
+        text,
+        &json!({ "rules": rules, "files": files, "tests": tests, "warnings": warnings }),
+    );
     Ok(Output { warnings, ..output })
 }
 
+/// The config that `--config` names, and `true`; or else what an empty one says, and `false`.
+///
+/// The machine that reviews a source is rarely one of the hosts that it is for.
+pub fn config_or_defaults(setup: &Setup) -> Result<(Config, bool), Failure> {
+    let is_named = setup.config != Path::new(super::DEFAULT_CONFIG);
+    Ok((if is_named { setup.load()? } else { default_config()? }, is_named))
+}
+
+fn default_config() -> Result<Config, Failure> {
+    Ok(Config::parse("", "source: { path: / }")?)
+}
+
 pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Output, Failure> {
-    let (source, config) = match dir {
-        Some(dir) => (Source::read(dir)?, optional_config(setup)?),
+    let (source, (config, is_the_hosts)) = match dir {
+        Some(dir) => (Source::read(dir)?, config_or_defaults(setup)?),
         None => {
             let config = setup.load()?;
             let origin = origin(&config);
@@ -36,19 +57,13 @@ pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Outpu
                 Err(SourceError::NeverFetched(_)) => origin.fetch().and_then(|_| origin.load()),
                 other => other,
             };
-            (revision?.source, Some(config))
+            (revision?.source, (config, true))
         }
     };
-    let policy = source.policy_for(&labels_of(config.as_ref(), labels))?;
-    let json = to_json(&compile(Some(&policy), config.as_ref().map_or(&[], |config| &config.pins)));
+    let policy = source.policy_for(&labels_of(Some(&config).filter(|_| is_the_hosts), labels))?;
+    let json = to_json(&compile(Some(&policy), &config.pins));
     let output = Output::new(String::new(), &json);
     Ok(Output { text: output.json.clone() + "\n", ..output })
-}
-
-/// The host's config, unless there is none and none was asked for.
-pub fn optional_config(setup: &Setup) -> Result<Option<Config>, Failure> {
-    let is_asked_for = setup.config != Path::new(super::DEFAULT_CONFIG);
-    Ok(if is_asked_for { Some(setup.load()?) } else { setup.load().ok() })
 }
 
 /// The config's labels, overridden by those on the command line.

@@ -34,7 +34,13 @@ pub fn report(report: &Report, headings: Headings) -> String {
         approvals(report),
         alerts(report),
         report.confirm_by.iter().map(|deadline| confirmation(*deadline)).collect(),
-        report.staged.iter().filter(|_| !report.held).flat_map(hints).collect(),
+        report
+            .staged
+            .iter()
+            .filter(|_| !report.held)
+            .flat_map(|staged| hints(staged, &report.host))
+            .collect(),
+        report.hints.clone(),
     ];
     if sections.iter().all(Vec::is_empty) && report.error.is_none() {
         sections.push(vec![headings.idle.into()]);
@@ -43,6 +49,18 @@ pub fn report(report: &Report, headings: Headings) -> String {
         sections.insert(0, history(report));
     }
     sections.insert(0, vec![header(report)]);
+    joined(sections)
+}
+
+/// For `diff`, which has no host to report on.
+pub fn difference(report: &Report) -> String {
+    joined(vec![
+        lines("Applies by itself", &green("+"), &report.additions),
+        report.staged.iter().flat_map(staged).collect(),
+    ])
+}
+
+fn joined(sections: Vec<Vec<String>>) -> String {
     let sections = sections.into_iter().filter(|lines| !lines.is_empty());
     sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
@@ -120,52 +138,71 @@ pub fn staged(staged: &StagedReport) -> Vec<String> {
             count(staged.threshold, "removal")
         ));
     }
-    let width = name_width(staged.items.iter().map(|item| &item.line));
-    let summary_width = staged
-        .items
+    section(heading, items(&Vec::from_iter(&staged.items)).into_iter())
+}
+
+/// Each item's line, and the lines under it.
+pub fn items(items: &[&ItemReport]) -> Vec<Vec<String>> {
+    let width = name_width(items.iter().map(|item| &item.line));
+    let summary_width = items
         .iter()
         .map(|item| item.line.summary.chars().count())
         .filter(|len| *len <= 60)
         .max()
         .unwrap_or(0);
-    let entry = |item: &ItemReport| {
+    let entry = |item: &&ItemReport| {
         let mark = match item.kind {
             Kind::Add => green("+"),
             Kind::Restrict => yellow("!"),
             Kind::Remove | Kind::Drift | Kind::Unpin => red("-"),
         };
-        vec![format!(
+        let first = format!(
             "  {mark} {:width$}  {:summary_width$}  {}",
             name(&item.line),
             item.line.summary,
             dim(item.id)
-        )]
+        );
+        std::iter::once(first)
+            .chain(super::evidence::lines(item).into_iter().map(|line| format!("      {line}")))
+            .collect()
     };
-    section(heading, staged.items.iter().map(entry))
+    items.iter().map(entry).collect()
 }
 
-fn hints(staged: &StagedReport) -> Vec<String> {
-    let of_kind = |kind| staged.items.iter().filter(move |item| item.kind == kind);
+/// Nothing that is in use, and no suspect plan, can be approved by pasting one of these.
+fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
+    let (pins, plan): (Vec<_>, Vec<_>) =
+        staged.items.iter().partition(|item| item.kind == Kind::Unpin);
+    let safe: Vec<_> = plan.iter().filter(|item| !item.is_risky()).collect();
     let mut hints = Vec::new();
-    if of_kind(Kind::Drift).next().is_some() {
+    if plan.iter().any(|item| item.kind == Kind::Drift) {
         hints.push((
-            "Keep a hand-added rule:",
-            "state it in the source, and commit that".to_owned(),
+            "Keep what was added by hand:",
+            format!("fwagent adopt > {host}.yaml, then commit that file"),
         ));
     }
-    if staged.items.iter().any(|item| item.kind != Kind::Unpin) {
-        // The number is left for the reader to fill in: a suspect plan should not be pasted through.
+    if safe.len() == plan.len() && !plan.is_empty() {
         let most = if staged.suspect { " --max-removals N" } else { "" };
         hints.push(("Approve all of it:", format!("fwagent approve {}{most}", staged.plan)));
-        hints.extend(
-            (staged.items.len() > 1)
-                .then(|| ("Or only some:", "fwagent approve --item ID...".into())),
-        );
+    } else if (1..=staged.threshold).contains(&safe.len()) {
+        let ids: Vec<_> = safe.iter().map(|item| item.id.to_string()).collect();
+        hints.push((
+            "Approve what is not seen in use:",
+            format!("fwagent approve --item {}", ids.join(" ")),
+        ));
     }
-    hints.extend(
-        of_kind(Kind::Unpin)
-            .map(|item| ("Give up the pin:", format!("fwagent approve --item {}", item.id))),
-    );
+    if plan.len() > 1 || safe.len() < plan.len() {
+        hints.push(("Approve by id:", "fwagent approve --item ID...".into()));
+    }
+    for pin in pins {
+        hints.push((
+            "Give up the pin:",
+            format!(
+                "fwagent approve --item {}",
+                if pin.is_risky() { "ID".into() } else { pin.id.to_string() }
+            ),
+        ));
+    }
     let width = hints.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     hints.into_iter().map(|(label, command)| format!("{label:width$}  {command}")).collect()
 }

@@ -1,8 +1,10 @@
 //! nf_tables over netlink: consistent reads, and commits that are guarded by the generation.
 
 mod batch;
+pub mod conntrack;
 mod monitor;
 mod socket;
+pub mod sockets;
 
 use nix::errno::Errno;
 
@@ -79,7 +81,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn open() -> Result<Self, KernelError> {
-        let mut kernel = Self { socket: Socket::open(0)?, watch: None };
+        let mut kernel = Self { socket: Socket::netfilter(0)?, watch: None };
         match kernel.generation() {
             Err(KernelError::Netlink(Errno::EINVAL | Errno::EOPNOTSUPP)) => {
                 Err(KernelError::Unsupported)

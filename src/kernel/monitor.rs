@@ -31,7 +31,7 @@ pub enum Event {
 
 impl Monitor {
     pub fn open() -> Result<Self, KernelError> {
-        let socket = Socket::open(NFTABLES_GROUP)?;
+        let socket = Socket::netfilter(NFTABLES_GROUP)?;
         socket.enlarge_receive_buffer(4 << 20)?;
         Ok(Self { socket, touched: false })
     }

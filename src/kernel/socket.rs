@@ -32,13 +32,12 @@ pub enum Dump {
 
 impl Socket {
     /// `groups` is a mask of the multicast groups to listen to.
-    pub fn open(groups: u32) -> nix::Result<Self> {
-        let fd = socket(
-            AddressFamily::Netlink,
-            SockType::Raw,
-            SockFlag::SOCK_CLOEXEC,
-            SockProtocol::NetlinkNetFilter,
-        )?;
+    pub fn netfilter(groups: u32) -> nix::Result<Self> {
+        Self::open(SockProtocol::NetlinkNetFilter, groups)
+    }
+
+    pub fn open(protocol: SockProtocol, groups: u32) -> nix::Result<Self> {
+        let fd = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
         bind(fd.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
         Ok(Self { fd, buffer: vec![0; BUFFER] })
     }
@@ -85,6 +84,24 @@ impl Socket {
                 }
             }
         }
+    }
+
+    /// Sends a request that is not netfilter's, and waits for its acknowledgement.
+    pub fn tell(&mut self, kind: u16, flags: u16, payload: &[u8]) -> nix::Result<()> {
+        let len = 16 + payload.len() as u32;
+        self.send(
+            &[
+                &len.to_ne_bytes()[..],
+                &kind.to_ne_bytes(),
+                &(flag::REQUEST | flags).to_ne_bytes(),
+                &[0; 8],
+                payload,
+            ]
+            .concat(),
+        )?;
+        Message::all_in(self.receive(MsgFlags::empty())?)
+            .find_map(|answer| outcome(&answer))
+            .unwrap_or(Ok(()))
     }
 
     /// The next datagram, if one is waiting.

@@ -162,6 +162,7 @@ impl<'a> Edits<'a> {
 
     fn remove(&self, table: &mut Table) {
         let table_name = table.name.as_str();
+        let removed: FxHashSet<_> = self.hand_rules.iter().map(|rule| rule.fingerprint).collect();
         let stays = |name: Name| !self.named.contains(&(table_name, &name));
         table.chains.retain(|chain| stays(Name::Chain(chain.name.clone())));
         table.sets.retain(|set| stays(Name::Set(set.name.clone())));
@@ -176,6 +177,7 @@ impl<'a> Edits<'a> {
                 };
                 if rule.is_by_hand() {
                     !self.hand_rules.contains(&as_hand_rule())
+                        && !rule.twin_of().is_some_and(|block| removed.contains(&block))
                 } else {
                     !self.is_retired(rule)
                 }

@@ -48,6 +48,8 @@ pub struct Change {
     pub line: Line,
     /// Whether it only states what holds anyway, and so is not worth showing.
     pub is_formality: bool,
+    /// Whether it is an update of a feed that passes the guards, and so may cut and remove.
+    pub is_feed: bool,
     /// How many rules and set members it removes.
     pub removals: usize,
     pub edits: Vec<Edit>,

@@ -3,20 +3,47 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::policy::{Addresses, Pin, Policy, SetName};
+use super::feeds::Feeds;
+use crate::policy::{Addresses, Pin, Place, Policy, SetName};
 use crate::ruleset::layout::{set_name, source_set_name};
-use crate::ruleset::{POLICY_TABLE, Ruleset, Set, address_set, compile};
+use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Set, Unit, address_set, compile};
 use crate::traffic::Family;
 
 pub struct Desired {
     pub ruleset: Ruleset,
+    pub feeds: Feeds,
+    /// Where each rule is written, by name.
+    places: BTreeMap<String, Place>,
     /// `None` without a usable source. Then only the pins are known.
     sets: Option<BTreeMap<SetName, Arc<Addresses>>>,
 }
 
 impl Desired {
     pub fn new(policy: Option<&Policy>, pins: &[Pin]) -> Self {
-        Self { ruleset: compile(policy, pins), sets: policy.map(|policy| policy.sets.clone()) }
+        let places = policy
+            .iter()
+            .flat_map(|policy| &policy.rules)
+            .map(|rule| (rule.name.to_string(), rule.place.clone()));
+        let sets = policy.map(|policy| policy.sets.clone());
+        Self {
+            ruleset: compile(policy, pins),
+            feeds: Feeds::default(),
+            places: places.collect(),
+            sets,
+        }
+    }
+
+    pub fn with_feeds(self, feeds: Feeds) -> Self {
+        Self { feeds, ..self }
+    }
+
+    /// Where the source states `unit`, if it still does.
+    pub fn place_of(&self, unit: &Unit) -> Option<&Place> {
+        let is_current = self
+            .ruleset
+            .rules()
+            .any(|(.., rule)| rule.unit().is_some_and(|wanted| wanted.version == unit.version));
+        self.places.get(&unit.name).filter(|_| is_current && unit.role == Role::Rule)
     }
 
     pub fn has_policy(&self) -> bool {

@@ -70,6 +70,8 @@ impl Finder<'_> {
         }
         let mut copies: Vec<_> = copies.into_values().collect();
         copies.sort_by_key(|(at, ..)| *at);
+        let present: FxHashSet<_> =
+            copies.iter().map(|(_, _, rule, _)| rule.fingerprint()).collect();
 
         let pieces = copies.into_iter().filter_map(|(_, chain, rule, copies)| {
             let place = HandRule {
@@ -77,7 +79,9 @@ impl Finder<'_> {
                 chain: chain.name.clone(),
                 fingerprint: rule.fingerprint(),
             };
-            if adopted.contains(&place) {
+            if adopted.contains(&place)
+                || rule.twin_of().is_some_and(|block| present.contains(&block))
+            {
                 return None;
             }
             let directions = self.directions_of(chain);

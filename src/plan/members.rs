@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::change::{Change, Edit, Kind, Line, Scope};
 use super::desired::Desired;
+use super::feeds::{Feeds, only_denies_use};
 use crate::ruleset::layout::{frame_direction, source_set_name};
 use crate::ruleset::{
     Assumptions, Digest, Element, Judge, Memory, Name, Outcome, Role, Set, Table,
@@ -74,10 +75,16 @@ impl Differences {
         self.assuming(|name, part| Traffic::undecided((name, part)))
     }
 
-    pub fn changes(&self, tables: [&Table; 2], memory: &Memory) -> Vec<Change> {
+    pub fn changes(&self, tables: [&Table; 2], feeds: &Feeds, memory: &Memory) -> Vec<Change> {
         let parts = self.0.iter().flat_map(|(name, sets)| PARTS.map(|part| (name, sets, part)));
         let changes = parts.filter_map(|(name, sets, part)| {
-            let change = describe(name, sets, part)?;
+            let is_feed = part != Part::ByHand
+                && feeds.has(name)
+                && is_routine_update(sets, feeds, tables[0]);
+            let mut change = Change { is_feed, ..describe(name, sets, part)? };
+            if is_feed && part == Part::Lost {
+                change.line.summary.insert_str(0, "without ");
+            }
             Some(Change {
                 scope: Scope::of_all(tables.map(|table| self.scope(table, memory, name, part))),
                 ..change
@@ -141,6 +148,23 @@ impl Differences {
     }
 }
 
+/// A feed that shrinks by half, or grows over the neighbourhood, is more likely damaged than right.
+fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
+    let name = sets.first().map_or("", |set| source_set_name(&set.wanted.name));
+    let halves = live.sets.iter().filter(|set| set.ours && source_set_name(&set.name) == name);
+    let members: usize = halves.clone().map(|set| set.elements.len()).sum();
+    let lost: usize = sets.iter().map(|set| set.removals[Part::Lost as usize]).sum();
+    let comes_near = |set: &Difference| {
+        set.parts[Part::Gained as usize]
+            .iter()
+            .filter_map(Element::span)
+            .any(|member| feeds.covers_something_near(set.family(), member))
+    };
+    2 * lost <= members
+        && !sets.iter().any(comes_near)
+        && halves.into_iter().all(|set| only_denies_use(live, &set.name))
+}
+
 /// `used`, and every chain and map that leads to one of them.
 fn users_of(table: &Table, mut used: FxHashSet<Name>) -> FxHashSet<Name> {
     let references = table.references();
@@ -159,7 +183,7 @@ fn users_of(table: &Table, mut used: FxHashSet<Name>) -> FxHashSet<Name> {
 fn describe(name: &str, sets: &[Difference], part: Part) -> Option<Change> {
     let mut members: Vec<(Family, Span)> = Vec::new();
     for set in sets {
-        let family = if set.wanted.key_len == 4 { Family::V4 } else { Family::V6 };
+        let family = set.family();
         members.extend(
             set.parts[part as usize].iter().filter_map(Element::span).map(|span| (family, span)),
         );
@@ -222,6 +246,10 @@ pub fn members_digest(members: &[Span]) -> Digest {
 }
 
 impl Difference {
+    fn family(&self) -> Family {
+        if self.wanted.key_len == 4 { Family::V4 } else { Family::V6 }
+    }
+
     fn new(live: &Set, wanted: Set) -> Self {
         let (have, want) = (live.spans(), wanted.spans());
         let mut parts: [Vec<Element>; 3] = Default::default();

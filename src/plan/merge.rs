@@ -98,7 +98,7 @@ fn pair_reloaded(
     let taken: FxHashSet<_> = twins.iter().flatten().copied().collect();
     let mut free: FxHashMap<_, VecDeque<usize>> = FxHashMap::default();
     for (at, rule) in
-        saved.iter().enumerate().filter(|(at, rule)| !rule.is_by_hand() && !taken.contains(at))
+        saved.iter().enumerate().filter(|(at, rule)| rule.is_compiled_here() && !taken.contains(at))
     {
         free.entry(meaning(saved_judge, rule)).or_default().push_back(at);
     }

@@ -1,12 +1,17 @@
 //! From what is desired, what is live and what was last seen, to what may change and what must wait.
 
+pub mod advice;
 mod apply;
 mod approval;
 mod change;
 mod compare;
 mod desired;
 mod drift;
+mod emergency;
+mod feeds;
 mod groups;
+mod impact;
+mod lint;
 mod members;
 mod merge;
 mod observe;
@@ -17,18 +22,24 @@ mod rollback;
 mod safety;
 mod staged;
 mod succession;
+mod trials;
 mod units;
 
 use std::collections::BTreeSet;
 
-pub use approval::{Approval, Grant, Ledger, Ruling, Sighting, Target, Terms};
+pub use approval::{Approval, Grant, Ledger, Ruling, Target, Terms};
 pub use change::{Kind, Line};
 pub use compare::{distance, gained, hand_edits, is_same_record};
 pub use desired::Desired;
-pub use observe::{LastSeen, LostTable, Observation, rule_counts};
+pub use emergency::Emergency;
+pub use feeds::Feeds;
+pub use impact::{Impact, counters};
+pub use lint::lint;
+pub use observe::{LastSeen, Observation, rule_counts};
 pub use ownership::recall;
 pub use rollback::roll_back;
 pub use staged::{Id, Item, Staged};
+pub use trials::Trials;
 
 use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset};
 use change::{Change, Edit};
@@ -57,7 +68,7 @@ pub struct Plan {
     /// The staged items that were granted.
     pub granted: Vec<Item>,
     pub staged: Staged,
-    /// Whether anything changes besides pins and formalities.
+    /// Whether anything changes besides pins, feeds and formalities.
     pub changes_policy: bool,
 }
 
@@ -145,17 +156,27 @@ impl Plan {
     pub fn is_in_step(&self) -> bool {
         let waiting = self.staged.items.iter().flat_map(|item| &item.changes);
         !self.changes_policy
-            && waiting.into_iter().all(|change| change.waits_as >= Some(Kind::Drift))
+            && waiting
+                .into_iter()
+                .all(|change| change.is_feed || change.waits_as >= Some(Kind::Drift))
     }
 
     /// Makes every change that is safe, and stages the rest.
     fn settle(&mut self, desired: &Desired, unattended: Unattended, memory: &Memory) {
         for round in 1.. {
             let mut changes = differences(&self.next, desired, memory);
+            if unattended != Unattended::PinsOnly {
+                changes
+                    .iter_mut()
+                    .filter(|change| change.is_feed)
+                    .for_each(|update| update.waits_as = None);
+            }
             let may_go = |change: &Change| match unattended {
                 Unattended::Additions => true,
                 Unattended::FrameOnly => {
-                    change.is_formality || matches!(change.role, Some(Role::Pin | Role::Frame))
+                    change.is_formality
+                        || change.is_feed
+                        || matches!(change.role, Some(Role::Pin | Role::Frame))
                 }
                 Unattended::PinsOnly => change.role == Some(Role::Pin),
             };
@@ -178,12 +199,15 @@ impl Plan {
             let Some(next) = next else {
                 waiting.retain(|change| !change.is_formality);
                 self.staged.items = safety.group(waiting).into_iter().map(Item::new).collect();
-                return self.staged.items.sort_by_key(|item| std::cmp::Reverse(item.kind));
+                return self
+                    .staged
+                    .items
+                    .sort_by_key(|item| (std::cmp::Reverse(item.kind), !item.is_default()));
             };
             self.next = next;
             let shown = made.into_iter().filter(|change| !change.is_formality);
             for change in shown {
-                self.changes_policy |= change.role != Some(Role::Pin);
+                self.changes_policy |= change.role != Some(Role::Pin) && !change.is_feed;
                 self.additions.push(change.line);
             }
             if waiting.is_empty() {
@@ -210,7 +234,7 @@ fn differences(current: &Ruleset, desired: &Desired, memory: &Memory) -> Vec<Cha
 
     let mut changes =
         succession::changes(&live, &wanted, |role| role == Role::Pin || desired.has_policy());
-    changes.extend(sets.changes([live_table, desired_table], memory));
+    changes.extend(sets.changes([live_table, desired_table], &desired.feeds, memory));
     let adopted = changes.iter().flat_map(|change| &change.edits).filter_map(|edit| match edit {
         Edit::RemoveHandRule(rule) => Some(rule),
         _ => None,

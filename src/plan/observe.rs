@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::merge::overlay;
 use super::ownership::{claim, presume_pins, recall};
 use super::pins;
+use super::trials::Trials;
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
 use crate::traffic::Direction;
 
@@ -23,6 +24,8 @@ pub struct Observation {
     pub live: Ruleset,
     /// The same, with lost tables put back and the pins first.
     pub base: Ruleset,
+    /// The count-only rules, which `base` is without.
+    pub trials: Trials,
     pub lost_tables: Vec<LostTable>,
     /// The names of what was ours and has been deleted by hand.
     pub deleted: Vec<String>,
@@ -63,6 +66,7 @@ impl Observation {
             };
             base.tables.push(table);
         }
+        let trials = Trials::take(&mut base);
         for table in &mut base.tables {
             desired.table(&table.name).into_iter().for_each(|desired| claim(table, desired));
         }
@@ -72,7 +76,7 @@ impl Observation {
         pins::put_first(&mut base);
         deleted.sort();
         deleted.dedup();
-        Self { live, base, lost_tables, deleted }
+        Self { live, base, trials, lost_tables, deleted }
     }
 }
 

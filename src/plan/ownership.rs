@@ -150,7 +150,11 @@ fn losses(live: &Table, seen: &Table) -> Vec<String> {
     let rules = seen.chains.iter().flat_map(|before| {
         absent(&before.rules, chains.get(&*before.name).map_or(&[], |chain| &chain.rules))
     });
-    let mut lost: Vec<_> = rules.filter_map(Rule::unit).map(|unit| unit.name.clone()).collect();
+    let mut lost: Vec<_> = rules
+        .filter_map(Rule::unit)
+        .filter(|unit| unit.role != Role::Trial)
+        .map(|unit| unit.name.clone())
+        .collect();
     lost.sort();
     lost.dedup();
 

@@ -78,12 +78,10 @@ pub fn obstacles(ours: &Ruleset, others: &Ruleset, pin: &str, senders: &[IpAddr]
     let mut drops = Vec::new();
     for table in &others.tables {
         let judge = Judge::new(table, &memory);
-        let chains = table.chains.iter().map(|chain| {
-            (
-                format!("table {}, chain {}", table.title(), chain.name.escape_debug()),
-                &judge.dropped_by(chain) & &pinned,
-            )
-        });
+        let chains = table
+            .chains
+            .iter()
+            .map(|chain| (super::advice::place(table, chain), &judge.dropped_by(chain) & &pinned));
         drops.extend(chains.filter(|(_, dropped)| !dropped.is_empty()));
     }
     let dropped = Traffic::union_of(drops.iter().map(|(_, dropped)| dropped.clone()));

@@ -38,7 +38,11 @@ impl<'a> Safety<'a> {
                 return Some(next);
             }
             let allowed = self.memory.allowed(&next);
-            let (cut, leaked) = (self.allowed() - &allowed, self.beyond_bound(&allowed));
+            let by_feeds = Traffic::union_of(
+                free.iter().filter(|change| change.is_feed).map(|feed| feed.scope.closes.clone()),
+            );
+            let (cut, leaked) =
+                (&(self.allowed() - &allowed) - &by_feeds, self.beyond_bound(&allowed));
             if cut.is_empty() && leaked.is_empty() {
                 return Some(next);
             }
@@ -46,7 +50,8 @@ impl<'a> Safety<'a> {
                 if change.scope.closes.overlaps(&cut) {
                     change.waits_as = Some(Kind::Restrict);
                 } else if change.scope.opens.overlaps(&leaked) {
-                    change.waits_as = Some(Kind::Add);
+                    change.waits_as =
+                        Some(if change.removals > 0 { Kind::Remove } else { Kind::Add });
                 }
             }
             // When the effect cannot be traced to any one change, they all wait.

@@ -1,7 +1,8 @@
 //! The changes that wait for a person.
 
 use super::change::{Change, Kind, Line};
-use crate::ruleset::{Digest, Hash};
+use crate::ruleset::{Digest, Hash, Role};
+use crate::traffic::Traffic;
 
 /// Names an item or a plan. It depends only on what would change.
 pub type Id = Hash<8>;
@@ -43,6 +44,20 @@ impl Item {
             removals: changes.iter().map(|change| change.removals).sum(),
             changes,
         }
+    }
+
+    /// Whether it, or a change that waits with it, is of this kind.
+    pub fn has(&self, kind: Kind) -> bool {
+        self.changes.iter().any(|change| change.waits_as == Some(kind))
+    }
+
+    /// The most that it can close.
+    pub fn may_close(&self) -> Traffic {
+        Traffic::union_of(self.changes.iter().map(|change| change.scope.closes.clone()))
+    }
+
+    pub(super) fn is_default(&self) -> bool {
+        self.changes.iter().any(|change| change.role == Some(Role::Default))
     }
 
     /// One key for each hand edit that it would take away.

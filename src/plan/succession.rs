@@ -347,6 +347,7 @@ fn removal(old: &Present<'_>, outcome: &Outcome, remark: String) -> Change {
             summary: old.unit.summary.clone() + &remark,
         },
         is_formality: false,
+        is_feed: false,
         removals,
         edits: vec![Edit::Retire { version: old.unit.version }],
         scope: Scope::between(outcome, &Outcome::default()),

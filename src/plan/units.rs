@@ -26,7 +26,11 @@ impl<'a> Units<'a> {
     pub fn of(ruleset: &'a Ruleset) -> Self {
         let (mut all, mut by_version) = (Vec::new(), FxHashMap::default());
         for (table, chain, rule) in ruleset.rules() {
-            let Some(unit) = rule.unit().filter(|unit| unit.role != Role::Guard) else { continue };
+            let Some(unit) =
+                rule.unit().filter(|unit| !matches!(unit.role, Role::Guard | Role::Trial))
+            else {
+                continue;
+            };
             let at = *by_version.entry(unit.version).or_insert(all.len());
             if at == all.len() {
                 all.push(Present { unit, rules: Vec::new() });

@@ -3,6 +3,7 @@
 //! One that we do not understand in full stays as the kernel's own attributes, and so loses nothing.
 
 use super::{Chain, Set};
+use crate::traffic::Family;
 
 /// Netlink attributes that are kept without being interpreted.
 pub type Raw = Box<[u8]>;
@@ -135,8 +136,14 @@ pub enum Verdict {
 impl Expr {
     pub const COUNTER: Self = Self::Counter { packets: 0, bytes: 0 };
     pub const ACCEPT: Self = Self::Verdict(Verdict::Accept);
-    /// ICMP "port unreachable", in the packet's own family.
-    pub const REJECT: Self = Self::Reject { kind: 2, code: Some(1) };
+
+    pub fn port_unreachable(family: Option<Family>) -> Self {
+        match family {
+            Some(Family::V4) => Self::Reject { kind: 0, code: Some(3) },
+            Some(Family::V6) => Self::Reject { kind: 0, code: Some(4) },
+            None => Self::Reject { kind: 2, code: Some(1) },
+        }
+    }
 
     pub fn set(&self) -> Option<&SetRef> {
         match self {

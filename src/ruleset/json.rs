@@ -134,7 +134,14 @@ fn action(expr: &Expr) -> Value {
             json!({ "limit": { "rate": count, "per": period, "burst": burst } })
         }
         Expr::Log { prefix } => json!({ "log": { "prefix": prefix } }),
-        Expr::Reject { .. } => json!({ "reject": { "type": "icmpx", "expr": "port-unreachable" } }),
+        Expr::Reject { code, .. } => {
+            let family = match code {
+                Some(3) => "icmp",
+                Some(4) => "icmpv6",
+                _ => "icmpx",
+            };
+            json!({ "reject": { "type": family, "expr": "port-unreachable" } })
+        }
         Expr::Verdict(Verdict::Accept) => json!({ "accept": null }),
         Expr::Verdict(Verdict::Drop) => json!({ "drop": null }),
         Expr::Verdict(Verdict::Return) => json!({ "return": null }),

@@ -12,11 +12,14 @@ mod table;
 mod transaction;
 pub mod wire;
 
-pub use compile::{UNANSWERED_SECONDS, address_set, compile, is_local, layout, unanswered};
+pub use compile::{
+    UNANSWERED_SECONDS, address_set, compile, emergency_rules, is_local, layout, share_of, tally,
+    unanswered,
+};
 pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use json::to_json;
-pub use meaning::{Assumptions, Effect, Judge, Memory, Outcome, ordinary, over_loopback, xt};
+pub use meaning::*;
 pub use references::Name;
 pub use rule::{Owner, Role, Rule, Unit};
 pub use table::*;

@@ -51,6 +51,8 @@ pub enum Role {
     Frame,
     Default,
     Rule,
+    /// Counts what a staged change would drop.
+    Trial,
 }
 
 /// The type of a comment in a rule's user data.

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use error::SourceError;
-pub use origin::{Fetched, Origin, Revision};
+pub use origin::{Fetched, Origin};
 
 use crate::input::{File, Problem};
 use crate::policy::{Action, Addresses, Defaults, Place, Policy, Rule, SetName};

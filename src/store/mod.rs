@@ -6,6 +6,7 @@ mod files;
 mod image;
 mod snapshots;
 mod state;
+mod usage;
 
 use std::fs::{self, File};
 use std::io;
@@ -18,8 +19,9 @@ pub use audit::{Approved, Audit, Entry};
 pub use files::{create_private_dir, write_atomically};
 pub use snapshots::{Occasion, Snapshot, Snapshots};
 pub use state::{
-    Alert, AlertKind, Hold, HoldKind, Journal, LastChange, PinCount, Probation, State,
+    Alert, AlertKind, Hold, HoldKind, Journal, LastChange, PinCount, Probation, StagedAt, State,
 };
+pub use usage::Usage;
 
 use crate::config::Paths;
 use crate::ruleset::Ruleset;
@@ -27,6 +29,7 @@ use crate::ruleset::Ruleset;
 /// Of the JSON files.
 const VERSION: u32 = 1;
 const STATE: &str = "state.json";
+const USAGE: &str = "usage.json";
 const HOLD: &str = "hold.json";
 const LAST_SEEN: &str = "last-seen.ruleset";
 const PENDING: &str = "pending.ruleset";
@@ -134,6 +137,15 @@ impl Store {
 
     pub fn save_state(&self, state: &State) -> Result<(), StoreError> {
         write_json(&self.folder.join(STATE), state)
+    }
+
+    /// Use that cannot be read is use that is not known.
+    pub fn usage(&self) -> Usage {
+        read_json(&self.folder.join(USAGE)).ok().flatten().unwrap_or_default()
+    }
+
+    pub fn save_usage(&self, usage: &Usage) -> Result<(), StoreError> {
+        write_json(&self.folder.join(USAGE), usage)
     }
 
     /// A hold that cannot be read still holds.

@@ -17,8 +17,10 @@ const REPAIRS_KEPT: usize = 3;
 #[serde(rename_all = "lowercase")]
 pub enum Occasion {
     Apply,
-    /// Putting back pins, a lost table or a deleted rule. A plain rollback does not undo these.
+    /// Putting back pins, a lost table or a deleted rule, or updating a feed. A plain rollback does not undo these.
     Repair,
+    /// `allow` or `block`.
+    Emergency,
     Rollback,
     Disable,
 }

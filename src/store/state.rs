@@ -22,11 +22,17 @@ pub struct State {
     pub fetch_error: Option<String>,
     pub last_change: Option<LastChange>,
     /// When each item that is staged now was first staged.
-    pub staged_since: BTreeMap<Id, Timestamp>,
+    pub staged: BTreeMap<Id, StagedAt>,
     pub rule_counts: BTreeMap<Direction, usize>,
     pub pins: BTreeMap<String, PinCount>,
     pub alerts: Vec<Alert>,
     pub probation: Option<Probation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StagedAt {
+    pub since: Timestamp,
+    pub commit: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

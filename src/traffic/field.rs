@@ -217,6 +217,37 @@ impl Traffic {
         self.for_any_from(UNNAMED)
     }
 
+    /// The packets here whose senders are slower than any limit.
+    pub fn within_limits(&self) -> Self {
+        [Field::RATE, Field::BURST, Field::CROWDED]
+            .iter()
+            .fold(self.clone(), |traffic, field| &traffic & &field.is(0u8))
+    }
+
+    /// The packets here that do not go over loopback. iptables compares a name only up to its end.
+    pub fn without_loopback(&self) -> Self {
+        let is_loopback = |field: Field| {
+            Self::reading(
+                &Vec::from_iter(field.bytes().take(3)),
+                &[Span::one(u32::from_be_bytes(*b"\0lo\0"))],
+            )
+        };
+        &(self - &is_loopback(Field::IN_INTERFACE)) - &is_loopback(Field::OUT_INTERFACE)
+    }
+
+    /// The packets that may be here on some interface.
+    pub fn for_any_interface(&self) -> Self {
+        let is_interface = |variable| {
+            [Field::IN_INTERFACE, Field::OUT_INTERFACE]
+                .iter()
+                .any(|field| field.position(variable).is_some())
+        };
+        self.renamed(
+            &|variable| (!is_interface(variable)).then_some(variable),
+            &mut FxHashMap::default(),
+        )
+    }
+
     /// The packets that may be here if someone else sent them.
     pub fn for_any_sender(&self) -> Self {
         self.for_any_from(Field::from(Family::V6).first)

@@ -68,6 +68,23 @@ impl From<&Packet> for Traffic {
 }
 
 impl Packet {
+    pub fn new(direction: Direction, protocol: super::Protocol) -> Self {
+        let (from, to, port, source_port, icmp_type, interface, out_interface, ipv6) =
+            Default::default();
+        Self {
+            direction,
+            protocol,
+            from,
+            to,
+            port,
+            source_port,
+            icmp_type,
+            interface,
+            out_interface,
+            ipv6,
+        }
+    }
+
     pub fn family(&self) -> Option<Family> {
         let ipv6 = self.from.or(self.to).as_ref().map(IpAddr::is_ipv6).or(self.ipv6);
         ipv6.map(|ipv6| if ipv6 { Family::V6 } else { Family::V4 })

@@ -64,11 +64,37 @@ impl Traffic {
         }
     }
 
+    /// The flags of `allow` or `block` for this traffic, if one command can say it.
+    pub fn as_flags(&self, direction: Direction) -> Option<String> {
+        let [clause] = &Clause::all_of(&self.new_connections().possibly())[..] else { return None };
+        let family = clause.family().unwrap_or(Family::V6);
+        let flag = |step: Step, name: &str, value: &dyn Fn(Span) -> String| {
+            clause.0[step as usize].as_ref().map(|spans| {
+                format!(
+                    "--{name} {}",
+                    spans.iter().map(|span| value(*span)).collect::<Vec<_>>().join(",")
+                )
+            })
+        };
+        let flags = [
+            (direction != Direction::Inbound).then(|| format!("--direction {direction}")),
+            flag(Step::Protocol, "protocol", &|span| {
+                Protocol(span.first as u8).to_string().replace("protocol ", "")
+            }),
+            flag(Step::Port, "port", &|span| numbers(&[span])),
+            flag(Step::From, "from", &|span| family.describe(span)),
+            flag(Step::To, "to", &|span| family.describe(span)),
+        ];
+        let says_it_all = [Step::SourcePort, Step::InInterface, Step::OutInterface]
+            .iter()
+            .all(|step| clause.0[*step as usize].is_none());
+        says_it_all.then(|| flags.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    }
+
     fn clauses(&self) -> String {
         let opening = self.new_connections();
         let traffic = if opening.is_empty() { self } else { &opening }.possibly();
-        let mut clauses = Vec::new();
-        Clause::default().complete(&traffic, &Step::ALL, &mut clauses);
+        let clauses: Vec<_> = Clause::all_of(&traffic).iter().map(Clause::words).collect();
         match clauses.len() {
             0 => "nothing".into(),
             1..=CLAUSES => clauses.join("; "),
@@ -86,9 +112,16 @@ impl Step {
 }
 
 impl Clause {
-    fn complete(&self, traffic: &Traffic, steps: &[Step], clauses: &mut Vec<String>) {
+    /// The first few boxes of `traffic`.
+    fn all_of(traffic: &Traffic) -> Vec<Self> {
+        let mut clauses = Vec::new();
+        Self::default().complete(traffic, &Step::ALL, &mut clauses);
+        clauses
+    }
+
+    fn complete(&self, traffic: &Traffic, steps: &[Step], clauses: &mut Vec<Self>) {
         let Some((step, later)) = steps.split_first() else {
-            return clauses.push(self.words());
+            return clauses.push(self.clone());
         };
         let field = self.field(*step);
         for (values, rest) in traffic.split(field) {
@@ -96,7 +129,11 @@ impl Clause {
                 return;
             }
             let mut longer = self.clone();
-            longer.0[*step as usize] = (values != [field.all()]).then_some(values);
+            // Everyone knows that loopback is always open.
+            let is_any = values == [field.all()]
+                || (matches!(step, Step::InInterface | Step::OutInterface)
+                    && is_all_but_loopback(&values));
+            longer.0[*step as usize] = (!is_any).then_some(values);
             longer.complete(&rest, later, clauses);
         }
     }
@@ -197,6 +234,10 @@ impl Clause {
             if words.is_empty() { "anything".into() } else { words.join(" ") }
         )
     }
+}
+
+fn is_all_but_loopback(interfaces: &[Span]) -> bool {
+    matches!(Span::all(16).without(interfaces)[..], [lacking] if [lacking.first, lacking.last].iter().all(|name| name.to_be_bytes().starts_with(b"lo\0")))
 }
 
 fn protocols(spans: &[Span]) -> String {

@@ -158,7 +158,7 @@ fn every_combination(choices: Vec<Vec<Vec<Expr>>>) -> Vec<Vec<Expr>> {
 
 impl View {
     /// Where the addresses of a match's `from` and `to` are.
-    fn addresses(self, family: Family) -> (Source, Source) {
+    pub fn addresses(self, family: Family) -> (Source, Source) {
         match (self, family) {
             (Self::Request, Family::V4) => (Source::FROM_V4, Source::TO_V4),
             (Self::Request, Family::V6) => (Source::FROM_V6, Source::TO_V6),

@@ -10,6 +10,7 @@ use crate::ruleset::{
 use crate::traffic::{Family, STATUS_DNAT, Span, State};
 
 const REGISTER: Register = 1;
+const SECOND_WORD: Register = 9;
 
 /// A type of set key. `nft` needs its number to print the elements.
 #[derive(Clone, Copy)]
@@ -20,6 +21,9 @@ pub struct Key {
 }
 
 impl Key {
+    pub const PROTOCOL: Self = Self { kind: 12, len: 1, is_address: false };
+    /// `nft` packs the types of a concatenation into six bits each, and pads each part to 4 bytes.
+    pub const PROTOCOL_AND_PORT: Self = Self { kind: 12 << 6 | 13, len: 8, is_address: false };
     pub const PORT: Self = Self { kind: 13, len: 2, is_address: false };
     pub const ICMP_TYPE: Self = Self { kind: 14, len: 1, is_address: false };
     pub const ICMPV6_TYPE: Self = Self { kind: 29, len: 1, is_address: false };
@@ -134,18 +138,31 @@ pub fn is_local(address_type: Source) -> Vec<Expr> {
 
 /// Applies `op` to the sender's address in a dynamic set.
 pub fn note_sender(family: Family, set: &str, op: u32, exprs: Vec<Expr>) -> Vec<Expr> {
-    let update = SetUpdate {
-        set: SetRef::Named(set.into()),
+    vec![
+        load(if family == Family::V4 { Source::FROM_V4 } else { Source::FROM_V6 }),
+        update(set, op, exprs),
+    ]
+}
+
+/// Counts the packet in a dynamic set, under one value or two short ones.
+pub fn count_by(sources: &[Source], set: &str) -> Vec<Expr> {
+    let loads = sources
+        .iter()
+        .zip([REGISTER, SECOND_WORD])
+        .map(|(source, into)| Expr::Load { source: *source, into });
+    loads.chain([update(set, SetUpdate::UPDATE, vec![Expr::COUNTER])]).collect()
+}
+
+fn update(set: &str, op: u32, exprs: Vec<Expr>) -> Expr {
+    let set = SetRef::Named(set.into());
+    Expr::SetUpdate(Box::new(SetUpdate {
+        set,
         op,
         key: REGISTER,
         negated: false,
         exprs,
         attrs: Raw::default(),
-    };
-    vec![
-        load(if family == Family::V4 { Source::FROM_V4 } else { Source::FROM_V6 }),
-        Expr::SetUpdate(Box::new(update)),
-    ]
+    }))
 }
 
 fn masked(source: Source, mask: &[u8], op: Comparison, value: &[u8]) -> Vec<Expr> {

@@ -86,7 +86,7 @@ pub fn default(direction: Direction, action: Action) -> Draft {
             base_chain(direction),
             Slot::Invalid as u32,
             invalid,
-            [verdict(Action::Deny)],
+            [verdict(Action::Deny, None)],
             COMMENT,
         );
     }
@@ -94,7 +94,7 @@ pub fn default(direction: Direction, action: Action) -> Draft {
         base_chain(direction),
         default_slot(direction) as u32,
         share_of(direction),
-        [verdict(action)],
+        [verdict(action, None)],
         "default",
     );
     draft

@@ -106,3 +106,12 @@ fn stem(direction: Direction) -> &'static str {
 pub fn default_slot(direction: Direction) -> Slot {
     if direction == Direction::Published { Slot::PublishedDefault } else { Slot::Default }
 }
+
+/// The direction in which replies pass.
+pub fn opposite(direction: Direction) -> Direction {
+    match direction {
+        Direction::Inbound => Direction::Outbound,
+        Direction::Outbound => Direction::Inbound,
+        other => other,
+    }
+}

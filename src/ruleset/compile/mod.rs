@@ -2,10 +2,12 @@
 
 mod cases;
 mod condition;
+mod emergency;
 mod frame;
 pub mod layout;
 mod pin;
 mod rule;
+pub mod tally;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,6 +15,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use condition::is_local;
+pub use emergency::rules as emergency_rules;
+pub use frame::share_of;
 pub use pin::{UNANSWERED_SECONDS, unanswered};
 
 use super::{
@@ -64,11 +68,12 @@ pub fn address_set(name: &SetName, addresses: &Addresses, family: Family) -> Set
     Key::address(family).set(layout::set_name(name, family), Set::INTERVAL, addresses.of(family))
 }
 
-fn verdict(action: Action) -> Expr {
+/// Where the family is known, `nft` rejects in its terms, and so do we.
+fn verdict(action: Action, family: Option<Family>) -> Expr {
     match action {
         Action::Allow => Expr::ACCEPT,
         Action::Deny => Expr::Verdict(Verdict::Drop),
-        Action::Reject => Expr::REJECT,
+        Action::Reject => Expr::port_unreachable(family),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use super::cases::{Case, View, cases};
 use super::condition::{self, Key};
-use super::layout::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, slug, suffix};
+use super::layout::{
+    PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opposite, slug, suffix,
+};
 use super::{Draft, LOOPBACK};
 use crate::policy::{Action, Pin};
 use crate::ruleset::{Chain, Expr, Hash, Role, SetUpdate, Source};
@@ -130,13 +132,5 @@ fn after_nat(direction: Direction) -> Vec<Direction> {
         vec![direction, Direction::Forward]
     } else {
         vec![direction]
-    }
-}
-
-fn opposite(direction: Direction) -> Direction {
-    match direction {
-        Direction::Inbound => Direction::Outbound,
-        Direction::Outbound => Direction::Inbound,
-        other => other,
     }
 }

@@ -28,18 +28,15 @@ fn draft(rule: &Rule, content: Hash<8>) -> Draft {
     let name = rule.name.as_str();
     let mut draft = Draft::new(Role::Rule, name.into(), rule.action, rule.to_string());
     for &direction in &rule.matches.directions {
-        let mut then = verdict(rule.action);
-        if needs_own_chain(rule) {
-            let chain = format!(
-                "rule_{}_{}",
-                slug(name),
-                Hash::<5>::of([&content.0[..], &[direction as u8]])
-            );
-            own_chain(&mut draft, rule, direction, &chain);
-            then = Expr::Verdict(Verdict::Jump(ChainRef::Named(chain)));
-        }
+        let own = needs_own_chain(rule).then(|| {
+            format!("rule_{}_{}", slug(name), Hash::<5>::of([&content.0[..], &[direction as u8]]))
+        });
+        own.iter().for_each(|chain| own_chain(&mut draft, rule, direction, chain));
         for case in cases(&rule.matches, direction, View::Request) {
-            draft.add(rule_chain(direction, rule.action), 0, case.exprs, [then.clone()], name);
+            let then = own.clone().map_or(verdict(rule.action, case.family), |chain| {
+                Expr::Verdict(Verdict::Jump(ChainRef::Named(chain)))
+            });
+            draft.add(rule_chain(direction, rule.action), 0, case.exprs, [then], name);
         }
     }
     draft
@@ -61,8 +58,10 @@ fn own_chain(draft: &mut Draft, rule: &Rule, direction: Direction, chain: &str) 
         ));
     }
     match rule.limit {
-        None => steps.push((Vec::new(), verdict(rule.action))),
-        Some(limit) if !limit.per_source => steps.push((vec![rate(limit)], verdict(rule.action))),
+        None => steps.push((Vec::new(), verdict(rule.action, None))),
+        Some(limit) if !limit.per_source => {
+            steps.push((vec![rate(limit)], verdict(rule.action, None)))
+        }
         Some(limit) => {
             for family in Family::ALL {
                 let senders = format!("{chain}_senders_{}", suffix(family));
@@ -71,7 +70,10 @@ fn own_chain(draft: &mut Draft, rule: &Rule, direction: Direction, chain: &str) 
                     limit.period as u64 * u64::from(limit.burst.div_ceil(limit.count.max(1)));
                 let noted =
                     condition::note_sender(family, &senders, SetUpdate::UPDATE, vec![rate(limit)]);
-                steps.push(([condition::family(family), noted].concat(), verdict(rule.action)));
+                steps.push((
+                    [condition::family(family), noted].concat(),
+                    verdict(rule.action, None),
+                ));
                 draft.sets.push(Key::address(family).dynamic_set(
                     senders,
                     TRACKED_SENDERS,

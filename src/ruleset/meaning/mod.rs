@@ -2,6 +2,7 @@
 
 mod machine;
 mod ordinary;
+mod trace;
 pub mod xt;
 
 use std::cell::RefCell;
@@ -12,7 +13,8 @@ use rustc_hash::FxHashMap;
 use super::{Chain, ChainRef, Digest, Element, INET, Rule, Ruleset, Set, SetRef, Table, Verdict};
 use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic, fold_balanced};
 use machine::Machine;
-pub use ordinary::{ordinary, over_loopback};
+pub use ordinary::{first_packet, opening, ordinary, unremarkable};
+pub use trace::{Exit, Stop, Trace, rewrites_destination};
 
 /// What a rule does with the packets that it matches.
 #[derive(Clone, Debug)]

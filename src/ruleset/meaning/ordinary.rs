@@ -1,33 +1,39 @@
 //! What holds for the first packet of an ordinary connection, beyond its addresses and ports.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use super::machine::steady;
 use crate::ruleset::{ADDRESS_LOCAL, Source, TCP_SYN, number};
-use crate::traffic::{Direction, Field, Protocol, Span, Traffic};
+use crate::traffic::{Direction, Family, Field, Packet, Protocol, Span, Traffic};
 
+const EPHEMERAL_PORTS: Span = Span { first: 32768, last: 60999 };
 const LOOPBACK_INDEX: u32 = 1;
 const ADDRESS_UNICAST: u32 = 1;
 
 /// New connections between this host and another, for TCP with a plain SYN, whose sender has a
 /// route back. Only those that are `published` have been through DNAT.
 pub fn ordinary(direction: Direction) -> Traffic {
-    let not_local = [
-        !&is_loopback(Field::IN_INTERFACE),
-        !&is_loopback(Field::OUT_INTERFACE),
+    let to = is(
+        Source::TO_TYPE,
+        if direction == Direction::Inbound { ADDRESS_LOCAL } else { ADDRESS_UNICAST },
+    );
+    &remote(direction) & &to
+}
+
+/// The same, but to any kind of address.
+fn remote(direction: Direction) -> Traffic {
+    let facts = [
         !&is(Source::IN_INDEX, LOOPBACK_INDEX),
         !&is(Source::OUT_INDEX, LOOPBACK_INDEX),
-        is(
-            Source::TO_TYPE,
-            if direction == Direction::Inbound { ADDRESS_LOCAL } else { ADDRESS_UNICAST },
-        ),
         is(
             Source::FROM_TYPE,
             if direction == Direction::Outbound { ADDRESS_LOCAL } else { ADDRESS_UNICAST },
         ),
     ];
-    not_local.iter().fold(opening(direction), |all, fact| &all & fact)
+    facts.iter().fold(opening(direction).without_loopback(), |all, fact| &all & fact)
 }
 
-/// The same, but to any kind of address, and over loopback too.
+/// The same, between any addresses and over loopback too.
 pub fn opening(direction: Direction) -> Traffic {
     let facts = [
         &!&Field::PROTOCOL.is(Protocol::TCP.0) | &Field::TCP_FLAGS.is(TCP_SYN),
@@ -39,7 +45,7 @@ pub fn opening(direction: Direction) -> Traffic {
 }
 
 /// Traffic that this host sends to itself.
-pub fn over_loopback(direction: Direction) -> Traffic {
+fn over_loopback(direction: Direction) -> Traffic {
     let (interface, index) = match direction {
         Direction::Outbound => (Field::OUT_INTERFACE, Source::OUT_INDEX),
         _ => (Field::IN_INTERFACE, Source::IN_INDEX),
@@ -54,11 +60,53 @@ pub fn over_loopback(direction: Direction) -> Traffic {
     facts.iter().fold(opening(direction), |all, fact| &all & fact)
 }
 
-/// iptables compares a name only up to its end.
-fn is_loopback(interface: Field) -> Traffic {
-    Traffic::reading(&Vec::from_iter(interface.bytes().take(3)), &[Span::one(number(b"lo\0"))])
-}
-
 fn is(source: Source, value: u32) -> Traffic {
     Traffic::reading(&steady(source), &[Span::one(number(&value.to_ne_bytes()))])
+}
+
+/// `packet` as the first of an ordinary connection, from a sender who is within every limit.
+///
+/// Unless stated, its source port is one that Linux would pick, and its ICMP type is a ping.
+pub fn first_packet(packet: &Packet) -> Traffic {
+    let is_loopback = [packet.from, packet.to].iter().flatten().any(IpAddr::is_loopback)
+        || packet.interface.as_deref() == Some("lo");
+    let is_for_many = packet.to.is_some_and(|to| to.is_multicast() || to == Ipv4Addr::BROADCAST);
+    let circumstances = match (is_loopback, is_for_many) {
+        (true, _) => over_loopback(packet.direction),
+        (_, true) => remote(packet.direction),
+        _ => ordinary(packet.direction),
+    };
+    let unstated = match (packet.protocol, packet.source_port, packet.icmp_type) {
+        (protocol, None, _) if protocol.has_ports() => {
+            Field::SOURCE_PORT.within(&[EPHEMERAL_PORTS])
+        }
+        (Protocol::ICMP, _, kind) => Field::SOURCE_PORT.is(u16::from(kind.unwrap_or(8)) << 8),
+        (Protocol::ICMPV6, _, kind) => Field::SOURCE_PORT.is(u16::from(kind.unwrap_or(128)) << 8),
+        _ => Traffic::EVERYTHING,
+    };
+    (&(&Traffic::from(packet) & &circumstances) & &unstated).within_limits()
+}
+
+/// The part of `traffic` that has nothing special about it: where a field is free to be a value
+/// that no rule would single out, it is.
+pub fn unremarkable(traffic: &Traffic) -> Traffic {
+    let name = number(b"unnamed-by-rule\0");
+    let address = |field: fn(Family) -> Field| {
+        // From the ranges that are reserved for protocol assignments and for discarding.
+        let in_family = |family: Family, address: u128| {
+            &Field::FAMILY.is(family as u8) & &field(family).is(address)
+        };
+        &in_family(Family::V4, 0xc000_0077) | &in_family(Family::V6, 0x100 << 112 | 0x77)
+    };
+    let plain = [
+        Field::IN_INTERFACE.is(name),
+        Field::OUT_INTERFACE.is(name),
+        address(Field::from),
+        address(Field::to),
+        address(Field::dialled),
+        Field::SOURCE_PORT.is(EPHEMERAL_PORTS.last - 7),
+    ];
+    plain.iter().fold(traffic.clone(), |traffic, plain| {
+        if traffic.overlaps(plain) { &traffic & plain } else { traffic }
+    })
 }

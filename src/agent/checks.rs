@@ -1,0 +1,76 @@
+//! A source's own tests, and the warnings of `check`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::input::Problem;
+use crate::plan::lint;
+use crate::policy::{Action, Pin};
+use crate::ruleset::{Memory, Trace, compile, first_packet, unremarkable};
+use crate::source::Source;
+
+/// Runs the tests without any host's pins, so that they give the same result everywhere.
+pub fn run_tests(source: &Source) -> Result<(), Problem> {
+    let (mut compiled, memory) = (BTreeMap::new(), Memory::default());
+    for test in &source.tests {
+        if !compiled.contains_key(&test.labels) {
+            compiled.insert(&test.labels, compile(Some(&source.policy_for(&test.labels)?), &[]));
+        }
+        let packets = unremarkable(&first_packet(&test.packet));
+        let trace =
+            Trace::new(&compiled[&test.labels].tables, test.packet.direction, &packets, &memory);
+        // A reject is a way to deny.
+        let is_as_expected = |action| {
+            action == test.expect || (test.expect, action) == (Action::Deny, Action::Reject)
+        };
+        if !trace.verdict.is_some_and(is_as_expected) {
+            let unit = trace.reason().and_then(|(_, exit)| exit.rule.as_ref()?.unit().cloned());
+            let because = unit.map_or(String::new(), |unit| {
+                format!(", because of `{}` ({})", unit.name, unit.summary)
+            });
+            let got =
+                trace.verdict.map_or("it depends on what the test leaves out".into(), |action| {
+                    format!("got {action}")
+                });
+            return Err(source.problem(
+                &test.place,
+                format!("test failed: expected {}, but {got}{because}", test.expect),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Checks every kind of host that the source names. Gives the warnings, unless there is an error.
+pub fn check(source: &Source, pins: &[Pin]) -> Result<Vec<Problem>, Problem> {
+    let (mut warnings, mut seen, mut reported) =
+        (source.warnings.clone(), Vec::new(), BTreeSet::new());
+    for labels in source.label_combinations() {
+        let policy = source.policy_for(&labels)?;
+        let selection = (policy.defaults, Vec::from_iter(policy.rules.iter().map(Arc::as_ptr)));
+        if seen.contains(&selection) {
+            continue;
+        }
+        seen.push(selection);
+        let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let on_hosts = if labels.is_empty() {
+            String::new()
+        } else {
+            format!(" (on a host with {})", labels.join(", "))
+        };
+        let findings = lint(&policy, pins)
+            .into_iter()
+            .filter(|(rule, finding)| reported.insert((rule.place.to_string(), finding.clone())));
+        warnings.extend(
+            findings.map(|(rule, finding)| source.problem(&rule.place, finding + &on_hosts)),
+        );
+    }
+    run_tests(source)?;
+
+    let used: BTreeSet<_> = source.rules().flat_map(|rule| rule.sets()).collect();
+    let unused = source.set_places().filter(|(name, _)| !used.contains(name));
+    warnings.extend(
+        unused.map(|(name, place)| source.problem(place, format!("set `{name}` is unused"))),
+    );
+    Ok(warnings)
+}

@@ -1,0 +1,118 @@
+//! Open connections as the rules see them, and ending some of them.
+
+use std::net::IpAddr;
+
+use rustc_hash::FxHashSet;
+
+use crate::kernel::KernelError;
+use crate::kernel::conntrack::{self, Connection};
+use crate::kernel::sockets::{self, OpenSocket};
+use crate::traffic::words::count;
+use crate::traffic::{Direction, Packet, Probe, Protocol, Traffic};
+
+/// A connection that does not stay inside this host.
+pub struct Flow {
+    pub direction: Direction,
+    connection: Connection,
+}
+
+pub fn list(open: &[OpenSocket]) -> Result<Vec<Flow>, KernelError> {
+    let mut connections = conntrack::list()?;
+    let ends = connections
+        .iter()
+        .flat_map(|known| [(known.client, known.dialled), (known.client, known.server)]);
+    let tracked: FxHashSet<_> = ends.collect();
+    let is_tracked = |socket: &Connection| {
+        tracked.contains(&(socket.client, socket.server))
+            || tracked.contains(&(socket.server, socket.client))
+    };
+    connections.extend(sockets::connections(open).into_iter().filter(|socket| !is_tracked(socket)));
+
+    let own: FxHashSet<_> = sockets::networks().iter().map(ipnet::IpNet::addr).collect();
+    let is_own = |address: IpAddr| address.is_loopback() || own.contains(&address);
+    let flows = connections.into_iter().filter_map(|connection| {
+        let server = connection.server.ip();
+        let direction = match (is_own(connection.client.ip()), is_own(server)) {
+            (true, true) => return None,
+            (true, false) => Direction::Outbound,
+            (false, is_ours)
+                if is_ours || server.is_multicast() || server == std::net::Ipv4Addr::BROADCAST =>
+            {
+                Direction::Inbound
+            }
+            _ if connection.is_rewritten => Direction::Published,
+            _ => Direction::Forward,
+        };
+        Some(Flow { direction, connection })
+    });
+    Ok(flows.collect())
+}
+
+impl Flow {
+    /// Its first packet, as the rules of its direction see it.
+    pub fn probe(&self) -> Probe {
+        let Connection { dialled, server, .. } = self.connection;
+        self.as_packet(
+            self.direction,
+            if self.direction == Direction::Published { dialled } else { server },
+        )
+    }
+
+    /// The other party.
+    pub fn peer(&self) -> IpAddr {
+        if self.direction == Direction::Outbound {
+            self.connection.server.ip()
+        } else {
+            self.connection.client.ip()
+        }
+    }
+
+    /// A pin holds for the port that the client dialled.
+    fn is_pinned(&self, pinned: &Traffic) -> bool {
+        let direction = if self.direction == Direction::Published {
+            Direction::Inbound
+        } else {
+            self.direction
+        };
+        self.as_packet(direction, self.connection.dialled).may_be_in(pinned)
+            || self.probe().may_be_in(pinned)
+    }
+
+    fn as_packet(&self, direction: Direction, to: std::net::SocketAddr) -> Probe {
+        let Connection { protocol, client, icmp_type, .. } = self.connection;
+        let port = |port| protocol.has_ports().then_some(port);
+        let ends = Packet {
+            from: Some(client.ip()),
+            to: Some(to.ip()),
+            port: port(to.port()),
+            source_port: port(client.port()),
+            ..Packet::new(direction, protocol)
+        };
+        Probe::new(&Packet { icmp_type, ..ends })
+    }
+}
+
+/// Ends the connections in `closed`, apart from those that may be in `spared` or `pinned`.
+pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<String, String> {
+    let mut flows = list(&sockets::list())
+        .map_err(|error| format!("open connections could not be listed: {error}"))?;
+    flows.retain(|flow| {
+        flow.probe().may_be_in(closed) && !flow.probe().may_be_in(spared) && !flow.is_pinned(pinned)
+    });
+
+    let mut refused = None;
+    for Flow { direction, connection } in
+        flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP)
+    {
+        let reset = match direction {
+            Direction::Inbound => sockets::reset(connection.server, connection.client),
+            Direction::Outbound => sockets::reset(connection.client, connection.dialled),
+            Direction::Forward | Direction::Published => Ok(()),
+        };
+        refused = refused.or(reset.err());
+    }
+    conntrack::forget(flows.iter().map(|flow| &flow.connection))
+        .map_err(|error| format!("open connections could not be cut: {error}"))?;
+    let caveat = refused.map_or(String::new(), |errno| format!(" The kernel would not close their sockets ({}), so one whose next packet is allowed can resume.", errno.desc()));
+    Ok(format!("Cut {}.{caveat}", count(flows.len(), "open connection")))
+}

@@ -1,0 +1,182 @@
+//! This host's addresses and sockets, and the processes that own them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use nix::errno::Errno;
+use nix::sys::socket::{SockProtocol, SockaddrStorage};
+
+use super::conntrack::Connection;
+use super::socket::Socket;
+use crate::ruleset::wire::abi::flag;
+use crate::traffic::{Family, Protocol};
+
+const ESTABLISHED: u8 = 1;
+const UNCONNECTED: u8 = 7;
+const LISTENING: u8 = 10;
+const DESTROY: u16 = 21;
+
+pub struct OpenSocket {
+    pub protocol: Protocol,
+    pub local: SocketAddr,
+    remote: SocketAddr,
+    state: u8,
+    pub inode: u64,
+}
+
+impl OpenSocket {
+    pub fn is_listening(&self) -> bool {
+        self.state == if self.protocol == Protocol::TCP { LISTENING } else { UNCONNECTED }
+    }
+}
+
+/// The address and network of every interface.
+pub fn networks() -> Vec<IpNet> {
+    let ip = |address: Option<SockaddrStorage>| {
+        let address = address?;
+        address
+            .as_sockaddr_in()
+            .map(|v4| IpAddr::from(v4.ip()))
+            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    interfaces
+        .filter_map(|interface| {
+            IpNet::with_netmask(ip(interface.address)?, ip(interface.netmask)?).ok()
+        })
+        .collect()
+}
+
+pub fn list() -> Vec<OpenSocket> {
+    let tables = [
+        ("tcp", Protocol::TCP),
+        ("tcp6", Protocol::TCP),
+        ("udp", Protocol::UDP),
+        ("udp6", Protocol::UDP),
+    ];
+    let read = |(name, protocol)| {
+        let table = fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default();
+        table.lines().filter_map(|line| parse(line, protocol)).collect::<Vec<_>>()
+    };
+    tables.into_iter().flat_map(read).collect()
+}
+
+/// The TCP connections among `sockets`. Conntrack misses those that were idle since it was turned on.
+pub fn connections(sockets: &[OpenSocket]) -> Vec<Connection> {
+    let tcp = || sockets.iter().filter(|socket| socket.protocol == Protocol::TCP);
+    let served: rustc_hash::FxHashSet<_> =
+        tcp().filter(|socket| socket.is_listening()).map(|socket| socket.local.port()).collect();
+    let connections = tcp().filter(|socket| socket.state == ESTABLISHED).map(|socket| {
+        let (client, server) = if served.contains(&socket.local.port()) {
+            (socket.remote, socket.local)
+        } else {
+            (socket.local, socket.remote)
+        };
+        Connection {
+            protocol: Protocol::TCP,
+            client,
+            dialled: server,
+            server,
+            is_rewritten: false,
+            icmp_type: None,
+            key: Default::default(),
+        }
+    });
+    connections.collect()
+}
+
+/// The name and id of the process that holds each socket. It takes root to see other users'.
+pub fn owners() -> BTreeMap<u64, (String, u32)> {
+    let mut owners = BTreeMap::new();
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = process.file_name().to_str().and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        let name = fs::read_to_string(process.path().join("comm"))
+            .unwrap_or_default()
+            .trim_end()
+            .escape_debug()
+            .to_string();
+        let links = fs::read_dir(process.path().join("fd"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|fd| fs::read_link(fd.path()).ok());
+        for inode in links.filter_map(|link| {
+            link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+        }) {
+            // With socket activation systemd holds it too, and is the less telling name.
+            let owner = owners.entry(inode).or_insert((name.clone(), pid));
+            if owner.1 == 1 {
+                *owner = (name.clone(), pid);
+            }
+        }
+    }
+    owners
+}
+
+/// Resets this host's end of a TCP connection. Otherwise its next packet could bring it back.
+pub fn reset(local: SocketAddr, remote: SocketAddr) -> nix::Result<()> {
+    let padded = |address: SocketAddr| match address.ip() {
+        IpAddr::V4(v4) => [&v4.octets()[..], &[0; 12]].concat(),
+        IpAddr::V6(v6) => v6.octets().into(),
+    };
+    // An `inet_diag_req_v2`: family, protocol, any state, the two ends, any interface, no cookie.
+    let head = [Family::split(local.ip()).0 as u8, Protocol::TCP.0, 0, 0, 0xff, 0xff, 0xff, 0xff];
+    let request = [
+        &head[..],
+        &local.port().to_be_bytes(),
+        &remote.port().to_be_bytes(),
+        &padded(local),
+        &padded(remote),
+        &[0; 4],
+        &[0xff; 8],
+    ];
+    match Socket::open(SockProtocol::NetlinkSockDiag, 0)?.tell(
+        DESTROY,
+        flag::ACK,
+        &request.concat(),
+    ) {
+        Err(Errno::ENOENT) => Ok(()),
+        other => other,
+    }
+}
+
+fn parse(line: &str, protocol: Protocol) -> Option<OpenSocket> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let [_, local, remote, state, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+    Some(OpenSocket {
+        protocol,
+        local: address(local)?,
+        remote: address(remote)?,
+        state: u8::from_str_radix(state, 16).ok()?,
+        inode: inode.parse().ok()?,
+    })
+}
+
+/// The kernel prints an address as 32-bit words in the host's byte order.
+fn address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let bytes = hex::decode(words).ok()?;
+    let bytes: Vec<_> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .flat_map(|word| u32::from_be_bytes(*word).to_ne_bytes())
+        .collect();
+    let ip = <[u8; 4]>::try_from(&bytes[..])
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
+        .ok()?;
+    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+/// Whether iptables-legacy has tables here. Their rules cannot be read over netlink.
+pub fn has_legacy_tables() -> bool {
+    let loaded = |file| {
+        fs::read_to_string(format!("/proc/self/net/{file}")).is_ok_and(|names| !names.is_empty())
+    };
+    loaded("ip_tables_names") || loaded("ip6_tables_names")
+}

@@ -1,0 +1,192 @@
+//! Where the live rules do not do what they seem to.
+
+use std::collections::BTreeMap;
+
+use super::units::Units;
+use crate::policy::Action;
+use crate::ruleset::layout::{base_chain, frame_direction, rule_chain};
+use crate::ruleset::{
+    Chain, Exit, Hook, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary,
+    rewrites_destination, unremarkable,
+};
+use crate::traffic::words::listing;
+use crate::traffic::{Direction, Traffic};
+
+/// Each finding costs a walk through the rules, and nobody reads more.
+const MOST_FINDINGS: usize = 20;
+
+/// Each chain of another table that drops something, by name, with what it drops for certain.
+pub fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
+    let all = Traffic::union_of(Direction::ALL.map(ordinary)).within_limits();
+    let mut drops = Vec::new();
+    for table in &others.tables {
+        let judge = Judge::new(table, memory);
+        // Whatever these chains do to the rest of the traffic is no reason to doubt this part.
+        let certain = |chain| &all - &(&all - &judge.dropped_by(chain)).possibly();
+        drops.extend(
+            table
+                .chains
+                .iter()
+                .filter(|chain| chain.hook.is_some())
+                .map(|chain| (place(table, chain), certain(chain))),
+        );
+    }
+    drops.retain(|(_, dropped)| !dropped.is_empty());
+    drops
+}
+
+/// Our allows and pins that another table keeps from having any effect.
+pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
+    let memory = Memory::of_the_moment();
+    let drops = foreign_drops(others, &memory);
+    let Some(table) = ours.table(POLICY_TABLE).filter(|_| !drops.is_empty()) else {
+        return Vec::new();
+    };
+    let (judge, all) = (
+        Judge::new(table, &memory),
+        Traffic::union_of(Direction::ALL.map(ordinary)).within_limits(),
+    );
+
+    let mut voided: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for present in Units::of(ours)
+        .all
+        .iter()
+        .filter(|present| matches!(present.unit.role, Role::Rule | Role::Pin))
+    {
+        let typical = unremarkable(&(&present.outcome(&judge).accept & &all));
+        for (chain, _) in drops.iter().filter(|(_, dropped)| dropped.overlaps(&typical)) {
+            let kind = if present.unit.role == Role::Pin { "pin" } else { "rule" };
+            voided.entry(chain).or_default().push(format!("{kind} {}", present.unit.name));
+        }
+    }
+    let sentence = |(chain, names): (&str, Vec<String>)| {
+        format!("{chain} drops traffic that is allowed here by {}", listing(names.into_iter()))
+    };
+    voided.into_iter().map(sentence).collect()
+}
+
+/// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.
+pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
+    let memory = Memory::of_the_moment();
+    let mut rewritten = Traffic::NOTHING;
+    for table in &others.tables {
+        let judge = Judge::new(table, &memory);
+        for chain in table
+            .chains
+            .iter()
+            .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.number == Hook::PREROUTING))
+        {
+            let is_published = |exit: &Exit| {
+                exit.rule
+                    .iter()
+                    .flat_map(Rule::exprs)
+                    .any(|expr| rewrites_destination(expr) && !is_redirect(expr))
+            };
+            let exits =
+                judge.exits(chain, &ordinary(Direction::Inbound)).into_iter().filter(is_published);
+            rewritten = exits.fold(rewritten, |all, exit| &all | &exit.traffic);
+        }
+    }
+    let Some(table) = ours.table(POLICY_TABLE).filter(|_| !rewritten.is_empty()) else {
+        return Vec::new();
+    };
+    let (judge, published) = (Judge::new(table, &memory), ordinary(Direction::Published));
+    let exits = table
+        .chain(&base_chain(Direction::Published).name)
+        .map(|chain| judge.exits(chain, &published))
+        .unwrap_or_default();
+    let by_default = exits.iter().filter(|exit| {
+        exit.action == Some(Action::Allow)
+            && exit.rule.as_ref().is_none_or(|rule| rule.role() == Some(Role::Default))
+    });
+    let unfiltered = Traffic::union_of(by_default.map(|exit| exit.traffic.as_dialled().possibly()));
+    // Only where the inbound rules would have said no is anyone misled.
+    let bypassing = &(&rewritten & &unfiltered) - &memory.allowed(ours);
+    let words = bypassing.possibly().for_any_interface().in_words().replace("inbound ", "");
+    let sentence = format!(
+        "{words} is published by DNAT, as for a container, and bypasses the inbound rules; filter it with `direction: published` and `defaults: {{ published: deny }}`"
+    );
+    Vec::from_iter((!bypassing.is_empty()).then_some(sentence))
+}
+
+/// Hand rules that no packet gets to, each with what would work instead.
+pub fn dead_hand_rules(ours: &Ruleset, memory: &Memory) -> Vec<String> {
+    let Some(table) = ours.table(POLICY_TABLE) else { return Vec::new() };
+    let judge = Judge::new(table, memory);
+    let placed =
+        table.rules().filter_map(|(chain, rule)| Some((frame_direction(&chain.name)?, rule)));
+    let findings = placed.filter(|(_, rule)| rule.is_by_hand()).take(MOST_FINDINGS).filter_map(
+        |(direction, rule)| {
+            let outcome = judge.rule(rule).within(&ordinary(direction));
+            let (meant, allows) = (&outcome.accept | &outcome.drop, outcome.drop.is_empty());
+            let exits = judge.exits(table.chain(&base_chain(direction).name)?, &meant);
+            let is_beaten =
+                |exit: &Exit| exit.action.is_some_and(|action| (action == Action::Allow) != allows);
+            let first = exits
+                .first()
+                .filter(|_| exits.iter().all(is_beaten) && (allows || outcome.accept.is_empty()))?;
+
+            let winner = first.rule.as_ref().and_then(Rule::unit);
+            let remedy = match (winner.map(|unit| unit.role), meant.as_flags(direction)) {
+                (Some(Role::Pin | Role::Frame), _) => "nothing can override that".into(),
+                _ if first.chain == rule_chain(direction, Action::Deny).name
+                    || (allows && winner.is_some_and(|unit| unit.role == Role::Rule)) =>
+                {
+                    "denies always win, so that one has to be narrowed".into()
+                }
+                (_, flags) => format!(
+                    "this would work: fwagent {} {}",
+                    if allows { "allow" } else { "block" },
+                    flags.as_deref().unwrap_or("...")
+                ),
+            };
+            let winner = winner.map_or("another hand rule".into(), |unit| unit.name.clone());
+            Some(format!(
+                "the hand rule \"{}\" never matches, because {winner} comes first; {remedy}",
+                judge.describe(rule, &[direction])
+            ))
+        },
+    );
+    findings.collect()
+}
+
+/// Rules of other tables that accept some particular part of `traffic`.
+pub fn accepted_elsewhere(others: &Ruleset, traffic: &Traffic) -> Vec<String> {
+    let memory = Memory::of_the_moment();
+    let mut found = Vec::new();
+    for table in &others.tables {
+        let (judge, directions) = (Judge::new(table, &memory), table.chain_directions());
+        for chain in table
+            .chains
+            .iter()
+            .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.kind == "filter"))
+        {
+            let exits = judge
+                .exits(chain, traffic)
+                .into_iter()
+                .filter(|exit| exit.action == Some(Action::Allow));
+            found.extend(exits.filter_map(|exit| {
+                let rule = exit
+                    .rule
+                    .filter(|rule| judge.matching(rule).possibly() != Traffic::EVERYTHING)?;
+                Some(format!(
+                    "table {}: {}",
+                    table.title(),
+                    judge.describe(&rule, directions.get(&exit.chain).map_or(&[], Vec::as_slice))
+                ))
+            }));
+        }
+    }
+    found.dedup();
+    found.truncate(MOST_FINDINGS);
+    found
+}
+
+pub fn place(table: &Table, chain: &Chain) -> String {
+    format!("table {}, chain {}", table.title(), chain.name.escape_debug())
+}
+
+/// A redirect stays on this host, where the inbound rules see it.
+fn is_redirect(expr: &crate::ruleset::Expr) -> bool {
+    matches!(expr, crate::ruleset::Expr::Other { name, attrs } if name == "redir" || (name == "target" && crate::ruleset::xt::name(attrs) == "REDIRECT"))
+}

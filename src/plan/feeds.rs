@@ -1,0 +1,69 @@
+//! Block lists whose members may follow the source unattended, within limits.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::policy::{Action, Addresses, Policy, Rule, SetName};
+use crate::ruleset::{Name, Table};
+use crate::traffic::{Family, Span};
+
+#[rustfmt::skip]
+const PRIVATE: [&str; 9] = [
+    "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16",
+    "fc00::/7", "fe80::/10", "::1/128",
+];
+
+#[derive(Clone, Default)]
+pub struct Feeds {
+    names: Vec<SetName>,
+    /// What a feed may not newly cover.
+    near: Addresses,
+}
+
+impl Feeds {
+    /// `connected` are the networks of this host's interfaces.
+    pub fn new(names: &[SetName], connected: impl IntoIterator<Item = IpNet>) -> Self {
+        let span = |first: IpAddr, last: IpAddr| {
+            (Family::split(first).0, Span::new(Family::split(first).1, Family::split(last).1))
+        };
+        let networks = PRIVATE.iter().filter_map(|network| network.parse().ok()).chain(connected);
+        Self {
+            names: names.to_vec(),
+            near: networks
+                .map(|network: IpNet| span(network.network(), network.broadcast()))
+                .collect(),
+        }
+    }
+
+    /// A rule that uses a feed other than in the `match` of a deny, and that feed.
+    pub fn misuse<'p>(&'p self, policy: &'p Policy) -> Option<(&'p Rule, &'p SetName)> {
+        policy.rules.iter().find_map(|rule| {
+            let allowing = (rule.action == Action::Allow).then_some(&rule.matches);
+            let feed = allowing
+                .into_iter()
+                .chain(&rule.except)
+                .flat_map(|matches| matches.sets())
+                .find(|set| self.names.contains(set))?;
+            Some((&**rule, feed))
+        })
+    }
+
+    pub(super) fn has(&self, set: &str) -> bool {
+        self.names.iter().any(|name| name.to_string() == set)
+    }
+
+    pub(super) fn covers_something_near(&self, family: Family, member: Span) -> bool {
+        !member.overlaps(self.near.of(family)).is_empty()
+    }
+}
+
+/// Whether, in the kernel too, nothing but our own denies matches on `set`.
+pub(super) fn only_denies_use(table: &Table, set: &str) -> bool {
+    let users =
+        table.rules().filter(|(_, rule)| rule.references().contains(&Name::Set(set.into())));
+    users.into_iter().all(|(chain, rule)| {
+        chain.name.ends_with("_deny")
+            && rule.unit().is_some_and(|unit| unit.action != Action::Allow)
+    })
+}

@@ -1,0 +1,113 @@
+//! What approving a staged item would do, and which counters speak for it.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::apply::apply;
+use super::change::{Edit, HandRule, Scope};
+use super::desired::Desired;
+use super::staged::Item;
+use super::{Plan, pins};
+use crate::ruleset::layout::frame_direction;
+use crate::ruleset::{Digest, Memory, POLICY_TABLE, Role, Ruleset, opening};
+use crate::traffic::{Direction, Traffic};
+
+/// Items times rules. Past this, items are judged together rather than each alone.
+const WORK_FOR_EXACTNESS: usize = 200_000;
+
+/// All of the traffic here is new connections.
+pub struct Impact {
+    pub closes: Traffic,
+    pub opens: Traffic,
+    /// What it closes or, if something else covers that, what its rules accept.
+    pub admits: Traffic,
+    /// The [`counters`] of the rules that go, unless something goes that has none.
+    pub counters: Option<Vec<Digest>>,
+    /// Whether those rules also count traffic that stays allowed under the same name.
+    pub is_partial: bool,
+}
+
+impl Plan {
+    /// One for each staged item.
+    pub fn impacts(&self, desired: &Desired, memory: &Memory) -> Vec<Impact> {
+        let (items, before) = (&self.staged.items, memory.allowed(&self.next));
+        let new = Traffic::union_of(Direction::NAMED.map(opening));
+        let effect = |items: &[Item]| {
+            let after = memory.allowed(&apply(
+                &self.next,
+                desired,
+                items.iter().flat_map(|item| &item.changes),
+            ));
+            Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
+        };
+        let together = (items.len() > 1
+            && items.len() * self.next.rules().count() > WORK_FOR_EXACTNESS)
+            .then(|| effect(items));
+        let (pinned, counted) = (pins::traffic(&self.next, memory), counters(&self.next));
+        let staying: FxHashSet<_> =
+            desired.ruleset.rules().filter_map(|(.., rule)| Some(&rule.unit()?.name)).collect();
+
+        let impacts = items.iter().map(|item| {
+            let scope = Scope::of_all(item.changes.iter().map(|change| change.scope.clone()));
+            let Scope { opens, closes } = match &together {
+                Some(all) => {
+                    Scope { opens: &all.opens & &scope.opens, closes: &all.closes & &scope.closes }
+                }
+                None => effect(std::slice::from_ref(item)),
+            };
+            let keys =
+                item.changes.iter().flat_map(|change| &change.edits).filter_map(
+                    |edit| match edit {
+                        Edit::Install { .. } => None,
+                        Edit::Retire { version } => Some(Some(*version)),
+                        Edit::RemoveHandRule(rule) => Some(Some(hand_key(rule))),
+                        _ => Some(None),
+                    },
+                );
+            let counters = keys
+                .map(|key| key.filter(|key| counted.contains_key(key)))
+                .collect::<Option<Vec<_>>>();
+            Impact {
+                admits: if closes.is_empty() {
+                    &(&scope.closes & &new) - &pinned
+                } else {
+                    closes.clone()
+                },
+                counters: counters.filter(|keys| !keys.is_empty()),
+                is_partial: item.line.name.as_ref().is_some_and(|name| staying.contains(name)),
+                closes,
+                opens,
+            }
+        });
+        impacts.collect()
+    }
+}
+
+/// The packets that each of our rules, and each hand rule with a counter, has matched.
+pub fn counters(ruleset: &Ruleset) -> BTreeMap<Digest, u64> {
+    let mut counters: BTreeMap<Digest, u64> = BTreeMap::new();
+    let Some(table) = ruleset.table(POLICY_TABLE) else { return counters };
+    for (chain, rule) in table.rules().filter(|(chain, _)| frame_direction(&chain.name).is_some()) {
+        let key = match rule.unit() {
+            Some(unit) if matches!(unit.role, Role::Rule | Role::Pin | Role::Default) => {
+                unit.version
+            }
+            Some(_) => continue,
+            None => hand_key(&HandRule {
+                table: table.name.clone(),
+                chain: chain.name.clone(),
+                fingerprint: rule.fingerprint(),
+            }),
+        };
+        if let Some(packets) = rule.packets() {
+            let total = counters.entry(key).or_default();
+            *total = total.saturating_add(packets);
+        }
+    }
+    counters
+}
+
+fn hand_key(rule: &HandRule) -> Digest {
+    Digest::of([rule.chain.as_bytes(), &rule.fingerprint.0])
+}

@@ -1,0 +1,332 @@
+//! Count-only rules that show what a staged `restrict` would have dropped.
+//!
+//! They decide nothing, so they are taken out before planning and put back before the commit.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::change::{Edit, Kind};
+use super::desired::Desired;
+use super::ownership::pair;
+use super::staged::{Id, Item, Staged};
+use super::units::{Present, Units};
+use crate::policy::Action;
+use crate::ruleset::layout::{Slot, base_chain, default_slot, frame_direction, plain_chain};
+use crate::ruleset::tally::{self, Counted};
+use crate::ruleset::{
+    Chain, ChainRef, Digest, Element, Expr, Hook, Name, Owner, POLICY_TABLE, Role, Rule, Ruleset,
+    Set, SetRef, Table, Unit, Verdict, share_of,
+};
+use crate::traffic::Direction;
+
+/// No name in a source starts with an underscore.
+const PREFIX: &str = "_trial_";
+const COMMENT: &str = "count only, for a staged change";
+/// Each costs a few rules and sets, and a first sync can stage thousands of denies.
+const MOST_TRIALS: usize = 32;
+
+/// The count-only parts of the policy table, as a table of their own.
+#[derive(Clone, Default)]
+pub struct Trials(Table);
+
+impl Trials {
+    /// Takes them out of `ruleset`. Any that are not on record as ours are only dropped.
+    pub fn take(ruleset: &mut Ruleset) -> Self {
+        let Some(table) = ruleset.table_mut(POLICY_TABLE) else { return Self::default() };
+        let is_trial = |rule: &mut Rule| {
+            rule.role().map_or_else(
+                || rule.comment().as_deref() == Some(COMMENT),
+                |role| role == Role::Trial,
+            )
+        };
+        let mut taken = Table::default();
+        for chain in &mut table.chains {
+            let rules: Vec<_> =
+                chain.rules.extract_if(.., is_trial).filter(|rule| !rule.is_by_hand()).collect();
+            taken.chains.extend((!rules.is_empty()).then(|| Chain { rules, ..chain.emptied() }));
+        }
+        table.chains.retain(|chain| !chain.name.starts_with(PREFIX) || !chain.rules.is_empty());
+        taken.sets = table
+            .sets
+            .extract_if(.., |set| set.name.starts_with(PREFIX))
+            .filter(|set| set.ours)
+            .collect();
+        Self(taken)
+    }
+
+    /// `ruleset` with these in it.
+    pub fn added_to(&self, ruleset: &Ruleset) -> Ruleset {
+        let mut ruleset = ruleset.clone();
+        let Some(table) = ruleset.table_mut(POLICY_TABLE) else { return ruleset };
+        table.sets.extend(self.0.sets.iter().cloned());
+        for part in &self.0.chains {
+            let Some(chain) = table.chains.iter_mut().find(|chain| chain.name == part.name) else {
+                table.chains.extend(part.name.starts_with(PREFIX).then(|| part.clone()));
+                continue;
+            };
+            for rule in &part.rules {
+                let slot = |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot);
+                let at = chain.rules.iter().position(|other| {
+                    other.role() != Some(Role::Trial) && slot(other) >= slot(rule)
+                });
+                chain.rules.insert(at.unwrap_or(chain.rules.len()), rule.clone());
+            }
+        }
+        ruleset
+    }
+
+    /// The trials for what is staged on top of `live`. Those that go on keep their counts.
+    pub fn renewed(&self, staged: &Staged, live: &Ruleset, desired: &Desired) -> Self {
+        let restricting: Vec<_> =
+            staged.items.iter().filter(|item| item.has(Kind::Restrict)).take(MOST_TRIALS).collect();
+        let tables = live
+            .table(POLICY_TABLE)
+            .zip(desired.ruleset.table(POLICY_TABLE))
+            .filter(|_| !restricting.is_empty());
+        let Some((live_table, desired_table)) = tables else { return Self::default() };
+        let mut builder = Builder {
+            live: live_table,
+            desired: desired_table,
+            parts: Table::default(),
+            owner: unit(),
+        };
+        let units = [Units::of(live), Units::of(&desired.ruleset)];
+        restricting.into_iter().for_each(|item| builder.item(item, &units));
+
+        let mut parts = builder.parts;
+        for chain in &mut parts.chains {
+            let old = self.0.chain(&chain.name).map_or(&[][..], |chain| &chain.rules);
+            for (at, twin) in pair(&chain.rules, old).into_iter().enumerate() {
+                twin.into_iter().for_each(|twin| chain.rules[at] = old[twin].clone());
+            }
+        }
+        for set in &mut parts.sets {
+            self.0
+                .set(&set.name)
+                .filter(|old| old.is_volatile() || old.spans() == set.spans())
+                .into_iter()
+                .for_each(|old| *set = old.clone());
+        }
+        Self(parts)
+    }
+
+    /// What `item` would have dropped so far, if it is being counted.
+    pub fn counted(&self, item: Id) -> Option<Counted> {
+        self.0.chain(&format!("{PREFIX}{item}")).map(|chain| tally::read(&self.0, chain))
+    }
+}
+
+fn unit() -> Arc<Unit> {
+    let (name, summary) = ("trial".into(), COMMENT.into());
+    Arc::new(Unit {
+        role: Role::Trial,
+        name,
+        version: Digest::of(["trial"]),
+        action: Action::Allow,
+        summary,
+    })
+}
+
+struct Builder<'a> {
+    live: &'a Table,
+    desired: &'a Table,
+    parts: Table,
+    owner: Arc<Unit>,
+}
+
+/// One item's trial.
+struct Subject {
+    tally: String,
+    /// Sets of which only these members count.
+    new_members: FxHashMap<String, Set>,
+}
+
+impl Builder<'_> {
+    fn item(&mut self, item: &Item, [live, desired]: &[Units<'_>; 2]) {
+        let mut subject =
+            Subject { tally: format!("{PREFIX}{}", item.id), new_members: FxHashMap::default() };
+        for edit in item
+            .changes
+            .iter()
+            .filter(|change| change.waits_as == Some(Kind::Restrict))
+            .flat_map(|change| &change.edits)
+        {
+            match edit {
+                Edit::Install { version, .. } => desired
+                    .get(*version)
+                    .into_iter()
+                    .for_each(|wanted| self.unit(&subject, wanted, self.desired)),
+                Edit::AddMembers(wanted) => {
+                    let have = self.live.set(&wanted.name).map(Set::spans).unwrap_or_default();
+                    let gained = wanted
+                        .spans()
+                        .into_iter()
+                        .flat_map(|span| span.without(&have))
+                        .map(Element::member)
+                        .collect();
+                    subject.new_members.insert(
+                        wanted.name.clone(),
+                        Set { elements: Arc::new(gained), ..(**wanted).clone() },
+                    );
+                }
+                _ => {}
+            }
+        }
+        let gains: FxHashSet<_> = subject.new_members.keys().cloned().map(Name::Set).collect();
+        let uses_gain = |rule: &Rule| rule.references().iter().any(|name| gains.contains(name));
+        for deny in live
+            .all
+            .iter()
+            .filter(|present| !gains.is_empty() && present.unit.action != Action::Allow)
+        {
+            let rules = deny.rules.iter().copied().filter(|(.., rule)| uses_gain(rule)).collect();
+            self.unit(&subject, &Present { unit: deny.unit, rules }, self.live);
+        }
+    }
+
+    fn unit(&mut self, subject: &Subject, present: &Present<'_>, table: &Table) {
+        for (_, chain, rule) in &present.rules {
+            let Some(direction) = frame_direction(&chain.name) else { continue };
+            let slot = rule.owner.as_ref().map_or(0, |owner| owner.slot);
+            match present.unit.role {
+                // Just ahead of the open default is exactly what a closed one would get.
+                Role::Default if slot != Slot::Invalid as u32 => {
+                    let direction = if slot == default_slot(Direction::Published) as u32 {
+                        Direction::Published
+                    } else {
+                        direction
+                    };
+                    let exprs = [
+                        share_of(direction),
+                        vec![Expr::COUNTER, self.jump_to_tally(subject, direction)],
+                    ]
+                    .concat();
+                    self.push(base_chain(direction), slot, exprs);
+                }
+                Role::Rule => {
+                    let (watch, copied) =
+                        (self.watch_chain(direction), self.copy(subject, rule, table, direction));
+                    self.push(watch, 0, [share_of(direction), copied].concat());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A base chain that sees what the policy has let by, apart from the pins and the baseline.
+    fn watch_chain(&mut self, direction: Direction) -> Chain {
+        let base = base_chain(direction);
+        let chain = Chain {
+            hook: base.hook.map(|hook| Hook { priority: 1, ..hook }),
+            ..plain_chain(format!("{PREFIX}{direction}"))
+        };
+        if self.parts.chain(&chain.name).is_none() {
+            let exempt = self.live.chain(&base.name).into_iter().flat_map(|chain| &chain.rules);
+            for rule in exempt.filter(|rule| {
+                rule.owner.as_ref().is_some_and(|owner| owner.slot <= Slot::Baseline as u32)
+            }) {
+                self.push(chain.clone(), 0, rule.exprs().to_vec());
+            }
+            if direction == Direction::Forward {
+                self.push(
+                    chain.clone(),
+                    0,
+                    [share_of(Direction::Published), vec![Expr::COUNTER, Expr::ACCEPT]].concat(),
+                );
+            }
+        }
+        chain
+    }
+
+    /// The rule's expressions, counting where it would drop and using sets of its own.
+    fn copy(
+        &mut self,
+        subject: &Subject,
+        rule: &Rule,
+        table: &Table,
+        direction: Direction,
+    ) -> Vec<Expr> {
+        let mut exprs = rule.exprs().to_vec();
+        for expr in &mut exprs {
+            match expr {
+                Expr::Lookup { set: SetRef::Named(name), .. } => *name = self.set(subject, name),
+                Expr::SetUpdate(update) => {
+                    if let SetRef::Named(name) = &mut update.set {
+                        *name = self.set(subject, name);
+                    }
+                }
+                Expr::Counter { .. } => *expr = Expr::COUNTER,
+                Expr::Verdict(Verdict::Drop) | Expr::Reject { .. } => {
+                    *expr = self.jump_to_tally(subject, direction)
+                }
+                Expr::Verdict(verdict @ Verdict::Accept) => *verdict = Verdict::Return,
+                Expr::Verdict(Verdict::Jump(ChainRef::Named(name))) => {
+                    *name = self.own_chain(subject, name, table, direction)
+                }
+                _ => {}
+            }
+        }
+        exprs
+    }
+
+    fn own_chain(
+        &mut self,
+        subject: &Subject,
+        name: &str,
+        table: &Table,
+        direction: Direction,
+    ) -> String {
+        let copy = plain_chain(format!("{}_{name}", subject.tally));
+        if self.parts.chain(&copy.name).is_none() {
+            let rules = table.chain(name).into_iter().flat_map(|chain| &chain.rules);
+            let rules: Vec<_> = rules
+                .filter(|rule| {
+                    !rule.is_by_hand() && !matches!(rule.exprs().last(), Some(Expr::Log { .. }))
+                })
+                .collect();
+            for rule in &rules {
+                let exprs = self.copy(subject, rule, table, direction);
+                self.push(copy.clone(), 0, exprs);
+            }
+            // What a limit has not let by is its excess.
+            let is_limit = rules
+                .iter()
+                .any(|rule| rule.unit().is_some_and(|unit| unit.action == Action::Allow));
+            let excess = is_limit.then(|| self.jump_to_tally(subject, direction));
+            self.push(copy.clone(), 0, [Expr::COUNTER].into_iter().chain(excess).collect());
+        }
+        copy.name
+    }
+
+    /// The name of the set to use for `name`: the live one, or a copy of what would arrive.
+    fn set(&mut self, subject: &Subject, name: &str) -> String {
+        let arriving = || self.desired.set(name).filter(|_| self.live.set(name).is_none());
+        let Some(set) = subject.new_members.get(name).or_else(arriving) else { return name.into() };
+        let copy = format!("{}_{name}", subject.tally);
+        if self.parts.set(&copy).is_none() {
+            self.parts.sets.push(Set { name: copy.clone(), ..set.clone() });
+        }
+        copy
+    }
+
+    fn jump_to_tally(&mut self, subject: &Subject, direction: Direction) -> Expr {
+        if self.parts.chain(&subject.tally).is_none() {
+            let (rules, sets) = tally::parts(&subject.tally, direction);
+            rules
+                .into_iter()
+                .for_each(|exprs| self.push(plain_chain(subject.tally.clone()), 0, exprs));
+            self.parts.sets.extend(sets);
+        }
+        Expr::Verdict(Verdict::Jump(ChainRef::Named(subject.tally.clone())))
+    }
+
+    fn push(&mut self, chain: Chain, slot: u32, exprs: Vec<Expr>) {
+        let mut rule = Rule::commented(exprs, COMMENT);
+        rule.owner = Some(Owner { unit: self.owner.clone(), slot });
+        match self.parts.chains.iter_mut().find(|known| known.name == chain.name) {
+            Some(known) => known.rules.push(rule),
+            None => self.parts.chains.push(Chain { rules: vec![rule], ..chain }),
+        }
+    }
+}

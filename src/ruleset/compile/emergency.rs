@@ -1,0 +1,75 @@
+//! The rules of `allow` and `block`. They belong to whoever typed the command, like any hand rule.
+
+use super::cases::{View, cases};
+use super::layout::{base_chain, opposite, rule_chain};
+use super::{LOOPBACK, condition, frame, verdict};
+use crate::policy::{Action, Match};
+use crate::ruleset::{Digest, Expr, Rule, Source};
+use crate::traffic::{Direction, State};
+
+const TWIN_COMMENT: &str = "block: open connections of ";
+
+/// Each rule with the name of its chain. A block has twins in the base chains, ahead of the
+/// baseline, because established connections never get as far as the deny rules.
+pub fn rules(matches: &Match, action: Action, reason: &str) -> Vec<(String, Rule)> {
+    // `nft` prints a comment between quotes, with no way to escape any.
+    let reason: String = reason
+        .chars()
+        .map(|c| if c.is_control() || "\"\\$".contains(c) { ' ' } else { c })
+        .collect();
+    let comment = format!("{}: {reason}", if action == Action::Allow { "allow" } else { "block" });
+    let mut rules = Vec::new();
+    for &direction in &matches.directions {
+        for (request, reply) in cases(matches, direction, View::Request).into_iter().zip(cases(
+            matches,
+            direction,
+            View::Reply,
+        )) {
+            let rule = Rule::commented(
+                [&request.exprs[..], &[Expr::COUNTER, verdict(action, request.family)]].concat(),
+                &comment,
+            );
+            if action != Action::Allow {
+                let twin = |passing, is_reply, exprs| {
+                    (base_chain(passing).name, twin(&rule, passing, is_reply, exprs))
+                };
+                rules.push(twin(direction, false, request.exprs));
+                rules.extend(
+                    (direction != Direction::Published)
+                        .then(|| twin(opposite(direction), true, reply.exprs)),
+                );
+            }
+            rules.push((rule_chain(direction, action).name, rule));
+        }
+    }
+    rules
+}
+
+fn twin(block: &Rule, passing: Direction, is_reply: bool, matching: Vec<Expr>) -> Rule {
+    let interface =
+        if passing == Direction::Outbound { Source::OUT_INTERFACE } else { Source::IN_INTERFACE };
+    let exprs = [
+        condition::in_states(&[State::Established]),
+        condition::equals(Source::CT_DIRECTION, &[is_reply.into()]),
+        condition::differs(interface, &LOOPBACK),
+        frame::share_of(passing),
+        matching,
+        vec![Expr::COUNTER, verdict(Action::Deny, None)],
+    ];
+    Rule::commented(exprs.concat(), &format!("{TWIN_COMMENT}{}", block.fingerprint()))
+}
+
+impl Rule {
+    /// The fingerprint of the `block` rule that this one stands and falls with.
+    pub fn twin_of(&self) -> Option<Digest> {
+        self.comment().filter(|_| self.is_by_hand())?.strip_prefix(TWIN_COMMENT)?.parse().ok()
+    }
+
+    /// Whether the agent compiled it, as opposed to `nft`.
+    pub fn is_compiled_here(&self) -> bool {
+        !self.is_by_hand()
+            || self.comment().is_some_and(|comment| {
+                comment.starts_with("allow: ") || comment.starts_with("block: ")
+            })
+    }
+}
