@@ -38,7 +38,7 @@ impl Session<'_> {
         for table in &mut next.tables {
             let live =
                 self.observed.live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
-            table.flags = match (self.agent.is_daemon, wants_lock) {
+            table.flags = match (self.agent.is_daemon(), wants_lock) {
                 (true, Some(true)) => Table::LOCKED,
                 (true, _) => 0,
                 // A lock ends with its socket, so a single command neither takes one nor breaks one.
@@ -97,7 +97,9 @@ impl Session<'_> {
         }
 
         match self.agent.kernel.commit(&transaction, self.generation) {
-            Ok(generation) => self.agent.own_commits.push(generation),
+            Ok(generation) => {
+                self.agent.witness.iter_mut().for_each(|witness| witness.committed(generation))
+            }
             // The next turn finds out from the journal.
             Err(error @ KernelError::Unclear) => return Err(error.into()),
             Err(error) => return Err(self.abandon(&snapshot, error.into())),
@@ -122,7 +124,7 @@ impl Session<'_> {
         let transaction = self.transaction(&mut next);
         if !transaction.is_empty() {
             let generation = self.agent.kernel.commit(&transaction, self.generation)?;
-            self.agent.own_commits.push(generation);
+            self.agent.witness.iter_mut().for_each(|witness| witness.committed(generation));
             self.read_back(next);
             let saved =
                 self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));

@@ -114,5 +114,9 @@ pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<Strin
     conntrack::forget(flows.iter().map(|flow| &flow.connection))
         .map_err(|error| format!("open connections could not be cut: {error}"))?;
     let caveat = refused.map_or(String::new(), |errno| format!(" The kernel would not close their sockets ({}), so one whose next packet is allowed can resume.", errno.desc()));
-    Ok(format!("Cut {}.{caveat}", count(flows.len(), "open connection")))
+    Ok(if flows.is_empty() {
+        "There was no open connection to cut.".into()
+    } else {
+        format!("Cut {}.{caveat}", count(flows.len(), "open connection"))
+    })
 }

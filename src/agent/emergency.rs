@@ -86,8 +86,10 @@ impl Session<'_> {
         if ids.is_empty() {
             return self.report.notes.push("That rule is there already.".into());
         }
+        // Beside other staged changes it may be part of a larger item, under another id.
+        let is_entangled = !before.staged.is_empty() || !self.state.staged.is_empty();
         let snapshot = self.state.last_change.as_ref().and_then(|change| change.snapshot.as_ref());
-        let undo = match snapshot.filter(|_| self.hold.is_some()) {
+        let undo = match snapshot.filter(|_| self.hold.is_some() || is_entangled) {
             Some(id) => format!("fwagent rollback --to {id} --exact"),
             None => format!("fwagent approve --item {}", ids.join(" ")),
         };

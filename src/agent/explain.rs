@@ -125,7 +125,7 @@ fn verdict(action: Option<Action>) -> String {
 }
 
 fn step(stop: &Stop<'_>, memory: &Memory) -> Step {
-    let first = stop.exits.first();
+    let first = stop.exits.last();
     let action = first.and_then(|first| {
         first.action.filter(|_| stop.exits.iter().all(|exit| exit.action == first.action))
     });

@@ -2,7 +2,7 @@
 
 use super::AgentError;
 use super::session::Session;
-use crate::plan::{Id, Kind, Line, Plan, Staged, counters};
+use crate::plan::{Id, Item, Kind, Line, Plan, Staged, counters};
 use crate::store::{Alert, AlertKind, Entry, StagedAt, Usage, approvals};
 use crate::traffic::words::{count, listing};
 
@@ -23,8 +23,7 @@ impl Session<'_> {
         if is_expected {
             return self.state.rule_counts.clear();
         }
-        let by =
-            self.agent.culprit.as_ref().map_or(String::new(), |culprit| format!(" by {culprit}"));
+        let by = self.culprit.as_ref().map_or(String::new(), |culprit| format!(" by {culprit}"));
         let tables = self
             .observed
             .lost_tables
@@ -45,7 +44,7 @@ impl Session<'_> {
         for (topic, message) in lost.into_iter().chain(deleted) {
             self.log(Entry::new(
                 "drift",
-                self.agent.culprit.as_deref().unwrap_or("unknown"),
+                &self.culprit.clone().unwrap_or("unknown".into()),
                 &message,
             ));
             let alert = Alert::new(AlertKind::Drift, message).on(topic);
@@ -97,6 +96,17 @@ impl Session<'_> {
         self.alerts.extend(suspicion(staged, threshold));
     }
 
+    /// Without a source to plan against: the hand edits and pins of `plan`, and the rest as last planned.
+    pub fn recall_staged(&self, mut staged: Staged) -> Staged {
+        let planned = self.state.staged.iter().filter(|(_, item)| item.kind < Kind::Drift);
+        staged
+            .items
+            .extend(planned.map(|(id, item)| {
+                Item::recalled(*id, item.kind, item.line.clone(), item.removals)
+            }));
+        staged
+    }
+
     /// Puts newly staged items on record, which comes before any approval of them counts.
     pub fn record_staged(&mut self, staged: &Staged, commit: Option<String>) {
         let known = std::mem::take(&mut self.state.staged);
@@ -107,13 +117,22 @@ impl Session<'_> {
                 ..item.line.clone()
             })
             .collect();
-        let staged_at = |id| {
-            known
-                .get(&id)
-                .cloned()
-                .unwrap_or_else(|| StagedAt { since: self.now, commit: commit.clone() })
+        let record = |item: &Item| {
+            let (since, commit) = known
+                .get(&item.id)
+                .map_or((self.now, commit.clone()), |known| (known.since, known.commit.clone()));
+            (
+                item.id,
+                StagedAt {
+                    kind: item.kind,
+                    line: item.line.clone(),
+                    removals: item.removals,
+                    since,
+                    commit,
+                },
+            )
         };
-        self.state.staged = staged.items.iter().map(|item| (item.id, staged_at(item.id))).collect();
+        self.state.staged = staged.items.iter().map(record).collect();
         if !new.is_empty() {
             let entry = Entry::new(
                 "stage",

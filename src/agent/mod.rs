@@ -19,6 +19,7 @@ pub mod report;
 mod rescue;
 mod session;
 mod wanted;
+mod witness;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,7 +32,7 @@ pub use wanted::{Fetch, Wanted, origin};
 
 use crate::config::{Config, Paths};
 use crate::input::Problem;
-use crate::kernel::{Generation, Kernel, KernelError};
+use crate::kernel::{Kernel, KernelError};
 use crate::plan::{Desired, PlanError};
 use crate::policy::Action;
 use crate::store::{Store, StoreError};
@@ -117,15 +118,13 @@ pub struct Agent {
     store: Store,
     kernel: Kernel,
     notifier: Notifier,
-    is_daemon: bool,
+
     /// How each probe did when it last ran.
     probes: probes::Results,
-    /// The last other process that the daemon saw change our tables, until a pass has looked.
-    culprit: Option<String>,
+    /// Only the daemon has one.
+    witness: Option<witness::Witness>,
     /// Whether another tool keeps undoing the daemon's repairs.
     is_fought: bool,
-    /// So that the daemon does not take its own commits for drift.
-    own_commits: Vec<Generation>,
 }
 
 impl Setup {
@@ -176,11 +175,11 @@ impl Agent {
             store: Store::new(&paths),
             paths,
             notifier: Notifier::new(String::new(), None),
-            is_daemon: false,
+
             probes: probes::Results::new(),
-            culprit: None,
+            witness: None,
             is_fought: false,
-            own_commits: Vec::new(),
+
             kernel,
             config,
         };
@@ -323,6 +322,10 @@ impl Agent {
         };
         let hold = self.store.hold();
         Report { host: self.host_name(), held: hold.is_some(), hold, ..Report::failure(error) }
+    }
+
+    fn is_daemon(&self) -> bool {
+        self.witness.is_some()
     }
 
     fn restart_notifier(&mut self) {

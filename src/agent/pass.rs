@@ -50,6 +50,8 @@ pub fn run(
     let config = session.agent.config.clone()?;
     let mut pass = Pass { session: &mut session, config, wanted, memory: Memory::default() };
     let source_error = pass.note_source();
+    let generation = pass.session.generation;
+    pass.session.agent.witness.iter_mut().for_each(|witness| witness.settle(generation));
     if pass.session.is_disabled() {
         return Ok(session.close(|alert| alert.kind == AlertKind::SourceError));
     }
@@ -90,7 +92,6 @@ pub fn run(
     }
     let (has_policy, is_dry) = (wanted.desired.has_policy(), session.is_dry);
     Ok(session.close(|alert| match alert.kind {
-        AlertKind::ApprovalPending | AlertKind::PruneThreshold => has_policy,
         AlertKind::SourceError => has_policy,
         AlertKind::ApplyFailed => has_policy && !is_dry,
         _ => true,
@@ -161,7 +162,7 @@ impl Pass<'_, '_> {
     /// Records the plan, the hand edits and the approval files, and then rules on the files.
     fn look(&mut self, plan: &Plan) -> Rulings {
         let session = &mut *self.session;
-        let files = session.record_hand_edits(plan, session.agent.culprit.clone());
+        let files = session.record_hand_edits(plan, session.culprit.clone());
         if self.wanted.desired.has_policy() {
             session.record_staged(&plan.staged, self.wanted.commit.clone());
         }
@@ -171,7 +172,7 @@ impl Pass<'_, '_> {
             now: session.now,
             ttl,
             threshold,
-            has_daemon: session.agent.is_daemon || session.is_dry,
+            has_daemon: session.agent.is_daemon() || session.is_dry,
         };
         Rulings::new(files, &session.state.ledger, &plan.staged, &terms)
     }
@@ -328,7 +329,7 @@ impl Pass<'_, '_> {
         agent.probes.extend(probes::run(
             &self.config,
             applies,
-            agent.is_daemon.then_some(DAEMON_PATIENCE),
+            agent.is_daemon().then_some(DAEMON_PATIENCE),
         ));
         let passing = agent
             .probes
@@ -376,14 +377,16 @@ impl Pass<'_, '_> {
         session.alerts.extend(rulings.alerts());
         session.note_drift(&plan.staged);
         session.watch_pins();
-        if self.wanted.desired.has_policy() {
+        session.report.can_approve = self.wanted.desired.has_policy();
+        let recalled =
+            (!session.report.can_approve).then(|| session.recall_staged(plan.staged.clone()));
+        if recalled.is_none() {
             session.record_staged(&plan.staged, self.wanted.commit.clone());
-            session.note_staged(&plan.staged, threshold);
-            let since = &session.state.staged;
-            session.report.staged = StagedReport::of(&plan.staged, threshold, |item| {
-                since.get(&item.id).map(|staged| staged.since)
-            });
         }
+        let staged = recalled.as_ref().unwrap_or(&plan.staged);
+        session.note_staged(staged, threshold);
+        let since = |item: &Item| session.state.staged.get(&item.id).map(|staged| staged.since);
+        session.report.staged = StagedReport::of(staged, threshold, since);
         let usage = session.record_usage();
         if !is_read {
             return;
@@ -404,6 +407,6 @@ impl Pass<'_, '_> {
     }
 
     fn patience(&self) -> Duration {
-        if self.session.agent.is_daemon { DAEMON_PATIENCE } else { COMMAND_PATIENCE }
+        if self.session.agent.is_daemon() { DAEMON_PATIENCE } else { COMMAND_PATIENCE }
     }
 }

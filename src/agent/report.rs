@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::Evidence;
 use crate::plan::{Id, Impact, Item, Kind, Line, Staged};
 use crate::store::{Alert, AlertKind, Hold, LastChange};
-use crate::traffic::{Direction, Traffic};
+use crate::traffic::Direction;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +25,8 @@ pub struct Report {
     pub kept: Vec<Line>,
     pub approvals: Vec<ApprovalReport>,
     pub staged: Option<StagedReport>,
+    /// `false` while the source cannot be used. What is staged is then partly from the record.
+    pub can_approve: bool,
     pub alerts: Vec<Alert>,
     pub warnings: Vec<String>,
     /// What was done.
@@ -66,6 +68,8 @@ pub struct ItemReport {
     /// The new connections that approving it would close, in words.
     pub closes: Option<String>,
     pub opens: Option<String>,
+    /// Whether `closes` and `opens` have been worked out.
+    pub is_described: bool,
     /// `None` where there is no host to look at.
     pub evidence: Option<Evidence>,
 }
@@ -136,9 +140,8 @@ impl ItemReport {
 impl StagedReport {
     /// `impacts` has one entry for each item.
     pub fn describe(&mut self, impacts: &[Impact]) {
-        let words = |traffic: &Traffic| (!traffic.is_empty()).then(|| traffic.in_words());
         for (item, impact) in self.items.iter_mut().zip(impacts) {
-            (item.closes, item.opens) = (words(&impact.closes), words(&impact.opens));
+            ([item.closes, item.opens], item.is_described) = (impact.words.clone(), true);
         }
     }
 
@@ -173,6 +176,7 @@ impl StagedReport {
             since: since(item),
             closes: None,
             opens: None,
+            is_described: false,
             evidence: None,
         });
         let removals = staged.removals();

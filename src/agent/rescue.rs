@@ -161,6 +161,8 @@ impl Session<'_> {
         } else if !self.is_disabled() {
             self.note_losses();
             self.enforce_deadline(pins)?;
+            // Undoing an overdue change is part of the job, and must not fail the boot.
+            self.report.warnings.extend(self.report.error.take());
             let next =
                 Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Memory::default())?
                     .next;

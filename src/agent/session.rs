@@ -32,6 +32,8 @@ pub struct Session<'a> {
     pub seen: Option<Seen>,
     pub observed: Observation,
     pub generation: Generation,
+    /// The process whose edit this turn is the first to see, if the daemon heard of one.
+    pub culprit: Option<String>,
     pub report: Report,
     /// The alerts raised so far.
     pub alerts: Vec<Alert>,
@@ -51,6 +53,8 @@ impl<'a> Session<'a> {
         let state = salvage(agent.store.state(), &mut report)?;
         let mut seen = salvage(agent.store.seen(), &mut report)?;
         let (live, generation) = agent.kernel.read()?;
+
+        let culprit = agent.witness.as_mut().and_then(|witness| witness.culprit(generation));
 
         let mut landed = None;
         if let Some((journal, next)) = salvage(agent.store.pending(), &mut report)? {
@@ -89,6 +93,7 @@ impl<'a> Session<'a> {
             hold,
             seen,
             generation,
+            culprit,
             report,
         };
         if let Some(journal) = landed {
@@ -179,7 +184,7 @@ impl<'a> Session<'a> {
 
     /// Raises an alert about something that happened, rather than something that lasts.
     pub fn happened(&mut self, alert: Alert) {
-        let until = if self.agent.is_daemon {
+        let until = if self.agent.is_daemon() {
             self.now.checked_add(LINGER).unwrap_or(self.now)
         } else {
             self.now

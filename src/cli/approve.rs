@@ -99,7 +99,7 @@ fn is_meant(items: &[&ItemReport]) -> bool {
 }
 
 fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport>, Failure> {
-    let Some(staged) = &status.staged else {
+    let Some(staged) = status.staged.as_ref().filter(|_| status.can_approve) else {
         let broken = status.alerts.iter().find(|alert| alert.kind == AlertKind::SourceError);
         return Err(Failure(
             broken.map_or("nothing is waiting for approval".into(), |alert| alert.message.clone()),

@@ -8,7 +8,9 @@ use crate::traffic::words::{count, listing};
 
 pub fn lines(item: &ItemReport) -> Vec<String> {
     let mut lines = Vec::new();
-    let Some(evidence) = &item.evidence else { return vec![effect(item)] };
+    let Some(evidence) = &item.evidence else {
+        return Vec::from_iter(item.is_described.then(|| effect(item)));
+    };
     if let Some(ssh) =
         evidence.listeners.iter().find(|listener| listener.ssh).filter(|_| item.closes.is_some())
     {

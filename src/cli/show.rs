@@ -37,7 +37,7 @@ pub fn report(report: &Report, headings: Headings) -> String {
         report
             .staged
             .iter()
-            .filter(|_| !report.held)
+            .filter(|_| !report.held && report.can_approve)
             .flat_map(|staged| hints(staged, &report.host))
             .collect(),
         report.hints.clone(),

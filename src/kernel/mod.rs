@@ -62,7 +62,7 @@ impl From<Errno> for KernelError {
 pub struct Generation(u32);
 
 impl Generation {
-    fn is_before(self, other: Self) -> bool {
+    pub fn is_before(self, other: Self) -> bool {
         (other.0.wrapping_sub(self.0) as i32) > 0
     }
 

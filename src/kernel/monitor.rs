@@ -72,6 +72,12 @@ impl Monitor {
         }
     }
 
+    /// Whether something is reported within this time.
+    pub fn wait(&self, milliseconds: u16) -> bool {
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], milliseconds)
+            .is_ok_and(|ready| ready > 0)
+    }
+
     /// Waits for the commits up to `now`. Gives the last generation if none touched our tables.
     pub(super) fn spared_ours_until(
         &mut self,
@@ -80,7 +86,7 @@ impl Monitor {
         let mut latest = None;
         // A commit is reported a moment after its generation can be read.
         while latest.is_none_or(|latest: Generation| latest.is_before(now)) {
-            if poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], 500u16).unwrap_or(0) == 0 {
+            if !self.wait(500) {
                 return Ok(None);
             }
             for event in self.drain()? {

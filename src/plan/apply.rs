@@ -158,6 +158,15 @@ impl<'a> Edits<'a> {
             let at = chain.rules.iter().position(comes_later).unwrap_or(chain.rules.len());
             chain.rules.splice(at..at, rules);
         }
+        // Like hosts get like chains, whatever their history. Around hand rules, place matters more.
+        if chain.hook.is_none()
+            && frame_direction(&chain.name).is_some()
+            && !chain.rules.iter().any(Rule::is_by_hand)
+        {
+            chain.rules.sort_by(|a, b| {
+                a.unit().map(|unit| &unit.name).cmp(&b.unit().map(|unit| &unit.name))
+            });
+        }
     }
 
     fn remove(&self, table: &mut Table) {

@@ -10,7 +10,7 @@ use super::desired::Desired;
 use super::staged::Item;
 use super::{Plan, pins};
 use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Digest, Memory, POLICY_TABLE, Role, Ruleset, opening};
+use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset, opening};
 use crate::traffic::{Direction, Traffic};
 
 /// Items times rules. Past this, items are judged together rather than each alone.
@@ -19,7 +19,8 @@ const WORK_FOR_EXACTNESS: usize = 200_000;
 /// All of the traffic here is new connections.
 pub struct Impact {
     pub closes: Traffic,
-    pub opens: Traffic,
+    /// What it closes and what it opens, in words.
+    pub words: [Option<String>; 2],
     /// What it closes or, if something else covers that, what its rules accept.
     pub admits: Traffic,
     /// The [`counters`] of the rules that go, unless something goes that has none.
@@ -31,14 +32,13 @@ pub struct Impact {
 impl Plan {
     /// One for each staged item.
     pub fn impacts(&self, desired: &Desired, memory: &Memory) -> Vec<Impact> {
-        let (items, before) = (&self.staged.items, memory.allowed(&self.next));
+        // The baseline is set aside, or every description would be full of its holes.
+        let (bare, baseline) = without_baseline(&self.next, memory);
+        let (items, before) = (&self.staged.items, memory.allowed(&bare));
         let new = Traffic::union_of(Direction::NAMED.map(opening));
         let effect = |items: &[Item]| {
-            let after = memory.allowed(&apply(
-                &self.next,
-                desired,
-                items.iter().flat_map(|item| &item.changes),
-            ));
+            let after =
+                memory.allowed(&apply(&bare, desired, items.iter().flat_map(|item| &item.changes)));
             Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
         };
         let together = (items.len() > 1
@@ -56,6 +56,16 @@ impl Plan {
                 }
                 None => effect(std::slice::from_ref(item)),
             };
+            let words = [(&closes, &scope.closes), (&opens, &scope.opens)].map(|(exact, most)| {
+                let spares = if exact.overlaps(&baseline.without_loopback()) {
+                    ", apart from the baseline"
+                } else {
+                    ""
+                };
+                (!exact.is_within(&baseline))
+                    .then(|| exact.in_words_within(&(most & &new)) + spares)
+            });
+            let closes = &closes - &baseline;
             let keys =
                 item.changes.iter().flat_map(|change| &change.edits).filter_map(
                     |edit| match edit {
@@ -77,11 +87,32 @@ impl Plan {
                 counters: counters.filter(|keys| !keys.is_empty()),
                 is_partial: item.line.name.as_ref().is_some_and(|name| staying.contains(name)),
                 closes,
-                opens,
+                words,
             }
         });
         impacts.collect()
     }
+}
+
+/// `ruleset` without its baseline, and the traffic that the baseline accepts.
+fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, Traffic) {
+    let (mut bare, mut accepted) = (ruleset.clone(), Traffic::NOTHING);
+    let (Some(table), Some(whole)) = (bare.table_mut(POLICY_TABLE), ruleset.table(POLICY_TABLE))
+    else {
+        return (bare, accepted);
+    };
+    let judge = Judge::new(whole, memory);
+    for (direction, chain) in
+        table.chains.iter_mut().filter_map(|chain| Some((frame_direction(&chain.name)?, chain)))
+    {
+        for rule in chain
+            .rules
+            .extract_if(.., |rule| rule.role() == Some(Role::Frame) && rule.target().is_none())
+        {
+            accepted = &accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
+        }
+    }
+    (bare, accepted)
 }
 
 /// The packets that each of our rules, and each hand rule with a counter, has matched.

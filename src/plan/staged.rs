@@ -46,6 +46,11 @@ impl Item {
         }
     }
 
+    /// An item from the record, which can be shown but has nothing to apply.
+    pub fn recalled(id: Id, kind: Kind, line: Line, removals: usize) -> Self {
+        Self { id, kind, line, removals, changes: Vec::new() }
+    }
+
     /// Whether it, or a change that waits with it, is of this kind.
     pub fn has(&self, kind: Kind) -> bool {
         self.changes.iter().any(|change| change.waits_as == Some(kind))

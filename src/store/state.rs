@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use crate::plan::{Id, Ledger};
+use crate::plan::{Id, Kind, Ledger, Line};
 use crate::ruleset::Digest;
 use crate::traffic::Direction;
 
@@ -31,6 +31,9 @@ pub struct State {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StagedAt {
+    pub kind: Kind,
+    pub line: Line,
+    pub removals: usize,
     pub since: Timestamp,
     pub commit: Option<String>,
 }

@@ -1,10 +1,12 @@
 //! Traffic in plain words.
 
+use std::fmt;
+
 use super::{Direction, Family, Field, Protocol, Span, State, Traffic};
 
 /// A comma-separated list, cut short after a few entries.
 pub fn listing(mut entries: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 6;
+    const SHOWN: usize = 8;
     let hidden = entries.len().saturating_sub(SHOWN);
     let shown = entries.by_ref().take(SHOWN).collect::<Vec<_>>().join(", ");
     if hidden == 0 { shown } else { format!("{shown} and {hidden} more") }
@@ -24,7 +26,9 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// How many separate kinds of traffic one description names.
-const CLAUSES: usize = 4;
+const CLAUSES: usize = 5;
+/// How many are looked at, since IPv4 and IPv6 often make one between them.
+const BOXES: usize = 24;
 
 /// The fields in the order of the diagram.
 #[derive(Clone, Copy)]
@@ -64,6 +68,21 @@ impl Traffic {
         }
     }
 
+    /// The same, but as `whole` with exceptions if that is shorter.
+    pub fn in_words_within(&self, whole: &Traffic) -> String {
+        let plain = |traffic: &Traffic| traffic - &Traffic::after_dnat();
+        let (direct, rest) = (self.in_words(), &plain(whole).possibly() - &plain(self).possibly());
+        if rest.is_empty() || !self.is_within(whole) || plain(self).is_empty() {
+            return direct;
+        }
+        let by_exception = format!("{}, except {}", whole.in_words(), rest.in_words());
+        if by_exception.len() < direct.len() || direct.ends_with("and more") {
+            by_exception
+        } else {
+            direct
+        }
+    }
+
     /// The flags of `allow` or `block` for this traffic, if one command can say it.
     pub fn as_flags(&self, direction: Direction) -> Option<String> {
         let [clause] = &Clause::all_of(&self.new_connections().possibly())[..] else { return None };
@@ -94,7 +113,13 @@ impl Traffic {
     fn clauses(&self) -> String {
         let opening = self.new_connections();
         let traffic = if opening.is_empty() { self } else { &opening }.possibly();
-        let clauses: Vec<_> = Clause::all_of(&traffic).iter().map(Clause::words).collect();
+        let mut phrases: Vec<Phrase> = Vec::new();
+        for phrase in Clause::all_of(&traffic).iter().map(Clause::phrase) {
+            if !phrases.iter_mut().any(|earlier| earlier.absorb(&phrase)) {
+                phrases.push(phrase);
+            }
+        }
+        let clauses: Vec<_> = phrases.iter().map(Phrase::to_string).collect();
         match clauses.len() {
             0 => "nothing".into(),
             1..=CLAUSES => clauses.join("; "),
@@ -125,7 +150,7 @@ impl Clause {
         };
         let field = self.field(*step);
         for (values, rest) in traffic.split(field) {
-            if clauses.len() > CLAUSES {
+            if clauses.len() > BOXES {
                 return;
             }
             let mut longer = self.clone();
@@ -178,7 +203,7 @@ impl Clause {
         })
     }
 
-    fn words(&self) -> String {
+    fn phrase(&self) -> Phrase {
         use State::*;
         let directions = Direction::ALL
             .into_iter()
@@ -212,25 +237,79 @@ impl Clause {
         };
         let outbound = !self.has(Step::Direction, Direction::Forward as u8);
 
-        let words = [
+        let what = [
             (!states.is_empty()).then(|| states.join(" and ")),
-            self.family()
-                .filter(|_| !icmp && from.is_none() && to.is_none())
-                .map(|family| family.to_string()),
             self.values(Step::Protocol, "", protocols),
             self.values(Step::Port, "", numbers),
             match icmp {
                 true => self.values(Step::SourcePort, "type ", icmp_types),
                 false => self.values(Step::SourcePort, "source port ", numbers),
             },
-            from,
-            to,
+        ];
+        let interfaces = [
             self.values(Step::InInterface, "on ", interfaces),
             self.values(Step::OutInterface, if outbound { "on " } else { "out of " }, interfaces),
         ];
-        let words: Vec<_> = words.into_iter().flatten().collect();
-        format!(
-            "{directions} {}",
+        let family = self.family().filter(|_| !icmp && from.is_none() && to.is_none());
+        Phrase { directions, family, what, ends: [from, to], interfaces }
+    }
+}
+
+/// A clause in words, part by part.
+struct Phrase {
+    directions: String,
+    /// Only where nothing else implies it.
+    family: Option<Family>,
+    what: [Option<String>; 4],
+    ends: [Option<String>; 2],
+    interfaces: [Option<String>; 2],
+}
+
+impl Phrase {
+    /// Takes in the other family's clause, if the two differ only in their addresses at one end.
+    fn absorb(&mut self, other: &Self) -> bool {
+        if (&self.directions, &self.what, &self.interfaces)
+            != (&other.directions, &other.what, &other.interfaces)
+        {
+            return false;
+        }
+        match (&mut self.ends, &other.ends) {
+            ([None, None], [None, None]) => self.family = None,
+            ([Some(ours), None], [Some(theirs), None])
+            | ([None, Some(ours)], [None, Some(theirs)]) => {
+                let is_negated = |words: &str| words.contains("any but ");
+                let Some((_, addresses)) =
+                    theirs.rsplit_once("any but ").or(theirs.split_once(' '))
+                else {
+                    return false;
+                };
+                if is_negated(ours) != is_negated(theirs)
+                    || ours.contains(':') == theirs.contains(':')
+                {
+                    return false;
+                }
+                *ours += &format!(", {addresses}");
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+impl fmt::Display for Phrase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = self.family.map(|family| family.to_string());
+        let words: Vec<_> = std::iter::once(&family)
+            .chain(&self.what)
+            .chain(&self.ends)
+            .chain(&self.interfaces)
+            .flatten()
+            .cloned()
+            .collect();
+        write!(
+            f,
+            "{} {}",
+            self.directions,
             if words.is_empty() { "anything".into() } else { words.join(" ") }
         )
     }

@@ -1,7 +1,7 @@
 //! Everything that can wake the daemon.
 
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,12 +15,11 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::control::{Call, Connection, Server};
-use crate::kernel::{Event, Monitor};
 
 pub enum Input<T> {
     Stop,
     Reload,
-    Kernel(Event),
+
     Approvals,
     Call(Call, Connection),
     /// From a thread started by [`Inputs::in_background`].
@@ -29,7 +28,6 @@ pub enum Input<T> {
 
 pub struct Inputs<T> {
     signals: SignalDelivery<UnixStream, SignalOnly>,
-    monitor: Monitor,
     inotify: Inotify,
     approvals: PathBuf,
     server: Server,
@@ -38,11 +36,7 @@ pub struct Inputs<T> {
 }
 
 impl<T: Send + 'static> Inputs<T> {
-    pub fn new(
-        monitor: Monitor,
-        approvals: &Path,
-        bind: impl FnOnce() -> io::Result<Server>,
-    ) -> io::Result<Self> {
+    pub fn new(approvals: &Path, bind: impl FnOnce() -> io::Result<Server>) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let signals =
             SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP])?;
@@ -50,15 +44,8 @@ impl<T: Send + 'static> Inputs<T> {
         hear.set_nonblocking(true)?;
         let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
         let (results, bell) = (mpsc::channel(), (Arc::new(ring), hear));
-        let inputs = Self {
-            signals,
-            monitor,
-            inotify,
-            approvals: approvals.into(),
-            server: bind()?,
-            results,
-            bell,
-        };
+        let inputs =
+            Self { signals, inotify, approvals: approvals.into(), server: bind()?, results, bell };
         inputs.watch_approvals();
         Ok(inputs)
     }
@@ -73,10 +60,10 @@ impl<T: Send + 'static> Inputs<T> {
         });
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> Vec<Input<T>> {
+    /// Also returns when `kernel` has something to report.
+    pub fn wait(&mut self, kernel: Option<BorrowedFd<'_>>, timeout: Duration) -> Vec<Input<T>> {
         let sources = [
             self.signals.get_read().as_fd(),
-            self.monitor.as_fd(),
             self.inotify.as_fd(),
             self.server.listener.as_fd(),
             self.bell.1.as_fd(),
@@ -84,14 +71,22 @@ impl<T: Send + 'static> Inputs<T> {
         let timeout =
             PollTimeout::try_from(timeout + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX);
         // An interrupted wait only comes round again sooner.
-        let _ = poll(&mut sources.map(|source| PollFd::new(source, PollFlags::POLLIN)), timeout);
+        let _ = poll(
+            &mut Vec::from_iter(
+                sources
+                    .into_iter()
+                    .chain(kernel)
+                    .map(|source| PollFd::new(source, PollFlags::POLLIN)),
+            ),
+            timeout,
+        );
 
         let mut inputs: Vec<_> = self
             .signals
             .pending()
             .map(|signal| if signal == SIGHUP { Input::Reload } else { Input::Stop })
             .collect();
-        inputs.extend(self.kernel_events().into_iter().map(Input::Kernel));
+
         if std::iter::from_fn(|| self.inotify.read_events().ok()).count() > 0 {
             self.watch_approvals();
             inputs.push(Input::Approvals);
@@ -100,10 +95,6 @@ impl<T: Send + 'static> Inputs<T> {
         let _ = self.bell.1.read(&mut [0; 64]);
         inputs.extend(self.results.1.try_iter().map(Input::Done));
         inputs
-    }
-
-    pub fn kernel_events(&mut self) -> Vec<Event> {
-        self.monitor.drain().unwrap_or_else(|_| vec![Event::Overflow])
     }
 
     /// Watches the folder or, until that exists, the one around it.

@@ -8,6 +8,7 @@ mod privileges;
 mod start;
 mod supervisor;
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -15,9 +16,10 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::report::ApprovalState;
+use super::witness::Witness;
 use super::{Agent, AgentError, Fetch, Needs, Report, Request, Setup, Wanted, probes};
 use crate::config::Config;
-use crate::kernel::{Event, Monitor};
+use crate::kernel::Monitor;
 use control::{Call, Connection, Server};
 use inputs::{Input, Inputs};
 use metrics::{Metrics, Readings};
@@ -91,13 +93,13 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     privileges::keep_only_net_admin()
         .map_err(|error| AgentError::Refused(format!("cannot drop privileges: {error}")))?;
 
-    let mut agent = Agent { is_daemon: true, ..Agent::open(&setup)? };
+    let mut agent = Agent { witness: Some(Witness::new(monitor)), ..Agent::open(&setup)? };
     let config = agent.config.clone()?;
     start::check_lock(&mut agent.kernel, &config)?;
     let mut metrics = Metrics::default();
     metrics.serve(listener).map_err(AgentError::Refused)?;
-    let inputs = Inputs::new(monitor, &config.paths.approvals, || Server::bind(&config.paths))
-        .map_err(|error| {
+    let inputs =
+        Inputs::new(&config.paths.approvals, || Server::bind(&config.paths)).map_err(|error| {
             AgentError::Refused(format!("cannot listen in {}: {error}", config.paths.run.display()))
         })?;
 
@@ -145,19 +147,24 @@ impl Daemon {
             self.pull(Needs::Fetch, true, None);
             self.probe();
         }
+        self.listen();
         if self.next_pass <= Instant::now() {
             self.pass();
+            self.listen();
         }
         let due = self
             .next_fetch
             .into_iter()
             .chain(self.supervisor.keep_alive())
             .fold(self.next_pass, Instant::min);
-        for input in self.inputs.wait(due.saturating_duration_since(Instant::now())) {
+        for input in self.inputs.wait(
+            self.agent.witness.as_ref().map(AsFd::as_fd),
+            due.saturating_duration_since(Instant::now()),
+        ) {
             match input {
                 Input::Stop => return false,
                 Input::Reload => self.reload_on_signal(),
-                Input::Kernel(event) => self.hear(event),
+
                 Input::Approvals => {
                     self.next_pass = Instant::now();
                     // The file may be for a commit that `fwagent plan` has fetched since.
@@ -170,16 +177,16 @@ impl Daemon {
         true
     }
 
-    fn hear(&mut self, event: Event) {
-        match event {
-            Event::Commit { touched_ours: false, .. } => return,
-            Event::Commit { generation, .. } if self.agent.own_commits.contains(&generation) => {
-                return;
-            }
-            Event::Commit { by, .. } => self.agent.culprit = Some(by),
-            Event::Overflow => tracing::debug!("kernel events were lost; reading the tables again"),
+    /// Brings the next pass forward if someone else has edited our tables. Says whether they have.
+    fn listen(&mut self) -> bool {
+        let is_edited = self.agent.witness.as_mut().is_some_and(|witness| {
+            witness.listen();
+            witness.has_unseen_edit()
+        });
+        if is_edited {
+            self.next_pass = self.next_pass.min(self.pacing.next_look(Instant::now()));
         }
-        self.next_pass = self.next_pass.min(self.pacing.next_look(Instant::now()));
+        is_edited
     }
 
     fn take_call(&mut self, call: Call, connection: Connection) {
@@ -335,8 +342,7 @@ impl Daemon {
     }
 
     fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
-        self.inputs.kernel_events().into_iter().for_each(|event| self.hear(event));
-        self.agent.own_commits.clear();
+        let answers_an_edit = self.listen();
         self.agent.is_fought = self.pacing.is_fighting();
         let started = Instant::now();
         let report = self.agent.execute(request, wanted, by);
@@ -352,8 +358,9 @@ impl Daemon {
         }
 
         let (now, took) = (Instant::now(), started.elapsed());
-        if self.agent.culprit.take().is_some() {
-            self.pacing.looked(now, took, report.changed);
+        if answers_an_edit {
+            // An edit that a failed pass could not deal with is retried as slowly as in a fight.
+            self.pacing.looked(now, took, report.changed || report.error.is_some());
         }
         let to_deadline = report.confirm_by.map(|by| {
             by.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::from_secs(1))

@@ -34,6 +34,8 @@ pub struct Trace<'t> {
     pub stops: Vec<Stop<'t>>,
     /// `None` unless all the packets fare the same.
     pub verdict: Option<Action>,
+    /// Where several rules give the verdict, the one for these packets is the reason.
+    typical: Traffic,
 }
 
 impl<'t> Trace<'t> {
@@ -75,19 +77,24 @@ impl<'t> Trace<'t> {
             .filter(|action| *action != Some(Action::Allow));
         let mut fates = refusals.chain((!going_on.is_empty()).then_some(Some(Action::Allow)));
         let first = fates.next().flatten();
-        Self { verdict: first.filter(|_| fates.all(|fate| fate == first)), stops }
+        Self {
+            verdict: first.filter(|_| fates.all(|fate| fate == first)),
+            stops,
+            typical: super::unremarkable(packets),
+        }
     }
 
     /// The exit that gives the verdict or, without one, that stands in the way of it.
     pub fn reason(&self) -> Option<(&Stop<'t>, &Exit)> {
         let mut exits =
             self.stops.iter().flat_map(|stop| stop.exits.iter().map(move |exit| (stop, exit)));
+        let mut typical = exits.clone().filter(|(_, exit)| exit.traffic.overlaps(&self.typical));
         match self.verdict {
-            Some(Action::Allow) => exits.find(|(stop, _)| {
+            Some(Action::Allow) => typical.find(|(stop, _)| {
                 stop.chain.name.starts_with("hook_")
                     && Table::is_ours(stop.table.family, &stop.table.name)
             }),
-            Some(_) => exits.find(|(_, exit)| exit.action == self.verdict),
+            Some(_) => typical.find(|(_, exit)| exit.action == self.verdict),
             None => {
                 let is_mixed = |(stop, exit): &(&Stop<'t>, &Exit)| {
                     stop.exits.last().is_some_and(|last| last.action != exit.action)
