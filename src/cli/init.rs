@@ -1,9 +1,10 @@
 //! `init`: a first config.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::Path;
 
+use nix::unistd::Group;
 use serde_json::json;
 
 use super::args::Init;
@@ -43,6 +44,9 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
         })?;
     }
     write_atomically(&file, mode, &[yaml.as_bytes()])?;
+    if mode == 0o600 {
+        share_with_the_service(&file)?;
+    }
 
     let pins: Vec<_> = config
         .pins
@@ -61,6 +65,16 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
         warnings,
         ..Output::new(text, &json!({ "config": file.display().to_string(), "pins": pins }))
     })
+}
+
+/// Lets the packaged service read a private config. Only root can, and only root needs to.
+fn share_with_the_service(file: &Path) -> std::io::Result<()> {
+    match Group::from_name("fwagent") {
+        Ok(Some(group)) if chown(file, None, Some(group.gid.as_raw())).is_ok() => {
+            fs::set_permissions(file, Permissions::from_mode(0o640))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A config away from `/etc/fwagent` keeps its other files away from the system's too.

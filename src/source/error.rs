@@ -25,6 +25,10 @@ pub enum SourceError {
     #[error("cannot run git: {0}; is it installed?")]
     NoGit(io::Error),
 
+    /// Root fetched as the service's user, who may lack a key or a file that root has.
+    #[error("as user {user}, who owns the state folder: {error}")]
+    As { user: String, error: Box<Self> },
+
     #[error("nothing has been fetched from {0} yet")]
     NeverFetched(String),
 

@@ -7,7 +7,10 @@ use std::process::{Command, Output};
 use std::time::Duration;
 use std::{env, fs};
 
+use nix::unistd::geteuid;
+
 use super::SourceError;
+use super::account::{Account, belongs_to_root};
 use crate::input::without_credentials;
 use crate::process;
 
@@ -46,26 +49,35 @@ pub struct Git {
     folder: PathBuf,
     /// How git is told which repository is meant.
     variable: Option<(&'static str, PathBuf)>,
+    /// Who git runs as, if not as us.
+    account: Option<Account>,
     timeout: Duration,
 }
 
 impl Git {
     /// Whichever repository `folder` is in.
     pub fn around(folder: &Path, timeout: Duration) -> Self {
-        Self { folder: folder.to_owned(), variable: None, timeout }
+        Self { folder: folder.to_owned(), variable: None, account: None, timeout }
     }
 
-    /// The checkout at `folder`, and never one further up. Git checks who owns it.
+    /// The checkout at `folder`, and never one further up. It must be ours or root's.
     pub fn checkout(folder: &Path, timeout: Duration) -> Self {
+        if !geteuid().is_root() && belongs_to_root(folder) && belongs_to_root(&folder.join(".git"))
+        {
+            // Git does not ask who owns a repository that is named outright.
+            let variable = Some(("GIT_DIR", ".git".into()));
+            return Self { variable, ..Self::around(folder, timeout) };
+        }
         let parent = folder.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
         let variable = parent.map(|parent| ("GIT_CEILING_DIRECTORIES", parent));
         Self { variable, ..Self::around(folder, timeout) }
     }
 
-    /// A bare repository of our own.
-    pub fn bare(folder: &Path, timeout: Duration) -> Self {
+    /// A bare repository of our own, or of `account`.
+    pub fn bare(folder: &Path, account: Option<Account>, timeout: Duration) -> Self {
         Self {
             variable: Some(("GIT_DIR", folder.to_owned())),
+            account,
             ..Self::around(".".as_ref(), timeout)
         }
     }
@@ -77,6 +89,9 @@ impl Git {
             if text == "SSH_ASKPASS" || text.starts_with("GIT_") && !INHERITED.contains(&&*text) {
                 command.env_remove(&name);
             }
+        }
+        if let Some(account) = self.account {
+            account.adopt(&mut command);
         }
         command.envs(ENVIRONMENT.iter().copied()).envs(self.variable.clone());
         command.arg("-C").arg(&self.folder);

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::account::Account;
 use super::git::{Git, is_commit_id};
 use super::remote::{LOCAL_REF, Remote};
 use super::{Fetched, SourceError};
@@ -28,6 +29,8 @@ pub struct Mirror<'a> {
     home: PathBuf,
     /// Named after the URL and the branch, so that another source's commit is never served.
     clone: PathBuf,
+    /// The service's user, when root is working in that user's state folder.
+    account: Option<Account>,
     timeout: Duration,
 }
 
@@ -48,10 +51,11 @@ impl<'a> Mirror<'a> {
         let key = Sha256::digest(format!("{}\n{}", remote.public_url(), remote.reference()));
         let home = state.join("source");
         let clone = home.join(format!("{}.git", hex::encode(&key[..8])));
-        Self { remote, home, clone, timeout }
+        Self { remote, home, clone, account: Account::owning(state), timeout }
     }
 
     pub fn lease(&self) -> Result<Lease, SourceError> {
+        let _acting = self.account.map(Account::act);
         let unreadable = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => SourceError::NeverFetched(self.remote.public_url()),
             _ => SourceError::io("read", &self.clone)(error),
@@ -64,15 +68,24 @@ impl<'a> Mirror<'a> {
 
     /// Makes the next fetch start afresh: a file that the seal does not know breaks it.
     pub fn mark_damaged(&self) {
+        let _acting = self.account.map(Account::act);
         let _ = File::create(self.clone.join(DAMAGE_MARK));
     }
 
     pub fn ping(&self) -> Result<(), SourceError> {
+        let _acting = self.account.map(Account::act);
         // No repository is needed, and naming a void one keeps git from finding some other.
         self.remote.ping(&self.git(Path::new("/dev/null")))
     }
 
     pub fn fetch(&self) -> Result<Fetched, SourceError> {
+        let Some(account) = self.account else { return self.fetch_and_seal() };
+        let _acting = account.act();
+        self.fetch_and_seal()
+            .map_err(|error| SourceError::As { user: account.name(), error: error.into() })
+    }
+
+    fn fetch_and_seal(&self) -> Result<Fetched, SourceError> {
         let _turn = self.wait_for_turn().map_err(SourceError::io("write to", &self.home))?;
         let seal = Seal::read(&self.clone).ok();
         let commit = match &seal {
@@ -159,7 +172,7 @@ impl<'a> Mirror<'a> {
     }
 
     fn git(&self, repository: &Path) -> Git {
-        Git::bare(repository, self.timeout)
+        Git::bare(repository, self.account, self.timeout)
     }
 }
 

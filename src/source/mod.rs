@@ -2,6 +2,7 @@
 //!
 //! A rule that went missing would look like a removal, so whatever cannot be read is an error.
 
+mod account;
 mod commit;
 mod error;
 mod folder;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::SourceError;
+use super::account::belongs_to_root;
 use super::git::{Git, setting};
 use crate::config::SourceConfig;
 use crate::input::{Problem, without_credentials};
@@ -73,7 +74,12 @@ impl<'a> Remote<'a> {
             self.offer(login, &mut command);
         }
         let url = self.public_url();
-        command.args(arguments).args(["--", &url, name]);
+        command.args(arguments);
+        let on_this_host = Path::new(url.strip_prefix("file://").unwrap_or(&url));
+        if on_this_host.is_absolute() && is_wholly_roots(on_this_host) {
+            command.arg("--upload-pack=git -c 'safe.directory=*' upload-pack");
+        }
+        command.args(["--", &url, name]);
         match (git.stdout(&format!("{verb} {url}"), command, None), login) {
             (Err(SourceError::Git { action, words }), Some(login)) => {
                 Err(SourceError::Git { action, words: login.hidden_in(&words) })
@@ -151,6 +157,12 @@ pub fn branch_reference(branch: Option<&str>) -> String {
         Some(full) if full.starts_with("refs/") => full.into(),
         Some(name) => format!("refs/heads/{name}"),
     }
+}
+
+/// Whether a bare repository, or a checkout with its `.git`, belongs to root.
+fn is_wholly_roots(repository: &Path) -> bool {
+    let inner = repository.join(".git");
+    belongs_to_root(repository) && (!inner.exists() || belongs_to_root(&inner))
 }
 
 /// Git and ssh only warn about a file that they cannot open, and then fail for another reason.
