@@ -184,6 +184,10 @@ Examples:
         #[command(flatten)]
         labels: Labels,
     },
+
+    /// Write the man pages and shell completions, for packaging
+    #[command(hide = true)]
+    Generate { dir: PathBuf },
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod approve;
 mod args;
 mod diff;
 mod evidence;
+mod generate;
 mod host;
 mod init;
 mod logging;
@@ -56,6 +57,7 @@ fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
         Command::Block(args) => Ok(packet::add_by_hand(&setup, Action::Deny, args)),
         Command::Explain(flags) => packet::explain(&setup, flags),
         Command::Diff(args) => diff::run(&setup, args),
+        Command::Generate { dir } => generate::run(&dir),
         Command::Snapshots => records::snapshots(&setup),
         Command::Log { last } => records::log(&setup, last),
         Command::Restore => on_host(Request::Restore),
