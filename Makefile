@@ -29,3 +29,5 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
+
+include packaging/targets.mk
