@@ -1,0 +1,4 @@
+- name: Reload fwagent
+  ansible.builtin.systemd:
+    name: fwagent
+    state: reloaded
