@@ -44,9 +44,9 @@ impl Notifier {
         let (kind, message, state) =
             (alert.kind, &alert.message, if firing { "firing" } else { "resolved" });
         if firing {
-            tracing::warn!(target: "alert", %kind, state, "{message}");
+            tracing::warn!(target: "alert", %kind, state, "{kind}: {message}");
         } else {
-            tracing::info!(target: "alert", %kind, state, "resolved: {message}");
+            tracing::info!(target: "alert", %kind, state, "{kind} resolved: {message}");
         }
         // Slack reads these three characters as markup.
         let text = format!("fwagent on {}: {kind} {state}: {message}", self.host)

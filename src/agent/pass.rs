@@ -286,7 +286,7 @@ impl Pass<'_, '_> {
                 Entry::new(
                     "repair",
                     self.session.by,
-                    "a repair, or an update of the pins or a feed",
+                    "an update of the pins, a feed or what was lost",
                 ),
             ),
         };

@@ -167,7 +167,7 @@ impl<'a> Session<'a> {
 
     pub fn log(&mut self, entry: Entry) {
         if !self.is_dry {
-            tracing::info!(target: "audit", event = %entry.event, by = %entry.by, commit = entry.commit, "{}", entry.message);
+            tracing::info!(target: "audit", event = %entry.event, by = %entry.by, commit = entry.commit, "{} by {}: {}", entry.event, entry.by, entry.message);
             let appended = self.agent.store.audit.append(&entry);
             self.tolerate(appended);
         }

@@ -370,7 +370,7 @@ mod tests {
     #[test]
     fn bytes_can_be_read_in_any_order() {
         let bytes: Vec<_> = Field::PORT.bytes().chain(Field::PROTOCOL.bytes()).collect();
-        let found = Traffic::reading(&bytes, &[Span::one(0x0016_06u32)]);
+        let found = Traffic::reading(&bytes, &[Span::one(22u32 << 8 | 6)]);
         assert_eq!(found, &Field::PROTOCOL.is(6u8) & &Field::PORT.is(22u8));
     }
 }

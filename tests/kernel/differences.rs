@@ -169,9 +169,12 @@ fn a_new_or_tighter_limit_is_staged_and_a_looser_one_is_applied() {
         for tighter in ["100/minute", "10/minute"] {
             host.commit(limited(tighter));
             let report = host.sync().waits(&["restrict"]);
-            assert!(!host.ruleset().contains(tighter));
+            let is_enforced = || {
+                host.ruleset().lines().any(|rule| rule.contains(tighter) && rule.contains("accept"))
+            };
+            assert!(!is_enforced());
             host.approve(&report);
-            assert!(host.ruleset().contains(tighter));
+            assert!(is_enforced());
         }
         host.commit(limited("50/minute"));
         assert!(host.sync().settled().changed);

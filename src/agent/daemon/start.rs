@@ -2,6 +2,9 @@
 
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::MetadataExt;
+
+use nix::unistd::geteuid;
 
 use crate::agent::AgentError;
 use crate::config::Config;
@@ -12,6 +15,14 @@ use crate::store::create_private_dir;
 /// Held for as long as the daemon runs.
 pub fn claim_host(config: &Config) -> Result<File, AgentError> {
     create_private_dir(&config.paths.state)?;
+    // The daemon gives up root's right to use other users' files.
+    if std::fs::metadata(&config.paths.state).is_ok_and(|folder| folder.uid() != geteuid().as_raw())
+    {
+        let folder = config.paths.state.display();
+        return Err(AgentError::Refused(format!(
+            "{folder} belongs to another user; run the daemon as that user, with `systemctl start fwagent`"
+        )));
+    }
     create_private_dir(&config.paths.run)?;
     let run = config.paths.run.display();
     let options = File::options().create(true).append(true).clone();

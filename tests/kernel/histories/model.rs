@@ -74,8 +74,10 @@ impl Model {
     /// Each member of each named set, by its first address.
     pub fn members(&self) -> Vec<(String, u128)> {
         let elements = |set: &Value| set.as_array().cloned().unwrap_or_default();
+        // Count-only rules have sets of their own, which packets fill.
         self.sets
             .iter()
+            .filter(|(name, _)| !name.starts_with("_trial_"))
             .flat_map(|(name, set)| {
                 elements(set).into_iter().map(|element| (name.clone(), bounds(&element).0))
             })
@@ -101,7 +103,7 @@ impl Model {
             match only_entry(statement) {
                 ("match", test) if !self.holds(test, packet) => return None,
                 // Only the rate of logging is limited in these histories.
-                ("match" | "counter" | "log" | "limit", _) => {}
+                ("match" | "counter" | "log" | "limit" | "set", _) => {}
                 ("accept", _) => return Some(Verdict::Accept),
                 ("drop" | "reject", _) => return Some(Verdict::Drop),
                 ("return", _) => return Some(Verdict::Return),
