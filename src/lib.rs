@@ -20,6 +20,7 @@ mod source;
 mod store;
 
 mod agent;
+mod import;
 
 mod cli;
 

@@ -173,6 +173,13 @@ Examples:
     /// Snapshot and remove both tables; nothing is written until `resume` or `rollback`
     Disable,
 
+    /// Print the hand-added rules as a new source file for this host
+    #[command(after_help = "Example:\n  fwagent adopt > web-03.yaml")]
+    Adopt,
+
+    /// Print another firewall as a source file: iptables, nftables, ufw or firewalld
+    Import(super::import::ImportArgs),
+
     /// Print the compiled source as libnftables JSON
     #[command(after_help = "\
 Examples:

@@ -6,6 +6,7 @@ mod diff;
 mod evidence;
 mod generate;
 mod host;
+mod import;
 mod init;
 mod logging;
 mod offline;
@@ -62,6 +63,8 @@ fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
         Command::Log { last } => records::log(&setup, last),
         Command::Restore => on_host(Request::Restore),
         Command::Disable => on_host(Request::Disable),
+        Command::Adopt => import::adopt(&setup),
+        Command::Import(args) => import::import(&args),
         Command::Render { dir, labels } => offline::render(&setup, dir.as_deref(), labels),
     }
 }

@@ -4,7 +4,7 @@
 //! `name: no` is a name and `port: 022` is refused. Every failure is a [`Problem`] with its line.
 
 mod address;
-mod catalog;
+pub(crate) mod catalog;
 mod fields;
 mod file;
 mod flags;

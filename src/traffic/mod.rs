@@ -6,6 +6,7 @@
 mod diagram;
 mod field;
 mod packet;
+mod pattern;
 mod probe;
 mod span;
 pub mod words;
@@ -13,5 +14,6 @@ pub mod words;
 pub use diagram::{Traffic, fold_balanced};
 pub use field::{Byte, Field, STATUS_DNAT, State};
 pub use packet::{Direction, Family, Packet, Protocol};
+pub use pattern::{Key, Pattern, Value};
 pub use probe::Probe;
 pub use span::{Span, largest};

@@ -1,0 +1,103 @@
+//! One hand-added rule as a source rule.
+
+use crate::import::clause::Clause;
+use crate::import::kernel;
+use crate::import::yaml::{Draft, Sets};
+use crate::policy::Action;
+use crate::ruleset::layout::{frame_direction, source_set_name};
+use crate::ruleset::{Chain, Expr, Judge, Name, Rule, Set, Table};
+use crate::traffic::{Direction, Family, Key, Span, Value};
+
+pub const UNSTATED: &str = "no one source rule can state exactly what it does";
+const ELSEWHERE: &str = "a source rule takes over only in `input`, `input_deny` and their like";
+
+/// The rule with the source's sets that it names, or why there is none.
+pub fn draft(
+    table: &Table,
+    chain: &Chain,
+    rule: &Rule,
+    judge: &Judge<'_>,
+) -> Result<(Draft, Sets), &'static str> {
+    let direction =
+        frame_direction(&chain.name).filter(|_| chain.hook.is_none()).ok_or(ELSEWHERE)?;
+    let outcome = judge.rule(rule);
+    let (action, traffic) = match rule.exprs().last() {
+        Some(Expr::Verdict(_)) if outcome.drop.is_empty() => (Action::Allow, outcome.accept),
+        Some(Expr::Verdict(_)) => (Action::Deny, outcome.drop),
+        // "Port unreachable", in the three ways to say it.
+        Some(
+            Expr::Reject { kind: 2, code: Some(1) } | Expr::Reject { kind: 0, code: Some(3 | 4) },
+        ) => (Action::Reject, outcome.drop),
+        _ => return Err(UNSTATED),
+    };
+    let (traffic, seen_as) = match traffic.new_connections().ignoring_limits() {
+        traffic if direction == Direction::Published => (traffic.as_dialled(), Direction::Inbound),
+        traffic => (traffic, direction),
+    };
+    if traffic.possibly() != traffic {
+        return Err(UNSTATED);
+    }
+    let sets = source_sets(table, rule);
+    let clauses =
+        traffic.patterns(seen_as).into_iter().flat_map(|pattern| Clause::spelling(&pattern));
+    // A source's set has both families, where the kernel has one set for each.
+    let clauses =
+        clauses.map(|clause| if sets.is_empty() { without_implied_family(clause) } else { clause });
+    let [clause] = <[Clause; 1]>::try_from(Clause::joined(clauses)).map_err(|_| UNSTATED)?;
+
+    let mut draft = Draft::new(direction, action, clause);
+    draft.comment = rule.comment().map(|comment| {
+        let reason = ["allow: ", "block: "].iter().find_map(|prefix| comment.strip_prefix(prefix));
+        reason.unwrap_or(&comment).into()
+    });
+    for expr in rule.exprs() {
+        match expr {
+            Expr::Log { .. } => draft.log = true,
+            Expr::Limit(rate) => draft.limit = Some(kernel::limit(rate).ok_or(UNSTATED)?),
+            _ => {}
+        }
+    }
+    Ok((draft, sets))
+}
+
+/// One `allow` or `block` can take several kernel rules, and is one rule to a person. Gives each
+/// rule with the number of `drafts` in a row that it stands for.
+pub fn joined(drafts: &[&(Draft, Sets)]) -> Vec<(usize, (Draft, Sets))> {
+    let is_one_command = |(a, a_sets): &&(Draft, Sets), (b, b_sets): &&(Draft, Sets)| {
+        a.comment.is_some()
+            && (&a.comment, &a.directions, a.action, a.log)
+                == (&b.comment, &b.directions, b.action, b.log)
+            && (a.limit, b.limit, a_sets.len(), b_sets.len()) == (None, None, 0, 0)
+    };
+    let each = drafts.chunk_by(is_one_command).flat_map(|run| {
+        let clauses = Clause::joined(run.iter().map(|(draft, _)| draft.clause.clone()));
+        match (<[Clause; 1]>::try_from(clauses), run) {
+            (Ok([clause]), [(first, sets), ..]) => {
+                vec![(run.len(), (Draft { clause, ..first.clone() }, sets.clone()))]
+            }
+            _ => run.iter().map(|one| (1, (*one).clone())).collect(),
+        }
+    });
+    each.collect()
+}
+
+pub fn members(set: &Set, spans: Vec<Span>) -> Vec<Value> {
+    let family = if set.key_len == 4 { Family::V4 } else { Family::V6 };
+    spans.into_iter().map(|span| (Some(family), span)).collect()
+}
+
+fn without_implied_family(clause: Clause) -> Clause {
+    let wider = Clause { pattern: clause.pattern.clone().without(Key::Family), ..clause.clone() };
+    let is_icmp = matches!(clause.pattern.protocols()[..], [only] if only.is_icmp());
+    if is_icmp || wider.traffic() == clause.traffic() { wider } else { clause }
+}
+
+/// The source's sets that `rule` looks in, so that it keeps following them.
+fn source_sets(table: &Table, rule: &Rule) -> Sets {
+    let sets = rule.references().into_iter().filter_map(|name| match name {
+        Name::Set(name) => table.set(&name).filter(|set| set.ours && !set.is_volatile()),
+        _ => None,
+    });
+    sets.map(|set| (source_set_name(&set.name).into(), members(set, Span::merged(set.spans()))))
+        .collect()
+}

@@ -1,0 +1,234 @@
+//! The hand-added rules in the agent's tables, as a source file that takes their place.
+//!
+//! The planner has the last word: a rule is printed only if a sync would swap it in unasked.
+
+mod hand_rule;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::firewall::Place;
+use super::names::Names;
+use super::readback;
+use super::yaml::{self, Draft, Sets};
+use crate::input::Problem;
+use crate::plan::{Desired, Kind, Plan, Unattended};
+use crate::policy::{Pin, Policy};
+use crate::ruleset::layout::{frame_direction, source_set_name};
+use crate::ruleset::{Chain, Judge, Memory, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table};
+use crate::source::Source;
+use crate::traffic::Traffic;
+use hand_rule::{UNSTATED, members};
+
+const ORDERED: &str =
+    "its place in the chain matters: as a source rule it would open or cut other traffic";
+
+/// The host, as `adopt` finds it.
+pub struct Host<'a> {
+    /// The agent's tables, with their owners.
+    pub live: &'a Ruleset,
+    pub source: &'a Source,
+    pub policy: &'a Policy,
+    pub pins: &'a [Pin],
+    pub labels: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+pub struct Adoption {
+    pub source: String,
+    /// The names of the new rules.
+    pub adopted: Vec<String>,
+    /// What stays drift once the file is committed.
+    pub left: Vec<Leftover>,
+}
+
+#[derive(Serialize)]
+pub struct Leftover {
+    #[serde(flatten)]
+    place: Place,
+    summary: String,
+    reason: String,
+}
+
+/// A hand-added rule, and the source rule that would replace it.
+struct Candidate<'a> {
+    table: &'a Table,
+    chain: &'a Chain,
+    rule: &'a Rule,
+    /// Or why there is none.
+    draft: Result<(Draft, Sets), &'static str>,
+}
+
+impl Adoption {
+    pub fn new(host: &Host<'_>) -> Result<Self, Problem> {
+        let memory = Memory::default();
+        let unaided = host.plan(host.policy, &memory)?;
+        let mut candidates = Vec::new();
+        for table in &host.live.tables {
+            let judge = Judge::new(table, &memory);
+            for (chain, rule) in
+                table.rules().filter(|(_, rule)| rule.is_by_hand() && rule.twin_of().is_none())
+            {
+                let candidate = Candidate {
+                    table,
+                    chain,
+                    rule,
+                    draft: hand_rule::draft(table, chain, rule, &judge),
+                };
+                // One that the source states already goes with the next sync.
+                candidates.extend(candidate.is_in(&unaided.next).then_some(candidate));
+            }
+        }
+
+        // Leaving one rule as it is can put another in the same position, so go round again.
+        let (body, mut adopted) = loop {
+            let (body, adopted, policy) = host.with(&candidates)?;
+            let plan = host.plan(&policy, &memory)?;
+            let is_staged = |name: &String| {
+                plan.staged
+                    .items
+                    .iter()
+                    .any(|item| item.kind != Kind::Drift && item.line.name.as_ref() == Some(name))
+            };
+            let mut is_settled = true;
+            for (candidate, name) in
+                candidates.iter_mut().filter(|one| one.draft.is_ok()).zip(&adopted)
+            {
+                if candidate.is_in(&plan.next) || is_staged(name) {
+                    let is_exact = candidate.is_stated_by(name, &policy, &memory);
+                    candidate.draft = Err(if is_exact { ORDERED } else { UNSTATED });
+                    is_settled = false;
+                }
+            }
+            if is_settled {
+                break (body, adopted);
+            }
+        };
+
+        adopted.dedup();
+
+        let mut left = Vec::from_iter(candidates.iter().filter_map(|one| one.leftover(&memory)));
+        left.extend(
+            unaided.next.tables.iter().flat_map(|table| other_leftovers(table, host.source)),
+        );
+        let mut header =
+            vec!["Made by `fwagent adopt` from rules that were added by hand.".to_owned()];
+        header.extend(left.iter().map(Leftover::to_string));
+        Ok(Self { source: yaml::comment(&header.join("\n\n")) + &body, adopted, left })
+    }
+}
+
+impl Host<'_> {
+    fn plan(&self, policy: &Policy, memory: &Memory) -> Result<Plan, Problem> {
+        Plan::new(self.live, &Desired::new(Some(policy), self.pins), Unattended::Additions, memory)
+            .map_err(|error| Problem::new(error.to_string()))
+    }
+
+    /// The file for the candidates that have a draft, each one's name in it, and the policy with it.
+    fn with(&self, candidates: &[Candidate<'_>]) -> Result<(String, Vec<String>, Policy), Problem> {
+        let drafts = Vec::from_iter(candidates.iter().filter_map(|one| one.draft.as_ref().ok()));
+        let mut names = Names(self.source.rules().map(|rule| rule.name.to_string()).collect());
+        let (mut adopted, mut rules, mut used) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (count, (draft, sets)) in hand_rule::joined(&drafts) {
+            let name = draft.name(&mut names);
+            rules.push(draft.written(&name, &sets));
+            adopted.extend(std::iter::repeat_n(name, count));
+            used.extend(
+                sets.into_iter().map(|(name, _)| (name.clone(), format!("  {name}: []\n"))),
+            );
+        }
+        let host = self.labels.get("name").map_or("", String::as_str);
+        let body = format!("hosts: {{ name: {} }}\n{}", yaml::scalar(host), yaml::rules(&rules));
+
+        // The sets are defined elsewhere in the source. To read the rules, their names will do.
+        let stubs = format!("---\nsets:\n{}", String::from_iter(used.into_values()));
+        let mut policy = self.policy.clone();
+        policy.rules.extend(readback::policy(&(body.clone() + &stubs), self.labels)?.rules);
+        policy.rules.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok((body, adopted, policy))
+    }
+}
+
+impl Candidate<'_> {
+    fn is_in(&self, ruleset: &Ruleset) -> bool {
+        let chain = ruleset.table(&self.table.name).and_then(|table| table.chain(&self.chain.name));
+        let mut rules = chain.into_iter().flat_map(|chain| &chain.rules);
+        rules.any(|rule| rule.is_by_hand() && rule.fingerprint() == self.rule.fingerprint())
+    }
+
+    /// Whether the rule `name` of `policy` does to new connections all that this one does.
+    fn is_stated_by(&self, name: &str, policy: &Policy, memory: &Memory) -> bool {
+        let desired = Desired::new(Some(policy), &[]);
+        let Some(table) = desired.ruleset.table(POLICY_TABLE) else { return false };
+        let judge = Judge::new(table, memory);
+        let own = table.rules().filter(|(chain, rule)| {
+            frame_direction(&chain.name).is_some()
+                && rule.unit().is_some_and(|unit| unit.name == name)
+        });
+        let stated = Outcome::of_all(own.map(|(_, rule)| judge.rule(rule)));
+        let opening = Traffic::union_of(frame_direction(&self.chain.name).map(Traffic::going))
+            .new_connections();
+        let by_hand = Judge::new(self.table, memory).rule(self.rule).within(&opening);
+        by_hand.accept.is_within(&stated.accept) && by_hand.drop.is_within(&stated.drop)
+    }
+
+    fn leftover(&self, memory: &Memory) -> Option<Leftover> {
+        let reason = (*self.draft.as_ref().err()?).into();
+        let directions = self.table.chain_directions().remove(&self.chain.name).unwrap_or_default();
+        Some(Leftover {
+            place: Place::in_chain(&self.table.title(), &self.chain.name, self.rule.handle),
+            summary: Judge::new(self.table, memory).describe(self.rule, &directions),
+            reason,
+        })
+    }
+}
+
+/// The hand edits that are not rules.
+fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
+    let place = Place { table: Some(table.title()), ..Place::default() };
+    let leftover =
+        |summary: String, reason: String| Leftover { place: place.clone(), summary, reason };
+    let chains = table
+        .chains
+        .iter()
+        .filter(|chain| !chain.ours)
+        .map(|chain| Name::Chain(chain.name.clone()));
+    let sets = table.sets.iter().filter(|set| !set.ours).map(|set| Name::Set(set.name.clone()));
+    let objects = table.objects.iter().map(|object| Name::Object(object.kind, object.name.clone()));
+    let mut left: Vec<_> = (chains.chain(sets).chain(objects))
+        .map(|name| leftover(name.to_string(), "a source has nothing that takes its place".into()))
+        .collect();
+    for chain in table.chains.iter().filter(|chain| chain.ours && chain.drops_by_policy) {
+        let reason = "state it under `defaults`, then approve its removal";
+        left.push(leftover(format!("policy drop on chain {}", chain.name), reason.into()));
+    }
+    for set in table.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
+        let added = set
+            .elements
+            .iter()
+            .filter(|element| !element.ours)
+            .filter_map(|element| element.span());
+        let added = members(set, added.collect());
+        let added = Vec::from_iter(
+            added.iter().filter_map(|(family, span)| Some(family.as_ref()?.describe(*span))),
+        );
+        let name = source_set_name(&set.name);
+        let defined = source.set_places().find(|(known, _)| known.to_string() == name);
+        let at = defined
+            .map_or("which the source no longer has".into(), |(_, place)| format!("at {place}"));
+        if !added.is_empty() {
+            let summary = format!("members {}", added.join(", "));
+            left.push(leftover(summary, format!("add them to the set `{name}`, {at}")));
+        }
+    }
+    left
+}
+
+impl std::fmt::Display for Leftover {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (place, summary) =
+            (yaml::printable(&self.place.to_string()), yaml::printable(&self.summary));
+        write!(f, "{place}: not adopted: {summary}\n    {}", self.reason)
+    }
+}

@@ -1,0 +1,193 @@
+//! Compares the compiled result with the original, and finds the rule behind each difference.
+
+use std::collections::BTreeMap;
+
+use super::facts::Scope;
+use super::finding::{Effect, Finding};
+use super::firewall::{Firewall, Origin, Rule, SideEffect, Step};
+use super::fit::Fitter;
+use super::walk::{Verdicts, Visit, Walk};
+use crate::input::Problem;
+use crate::policy::Policy;
+use crate::ruleset::{self, Expr, Memory, compile};
+use crate::traffic::{Direction, Traffic};
+
+const UNSTATED: &str = "a source cannot state exactly what this matches";
+const PUBLISHED: &str =
+    "what this or any DNAT forwards is `published` traffic, which is open until you close it";
+
+/// Collects findings, one for each rule and effect.
+#[derive(Default)]
+pub struct Findings(BTreeMap<(Origin, Effect), Finding>);
+
+impl Findings {
+    /// `traffic` is named only where `scope` is checked.
+    pub fn add(
+        &mut self,
+        origin: &Origin,
+        effect: Effect,
+        reason: &str,
+        scope: &Scope,
+        traffic: &Traffic,
+    ) {
+        let finding = self.entry(origin, effect, reason);
+        let fitter = Fitter { scope, matters: &scope.checked };
+        let traffic = traffic.possibly();
+        // Where only an ICMP code or the like differs, no pattern is exact, so name what holds it.
+        let clauses =
+            Some(fitter.cover(&traffic, &traffic, &traffic)).filter(|found| !found.is_empty());
+        let clauses = clauses.unwrap_or_else(|| fitter.cover(&scope.all, &traffic, &scope.all));
+        finding.traffic.extend(clauses.into_iter().map(|clause| (scope.direction, clause)));
+    }
+
+    pub fn entry(&mut self, origin: &Origin, effect: Effect, reason: &str) -> &mut Finding {
+        self.0.entry((origin.clone(), effect)).or_insert_with(|| Finding {
+            origin: origin.clone(),
+            effect,
+            reason: reason.into(),
+            traffic: Vec::new(),
+        })
+    }
+
+    pub fn into_vec(self) -> Vec<Finding> {
+        self.0.into_values().collect()
+    }
+}
+
+/// What the kernel would do with `policy`.
+pub fn verdicts(policy: &Policy) -> Verdicts {
+    let (mut compiled, memory) = (compile(Some(policy), &[]), Memory::default());
+    let allow = memory.allowed(&compiled);
+    // A judge takes a reject for a drop. With each reject an accept, what is left is the drops.
+    let chains = compiled.tables.iter_mut().flat_map(|table| &mut table.chains);
+    for rule in chains.flat_map(|chain| &mut chain.rules) {
+        if let [tests @ .., Expr::Reject { .. }] = rule.exprs() {
+            *rule = ruleset::Rule::new([tests, &[Expr::ACCEPT]].concat(), Default::default());
+        }
+    }
+    let not_dropped = memory.allowed(&compiled);
+    Verdicts { deny: !&not_dropped, reject: &not_dropped - &allow, allow }
+}
+
+/// Adds every difference for the new connections of `scope`.
+pub fn compare(
+    firewall: &Firewall,
+    scope: &Scope,
+    after: &Verdicts,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
+    let packets = &scope.all & &scope.possible;
+    let walk = Walk::new(firewall, scope.direction, &packets, |rule| rule.matches.clone())?;
+    let before = &walk.verdicts;
+    let differences = [
+        (Effect::MoreOpen, &(&before.deny | &before.reject) & &after.allow),
+        (Effect::MoreClosed, &before.allow - &after.allow),
+        (
+            Effect::RefusedDifferently,
+            &(&before.deny & &after.reject) | &(&before.reject & &after.deny),
+        ),
+    ];
+    for (effect, difference) in differences {
+        let published = &difference & &Traffic::going(Direction::Published);
+        if let Some(rule) = firewall.first_dnat().filter(|_| published.overlaps(&scope.checked)) {
+            findings.add(&rule.origin, effect, PUBLISHED, scope, &published);
+        }
+        let difference = &difference - &published;
+        if difference.overlaps(&scope.checked) {
+            blame(&walk.visits, scope, &difference, |origin, reason, traffic| {
+                findings.add(origin, effect, reason, scope, traffic);
+            });
+        }
+    }
+    let affected =
+        |visit: &Visit<'_>| visit.rule.side_effect.as_ref().map(|_| &visit.asks & &packets);
+    for (rule, asked) in by_rule(&walk.visits, affected) {
+        if let Some(effect) = rule.side_effect.as_ref().filter(|_| asked.overlaps(&scope.checked)) {
+            findings.add(&rule.origin, Effect::NotImported, &loss(effect), scope, &asked);
+        }
+    }
+    Ok(())
+}
+
+/// Adds what is lost whether or not a new connection gets to it.
+pub fn losses(firewall: &Firewall, findings: &mut Findings) {
+    for rule in firewall.rules() {
+        if let Some(effect) = &rule.side_effect {
+            findings.entry(&rule.origin, Effect::NotImported, &loss(effect));
+        }
+    }
+    for (origin, reason) in &firewall.unread {
+        findings.entry(origin, Effect::NotImported, reason);
+    }
+}
+
+fn loss(effect: &SideEffect) -> String {
+    match effect {
+        SideEffect::DestinationNat | SideEffect::SourceNat => {
+            "fwagent does no NAT; unless this rule stays loaded, what relies on it is cut".into()
+        }
+        SideEffect::Other(what) => {
+            format!("fwagent only filters; {what} stops unless this rule stays loaded")
+        }
+    }
+}
+
+/// Reports all of `difference`, each part with the rule that it is due to.
+fn blame(
+    visits: &[Visit<'_>],
+    scope: &Scope,
+    difference: &Traffic,
+    mut report: impl FnMut(&Origin, &str, &Traffic),
+) {
+    // The packets that a rule treats otherwise than the translation assumed.
+    let strays = by_rule(visits, |visit| {
+        let (real, assumed) = (&visit.rule.matches, scope.assumed(visit.rule));
+        (visit.rule.then != Step::Continue && *real != assumed)
+            .then(|| &visit.reaching & &(&(real - &assumed) | &(&assumed - real)))
+    });
+    let (mut any, mut several) = (Traffic::NOTHING, Traffic::NOTHING);
+    for (_, strayed) in &strays {
+        several = &several | &(&any & strayed);
+        any = &any | strayed;
+    }
+
+    // A rule is named if it makes a difference alone, or with others where none does alone.
+    let alone =
+        Vec::from_iter(strays.iter().map(|(_, strayed)| &(strayed - &several) & difference));
+    let unexplained = difference - &Traffic::union_of(alone.iter().map(Traffic::possibly));
+    for ((rule, strayed), alone) in strays.iter().zip(&alone) {
+        let part = alone | &(strayed & &unexplained);
+        if part.overlaps(&scope.checked) {
+            let doubts = Some(rule.doubts.join(" or ")).filter(|doubts| !doubts.is_empty());
+            let reason =
+                doubts.map_or(UNSTATED.into(), |what| format!("a source cannot state {what}"));
+            report(&rule.origin, &reason, &part);
+        }
+    }
+
+    let mut rest = difference - &any;
+    // The last verdict that a packet got is the one that counted.
+    for visit in visits.iter().rev().filter(|visit| visit.rule.action().is_some()) {
+        let part = &rest & &visit.taken;
+        if part.overlaps(&scope.checked) {
+            report(&visit.rule.origin, UNSTATED, &part);
+            rest = &rest - &part;
+        }
+    }
+    if rest.overlaps(&scope.checked) {
+        report(&Origin::default(), "no rule of the original is about this traffic", &rest);
+    }
+}
+
+/// The union of `part` over each rule's visits.
+fn by_rule<'f>(
+    visits: &[Visit<'f>],
+    part: impl Fn(&Visit<'f>) -> Option<Traffic>,
+) -> Vec<(&'f Rule, Traffic)> {
+    let mut rules: BTreeMap<&Origin, (&Rule, Traffic)> = BTreeMap::new();
+    for (rule, part) in visits.iter().filter_map(|visit| Some((visit.rule, part(visit)?))) {
+        let (_, all) = rules.entry(&rule.origin).or_insert((rule, Traffic::NOTHING));
+        *all = &*all | &part;
+    }
+    rules.into_values().collect()
+}

@@ -1,0 +1,226 @@
+//! What is known about a packet beyond the fields that a source can match.
+//!
+//! These are the very bytes that a `Judge` reads, so that its findings and ours can be compared.
+
+use super::firewall::{Firewall, Rule};
+use crate::policy::{Action, Limit, Policy};
+use crate::ruleset::{Memory, Source, TCP_ACK, TCP_SYN, compile, number};
+use crate::traffic::{
+    Direction, Family, Field, Key, Protocol, STATUS_DNAT, Span, State, Traffic, largest,
+};
+
+/// The discriminants are the kernel's.
+#[derive(Clone, Copy)]
+pub enum AddressType {
+    Unicast = 1,
+    Local = 2,
+    Broadcast = 3,
+    Multicast = 5,
+}
+
+/// The packets of one direction that an import is about.
+pub struct Scope {
+    pub direction: Direction,
+    /// By the named fields alone.
+    pub all: Traffic,
+    /// Those whose verdict must stay the same: not the baseline, and nothing that cannot be sent.
+    pub checked: Traffic,
+    /// Those of `checked` that rules are fitted to. A source cannot tell ICMP codes apart.
+    pub fitted: Traffic,
+    /// Every way that the other facts can be.
+    pub possible: Traffic,
+    /// The way that they are taken to be where a source cannot ask.
+    usual: Traffic,
+}
+
+impl Scope {
+    /// The first packets of connections.
+    pub fn opening(firewall: &Firewall, direction: Direction) -> Self {
+        Self::new(firewall, direction, State::New, TCP_SYN)
+    }
+
+    /// All their later packets.
+    pub fn following(firewall: &Firewall, direction: Direction) -> Self {
+        Self::new(firewall, direction, State::Established, TCP_ACK)
+    }
+
+    fn new(firewall: &Firewall, direction: Direction, state: State, flags: u8) -> Self {
+        let all = all_of([
+            Traffic::going(direction),
+            Traffic::in_states(&[state]),
+            Traffic::union_of(firewall.families.iter().copied().map(Traffic::of_family)),
+            Key::absent_in(direction).map_or(Traffic::EVERYTHING, |key| key.field(None).is(0u8)),
+        ]);
+        // Loopback is in the baseline, and what comes from it is never forwarded.
+        let checked = &(&all.without_loopback() & &sendable()) - &baseline().new_connections();
+        let icmp = Traffic::union_of(Family::ALL.map(Traffic::icmp));
+        let fitted = &checked - &(&icmp - &icmp_code(Span::one(0u8)));
+
+        let (near, far) = (AddressType::Local, AddressType::Unicast);
+        let source = if direction == Direction::Outbound { near } else { far };
+        let always = all_of([
+            tcp_flags(u8::MAX, flags),
+            address_type(Source::FROM_TYPE, source),
+            Field::unnamed(Source::CT_DIRECTION).is(0u8),
+        ]);
+        let (usual_target, any_target) =
+            targets(if direction == Direction::Inbound { near } else { far });
+        let status = if firewall.first_dnat().is_some() { STATUS_DNAT } else { 0 };
+        let any_status = &Field::STATUS.is(0u8) | &Field::STATUS.is(status);
+        let possible = all_of([always.clone(), any_target, any_status]);
+        let usual = all_of([
+            always,
+            usual_target,
+            Field::STATUS.is(0u8),
+            Field::HAS_ROUTE_BACK.is(1u8),
+            !&under_load(),
+        ])
+        .within_limits();
+        Self { direction, all, checked, fitted, possible, usual }
+    }
+
+    /// What `rule` is taken to match: where a test may go either way, nothing.
+    pub fn assumed(&self, rule: &Rule) -> Traffic {
+        if rule.matches.possibly() == rule.matches {
+            return rule.matches.clone();
+        }
+        !&(&self.usual - &rule.matches).possibly()
+    }
+}
+
+pub fn all_of(parts: impl IntoIterator<Item = Traffic>) -> Traffic {
+    parts.into_iter().fold(Traffic::EVERYTHING, |all, part| &all & &part)
+}
+
+/// Holds whenever any sender is over some limit or count.
+pub fn under_load() -> Traffic {
+    Traffic::undecided("under load")
+}
+
+pub fn within(limit: Limit) -> Traffic {
+    const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
+    let weekly = u64::from(limit.count) * SECONDS_PER_WEEK / limit.period as u64;
+    all_of([
+        Field::RATE.within(&[Span::new(0u8, weekly)]),
+        Field::BURST.within(&[Span::new(0u8, limit.burst)]),
+        if limit.per_source { Traffic::EVERYTHING } else { Field::CROWDED.is(0u8) },
+    ])
+}
+
+/// The packets whose TCP flags, of those in `mask`, are exactly `set`.
+pub fn tcp_flags(mask: u8, set: u8) -> Traffic {
+    masked(Field::TCP_FLAGS, mask, set)
+}
+
+pub fn tcp_flag(name: &str) -> Option<u8> {
+    let names = ["fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr"];
+    names.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|bit| 1 << bit)
+}
+
+pub fn icmp_code(codes: Span) -> Traffic {
+    Traffic::reading(&Vec::from_iter(Field::SOURCE_PORT.bytes().skip(1)), &[codes])
+}
+
+/// A conntrack state, or one of the two kinds of NAT.
+pub fn connection(name: &str) -> Option<Traffic> {
+    const STATUS_SNAT: u8 = 0x10;
+    let status = |bit| masked(Field::STATUS, bit, bit);
+    let state = match name.to_ascii_lowercase().as_str() {
+        "new" => State::New,
+        "established" => State::Established,
+        "related" => State::Related,
+        "invalid" => State::Invalid,
+        "untracked" => State::Untracked,
+        "dnat" => return Some(status(STATUS_DNAT)),
+        "snat" => return Some(status(STATUS_SNAT)),
+        _ => return None,
+    };
+    Some(Traffic::in_states(&[state]))
+}
+
+/// `of` is [`Source::FROM_TYPE`] or [`Source::TO_TYPE`].
+pub fn address_type_named(of: Source, name: &str) -> Option<Traffic> {
+    let kind = match name.to_ascii_lowercase().as_str() {
+        "unicast" => AddressType::Unicast,
+        "local" => AddressType::Local,
+        "broadcast" => AddressType::Broadcast,
+        "multicast" => AddressType::Multicast,
+        _ => return None,
+    };
+    Some(address_type(of, kind))
+}
+
+/// Whom the frame was for, which follows from its destination address.
+pub fn packet_type(name: &str) -> Option<Traffic> {
+    let to = |kind| address_type(Source::TO_TYPE, kind);
+    match name.to_ascii_lowercase().as_str() {
+        "unicast" | "host" => Some(&to(AddressType::Local) | &to(AddressType::Unicast)),
+        "broadcast" => Some(to(AddressType::Broadcast)),
+        "multicast" => Some(to(AddressType::Multicast)),
+        _ => None,
+    }
+}
+
+/// The values of an interface field for a whole name, or for all that start with a prefix.
+pub fn interface(name: &[u8], is_prefix: bool) -> Span {
+    let name = &name[..name.len().min(16)];
+    let first = number(&[name, &[0; 16][name.len()..]].concat());
+    Span::new(first, first + if is_prefix { largest(16 - name.len()) } else { 0 })
+}
+
+/// Four bytes in the host's own order.
+pub fn word(source: Source, value: u32) -> Traffic {
+    Field::unnamed_run(source, 4).is(number(&value.to_ne_bytes()))
+}
+
+fn address_type(of: Source, kind: AddressType) -> Traffic {
+    word(of, kind as u32)
+}
+
+fn masked(byte: Field, mask: u8, value: u8) -> Traffic {
+    let bytes = Vec::from_iter(byte.bytes().map(|byte| byte.masked(mask, 0)));
+    Traffic::reading(&bytes, &[Span::one(value)])
+}
+
+/// The usual type of each destination, and every possible one: any IPv4 address may be some
+/// network's broadcast address.
+fn targets(ordinary: AddressType) -> (Traffic, Traffic) {
+    let to = |kind| address_type(Source::TO_TYPE, kind);
+    let everyone = Key::To.among(&[(Some(Family::V4), Span::one(u32::MAX))]);
+    let groups = Key::To.among(&[
+        (Some(Family::V4), Span::new(0xe000_0000_u32, 0xefff_ffff_u32)),
+        (Some(Family::V6), Span::new(0xff_u128 << 120, u128::MAX)),
+    ]);
+    let usual = Traffic::union_of([
+        &groups & &to(AddressType::Multicast),
+        &everyone & &to(AddressType::Broadcast),
+        &(&to(ordinary) - &groups) - &everyone,
+    ]);
+    let directed = &(&Traffic::of_family(Family::V4) - &groups) & &to(AddressType::Broadcast);
+    let possible = &usual | &directed;
+    (usual, possible)
+}
+
+/// What every policy allows.
+fn baseline() -> Traffic {
+    let mut sealed = Policy::default();
+    (sealed.defaults.outbound, sealed.defaults.forward) = (Action::Deny, Action::Deny);
+    Memory::default().allowed(&compile(Some(&sealed), &[])).surely()
+}
+
+/// Nothing listens on port 0, each family has its own ICMP, and a name ends at its first zero.
+fn sendable() -> Traffic {
+    let protocol = |protocol: Protocol| Field::PROTOCOL.is(protocol.0);
+    let ported = (0..=u8::MAX).map(Protocol).filter(|protocol| protocol.has_ports());
+    let mut absurd = vec![
+        &Traffic::union_of(ported.map(protocol)) & &Field::PORT.is(0u8),
+        &protocol(Protocol::ICMP) & &Traffic::of_family(Family::V6),
+        &protocol(Protocol::ICMPV6) & &Traffic::of_family(Family::V4),
+    ];
+    for field in [Field::IN_INTERFACE, Field::OUT_INTERFACE] {
+        let bytes = Vec::from_iter(field.bytes());
+        let goes_on = [Span::new(1u8, u8::MAX)];
+        absurd.extend(bytes.windows(2).map(|pair| Traffic::reading(pair, &goes_on)));
+    }
+    !&Traffic::union_of(absurd)
+}

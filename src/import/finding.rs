@@ -1,0 +1,90 @@
+//! One way in which the result is not the original.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::clause::Clause;
+use super::firewall::Origin;
+use super::words;
+use super::yaml::printable;
+use crate::traffic::{Direction, Pattern};
+
+/// How many kinds of traffic the text names. The JSON has them all.
+const SHOWN: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    MoreOpen,
+    MoreClosed,
+    /// Refused either way, but dropped where it was rejected or the reverse.
+    RefusedDifferently,
+    /// Something other than a verdict, which the result does not do.
+    NotImported,
+}
+
+pub struct Finding {
+    pub origin: Origin,
+    pub effect: Effect,
+    pub reason: String,
+    /// All the traffic that may be affected.
+    pub traffic: Vec<(Direction, Clause)>,
+}
+
+impl Finding {
+    fn traffic_in_words(&self) -> String {
+        let shown = self.traffic.iter().take(SHOWN);
+        let mut parts: Vec<_> =
+            shown.map(|(direction, clause)| words::sentence(clause, *direction)).collect();
+        if self.traffic.len() > SHOWN {
+            parts.push(format!("and {} more, which --json lists", self.traffic.len() - SHOWN));
+        }
+        parts.join("; ")
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let effect = match self.effect {
+            Effect::MoreOpen => "more open",
+            Effect::MoreClosed => "more closed",
+            Effect::RefusedDifferently => "drop and reject differ",
+            Effect::NotImported => "not imported",
+        };
+        let lines = [
+            format!("{}: {effect}: {}", self.origin.place, self.reason),
+            Some(&self.origin.text)
+                .filter(|text| !text.is_empty())
+                .map_or(String::new(), |text| format!("    rule: {text}")),
+            if self.traffic.is_empty() {
+                String::new()
+            } else {
+                format!("    for: {}", self.traffic_in_words())
+            },
+        ];
+        let lines = lines.iter().filter(|line| !line.is_empty()).map(|line| printable(line));
+        f.write_str(&Vec::from_iter(lines).join("\n"))
+    }
+}
+
+impl Serialize for Finding {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let matches = self.traffic.iter().map(|(direction, clause)| {
+            let keys = |pattern: &Pattern| -> Map<String, Value> {
+                let entries = words::explicit_entries(pattern, *direction).into_iter();
+                entries.map(|(key, values)| (key.into(), values.into())).collect()
+            };
+            let except = Vec::from_iter(clause.except.iter().map(keys));
+            json!({ "direction": direction, "match": keys(&clause.pattern), "except": except })
+        });
+        let mut fields = json!(self.origin.place);
+        fields["rule"] = json!(self.origin.text);
+        fields["effect"] = json!(self.effect);
+        fields["reason"] = json!(self.reason);
+        fields["summary"] = json!(self.traffic_in_words());
+        fields["traffic"] = matches.collect();
+        fields.serialize(serializer)
+    }
+}

@@ -1,0 +1,222 @@
+//! Someone else's firewall, in the same terms whichever form it was read from.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::facts;
+use crate::input::Problem;
+use crate::policy::{Action, Limit};
+use crate::ruleset::Hook;
+use crate::traffic::{Family, Traffic};
+
+#[derive(Default)]
+pub struct Firewall {
+    pub tables: Vec<Table>,
+    /// The families that the input speaks for. One that has no table is not filtered.
+    pub families: BTreeSet<Family>,
+    /// What could not even be read, and why.
+    pub unread: Vec<(Origin, String)>,
+}
+
+pub struct Table {
+    pub name: String,
+    /// `None` for both.
+    pub family: Option<Family>,
+    pub chains: Vec<Chain>,
+}
+
+pub struct Chain {
+    pub name: String,
+    /// A base chain's hook, and its policy as a rule that matches everything.
+    pub base: Option<(Hook, Rule)>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone)]
+pub struct Rule {
+    pub origin: Origin,
+    pub comment: Option<String>,
+    pub matches: Traffic,
+    /// The tests in `matches` that a source cannot make, by name.
+    pub doubts: Vec<String>,
+    /// Only a rule that accepts keeps one.
+    pub limit: Option<Limit>,
+    pub logs: bool,
+    /// What it does to packets besides deciding their fate.
+    pub side_effect: Option<SideEffect>,
+    pub then: Step,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Decide(Action),
+    Jump(String),
+    Goto(String),
+    Return,
+    Continue,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum SideEffect {
+    /// Rewrites where a connection goes.
+    DestinationNat,
+    SourceNat,
+    Other(String),
+}
+
+/// Where a rule stands, and how it reads there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub place: Place,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Place {
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub table: Option<String>,
+    pub chain: Option<String>,
+    pub handle: Option<u64>,
+}
+
+impl Firewall {
+    pub fn add(&mut self, other: Self) {
+        self.tables.extend(other.tables);
+        self.families.extend(other.families);
+        self.unread.extend(other.unread);
+    }
+
+    pub fn first_dnat(&self) -> Option<&Rule> {
+        self.rules().find(|rule| rule.side_effect == Some(SideEffect::DestinationNat))
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules)
+    }
+}
+
+impl Chain {
+    pub fn plain(name: &str) -> Self {
+        Self { name: name.into(), base: None, rules: Vec::new() }
+    }
+
+    pub fn base(name: &str, hook: Hook, drops: bool, place: Place) -> Self {
+        let (action, word) = if drops { (Action::Deny, "drop") } else { (Action::Allow, "accept") };
+        let origin = Origin { place, text: format!("policy {word} of chain {name}") };
+        let policy = Rule { then: Step::Decide(action), ..Rule::new(origin) };
+        Self { base: Some((hook, policy)), ..Self::plain(name) }
+    }
+}
+
+impl Rule {
+    /// A rule that matches everything and does nothing.
+    pub fn new(origin: Origin) -> Self {
+        Self {
+            origin,
+            comment: None,
+            matches: Traffic::EVERYTHING,
+            doubts: Vec::new(),
+            limit: None,
+            logs: false,
+            side_effect: None,
+            then: Step::Continue,
+        }
+    }
+
+    pub fn require(&mut self, test: &Traffic, negated: bool) {
+        self.matches = if negated { &self.matches - test } else { &self.matches & test };
+    }
+
+    /// Adds a test that may hold or fail for any packet.
+    pub fn require_unknown(&mut self, what: &str) {
+        self.doubt(what);
+        self.require(&coin(), false);
+    }
+
+    /// Adds a test that holds only for a sender who is doing too much, or with `negated`, is not.
+    pub fn require_excess(&mut self, what: &str, negated: bool) {
+        self.doubt(what);
+        self.require(&(&facts::under_load() & &coin()), negated);
+    }
+
+    pub fn doubt(&mut self, what: &str) {
+        if !self.doubts.iter().any(|known| known == what) {
+            self.doubts.push(what.into());
+        }
+    }
+
+    /// Makes `limit` part of `matches`, once the verdict is known.
+    #[must_use]
+    pub fn finished(mut self) -> Self {
+        const LIMIT: &str =
+            "a rate limit, other than on an allow whose excess falls to the default";
+        match self.limit {
+            Some(limit)
+                if self.then == Step::Decide(Action::Allow) && self.side_effect.is_none() =>
+            {
+                self.doubt(LIMIT);
+                self.require(&facts::within(limit), false);
+            }
+            Some(_) => {
+                self.limit = None;
+                self.require_excess(LIMIT, true);
+            }
+            None => {}
+        }
+        self
+    }
+
+    /// Stands for a rule that may accept a packet, drop it or pass it on.
+    pub fn with_any_verdict(self, what: &str) -> Vec<Self> {
+        let deciding = |action| {
+            let mut rule = Self { then: Step::Decide(action), limit: None, ..self.clone() };
+            rule.require_unknown(what);
+            rule
+        };
+        vec![deciding(Action::Deny), deciding(Action::Allow)]
+    }
+
+    pub fn action(&self) -> Option<Action> {
+        match self.then {
+            Step::Decide(action) => Some(action),
+            _ => None,
+        }
+    }
+}
+
+/// A condition that has nothing to do with any other.
+fn coin() -> Traffic {
+    static TOSSED: AtomicUsize = AtomicUsize::new(0);
+    Traffic::undecided(("coin", TOSSED.fetch_add(1, Relaxed)))
+}
+
+impl Origin {
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        match (&self.place.file, self.place.line) {
+            (Some(file), Some(line)) => {
+                Problem { line, excerpt: self.text.clone(), ..Problem::in_file(file, message) }
+            }
+            _ => Problem::in_file(&self.place.to_string(), message),
+        }
+    }
+}
+
+impl Place {
+    pub fn in_chain(table: &str, chain: &str, handle: Option<u64>) -> Self {
+        Self { table: Some(table.into()), chain: Some(chain.into()), handle, ..Self::default() }
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let parts = [
+            self.file.as_ref().map(|file| format!("{file}{line}")),
+            self.table.as_ref().map(|table| format!("table {table}")),
+            self.chain.as_ref().map(|chain| format!("chain {chain}")),
+            self.handle.map(|handle| format!("handle {handle}")),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    }
+}

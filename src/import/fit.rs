@@ -1,0 +1,124 @@
+//! The shortest clauses that cover what they must, and stay within what they may.
+
+use super::clause::{Clause, as_lists, without_port_zero};
+use super::facts::Scope;
+use crate::traffic::{Key, Pattern, Traffic};
+
+/// Longer lists are not searched for entries that have become pointless.
+const SHORT_LIST: usize = 64;
+
+pub struct Fitter<'a> {
+    pub scope: &'a Scope,
+    /// Outside this, a clause may match or not.
+    pub matters: &'a Traffic,
+}
+
+impl Fitter<'_> {
+    /// A rule's own lists, without its negations: [`Self::fit`] brings back those that are needed.
+    pub fn outlines(&self, asks: &Traffic) -> Vec<Pattern> {
+        let patterns = self.parts(asks).into_iter().map(without_port_zero);
+        let clauses = patterns.flat_map(|pattern| Clause::spelling(&pattern));
+        clauses.map(|clause| self.without_implied_family(clause.pattern)).collect()
+    }
+
+    /// `pattern` with exceptions for what lies outside `room`, or else `wanted` in other words.
+    pub fn fit(&self, pattern: Pattern, wanted: &Traffic, room: &Traffic) -> Vec<Clause> {
+        if self.is_within(&pattern.traffic(), room) {
+            return vec![Clause { pattern, except: Vec::new() }];
+        }
+        let pattern = self.trimmed(pattern, wanted);
+        let conflict = &pattern.traffic() - room;
+        let exceptions = self.patterns(&conflict, &conflict, &!wanted);
+        let except: Option<Vec<_>> =
+            exceptions.into_iter().map(|one| as_lists(&self.trimmed(one, &conflict))).collect();
+        let excepted = except.map(|except| {
+            let plain = except.into_iter().map(|pattern| Clause { pattern, except: Vec::new() });
+            let except = Clause::joined(plain).into_iter().map(|clause| clause.pattern).collect();
+            Clause { pattern, except }
+        });
+        let reworded = self.cover(wanted, wanted, room);
+        // The rule as its author wrote it is worth some length.
+        let limit = 2 * reworded.iter().map(Clause::length).sum::<usize>();
+        excepted.filter(|clause| clause.length() <= limit).map_or(reworded, |clause| vec![clause])
+    }
+
+    /// Clauses for `needed`, cut along the lines of `shape`, which holds it.
+    pub fn cover(&self, shape: &Traffic, needed: &Traffic, room: &Traffic) -> Vec<Clause> {
+        let patterns = self.patterns(shape, needed, room);
+        let clauses = patterns.iter().flat_map(Clause::spelling).map(|clause| {
+            let pattern = self.trimmed(clause.pattern, needed);
+            let conflict = &pattern.traffic() - room;
+            let holes = clause.except.into_iter().map(|hole| self.trimmed(hole, &conflict));
+            let except = holes
+                .filter(|hole| !self.is_within(&(&hole.traffic() & &conflict), room))
+                .collect();
+            Clause { pattern, except }
+        });
+        Clause::joined(clauses.filter(|clause| !clause.traffic().is_empty()))
+    }
+
+    fn parts(&self, traffic: &Traffic) -> Vec<Pattern> {
+        (traffic & &self.scope.all).patterns(self.scope.direction)
+    }
+
+    fn patterns(&self, shape: &Traffic, needed: &Traffic, room: &Traffic) -> Vec<Pattern> {
+        let mut left = needed & self.matters;
+        let mut patterns = Vec::new();
+        for pattern in self.parts(shape) {
+            if pattern.traffic().overlaps(&left) {
+                let pattern = without_port_zero(self.widened(pattern, room));
+                left = &left - &pattern.traffic();
+                patterns.push(pattern);
+            }
+        }
+        // A later pattern may have grown over an earlier one.
+        let (needed, mut later) = (needed & self.matters, Traffic::NOTHING);
+        patterns.reverse();
+        patterns.retain(|pattern| {
+            let is_needed = !(&pattern.traffic() & &needed).is_within(&later);
+            if is_needed {
+                later = &later | &pattern.traffic();
+            }
+            is_needed
+        });
+        patterns.reverse();
+        patterns
+    }
+
+    /// Drops each key that `room` does not call for.
+    fn widened(&self, mut pattern: Pattern, room: &Traffic) -> Pattern {
+        use Key::*;
+        for key in
+            [Port, SourcePort, IcmpType, Protocol, InInterface, OutInterface, To, From, Family]
+        {
+            let has_ports = pattern.has(Port) || pattern.has(SourcePort);
+            if pattern.has(key) && !(key == Protocol && has_ports) {
+                let wider = pattern.clone().without(key);
+                if self.is_within(&wider.traffic(), room) {
+                    pattern = wider;
+                }
+            }
+        }
+        pattern
+    }
+
+    /// Drops the entries that do nothing for `wanted`.
+    fn trimmed(&self, mut pattern: Pattern, wanted: &Traffic) -> Pattern {
+        let wanted = &(wanted & &pattern.traffic()) & self.matters;
+        for (key, values) in &mut pattern.0 {
+            if values.len() <= SHORT_LIST {
+                values.retain(|value| key.among(&[*value]).overlaps(&wanted));
+            }
+        }
+        pattern
+    }
+
+    fn without_implied_family(&self, pattern: Pattern) -> Pattern {
+        let wider = pattern.clone().without(Key::Family);
+        if self.is_within(&wider.traffic(), &pattern.traffic()) { wider } else { pattern }
+    }
+
+    fn is_within(&self, traffic: &Traffic, room: &Traffic) -> bool {
+        (traffic & self.matters).is_within(room)
+    }
+}

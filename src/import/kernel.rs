@@ -1,0 +1,184 @@
+//! Reads tables as the kernel holds them.
+
+use super::facts::{self, all_of};
+use super::firewall::{Chain, Firewall, Origin, Place, Rule, SideEffect, Step, Table};
+use crate::policy::{Action, Limit, Period};
+use crate::ruleset::{
+    self, ChainRef, Effect, Expr, Hook, Judge, Memory, RateLimit, Source, Verdict,
+};
+use crate::traffic::{Direction, Family, Field, Traffic};
+
+pub const BELOW_IP: &str =
+    "this chain filters on a device or a bridge, which fwagent does not; keep it loaded";
+
+/// This host's interfaces, by number and name.
+pub type Interfaces = [(u32, Vec<u8>)];
+
+pub fn read(table: &ruleset::Table, interfaces: &Interfaces) -> Firewall {
+    let memory = Memory::default();
+    let mut reader = Reader {
+        table,
+        judge: Judge::new(table, &memory),
+        numbering: numbering(interfaces),
+        chains: Vec::new(),
+        firewall: Firewall::default(),
+    };
+    let directions = table.chain_directions();
+    for chain in &table.chains {
+        reader.chain(chain, directions.get(&chain.name).map_or(&[], Vec::as_slice));
+    }
+    let family = Family::ALL.into_iter().find(|family| *family as u8 == table.family);
+    let tables = vec![Table { name: table.name.clone(), family, chains: reader.chains }];
+    Firewall { tables, ..reader.firewall }
+}
+
+/// A limit that a source can state.
+pub fn limit(limit: &RateLimit) -> Option<Limit> {
+    let is_plain = limit.kind == 0 && limit.flags == 0 && limit.burst > 0;
+    Some(Limit {
+        count: u32::try_from(limit.count).ok().filter(|count| is_plain && *count > 0)?,
+        period: Period::ALL.into_iter().find(|period| *period as u64 == limit.seconds)?,
+        burst: limit.burst,
+        per_source: false,
+    })
+}
+
+struct Reader<'a> {
+    table: &'a ruleset::Table,
+    judge: Judge<'a>,
+    numbering: Traffic,
+    chains: Vec<Chain>,
+    firewall: Firewall,
+}
+
+impl Reader<'_> {
+    fn chain(&mut self, chain: &ruleset::Chain, directions: &[Direction]) {
+        let place = Place::in_chain(&self.table.title(), &chain.name, None);
+        let mut read = match &chain.hook {
+            Some(hook) if hook.number == Hook::INGRESS => {
+                return self
+                    .firewall
+                    .unread
+                    .push((Origin { place, text: String::new() }, BELOW_IP.into()));
+            }
+            Some(hook) => {
+                Chain::base(&chain.name, hook.clone(), chain.drops_by_policy, place.clone())
+            }
+            None => Chain::plain(&chain.name),
+        };
+        for rule in &chain.rules {
+            let place = Place { handle: rule.handle, ..place.clone() };
+            let origin = Origin { place, text: self.judge.describe(rule, directions) };
+            read.rules.extend(self.rule(rule, origin, directions));
+        }
+        self.chains.push(read);
+    }
+
+    /// One rule for each thing that `rule` can do.
+    fn rule(
+        &mut self,
+        rule: &ruleset::Rule,
+        origin: Origin,
+        directions: &[Direction],
+    ) -> Vec<Rule> {
+        let mut common = Rule { comment: rule.comment(), ..Rule::new(origin) };
+        let mut tests = Vec::new();
+        for expr in rule.exprs() {
+            match expr {
+                Expr::Log { .. } => common.logs = true,
+                Expr::Limit(rate) => match limit(rate).filter(|_| common.limit.is_none()) {
+                    Some(limit) => common.limit = Some(limit),
+                    None => common.require_excess("this limit", rate.flags == 0),
+                },
+                _ => {
+                    common.logs |= matches!(expr, Expr::Other { name, .. } if name == "log");
+                    common.side_effect = side_effect(expr).or(common.side_effect);
+                    tests.push(expr.clone());
+                }
+            }
+        }
+        // The place goes into its fingerprint, or equal rules would share their unknowns.
+        let tests =
+            ruleset::Rule::commented(tests, &format!("{:?} {}", rule.handle, self.table.title()));
+        let mut branches = self.judge.branches(&tests);
+        if branches.is_empty() {
+            branches.push((self.judge.matching(&tests), Effect::Verdict(Verdict::Continue)));
+        }
+        let rules = branches.into_iter().map(|(traffic, effect)| {
+            let mut rule = Rule { then: self.step(effect, directions), ..common.clone() };
+            let traffic = self.by_interface_name(traffic);
+            if traffic.possibly() != traffic {
+                rule.doubt("one of this rule's tests");
+            }
+            rule.require(&traffic, false);
+            rule.finished()
+        });
+        rules.collect()
+    }
+
+    fn step(&mut self, effect: Effect, directions: &[Direction]) -> Step {
+        let mut name = |target| match target {
+            ChainRef::Named(name) => name,
+            ChainRef::Inline(chain) => {
+                self.chain(&chain, directions);
+                chain.name
+            }
+        };
+        match effect {
+            Effect::Reject => Step::Decide(Action::Reject),
+            Effect::Verdict(Verdict::Accept) => Step::Decide(Action::Allow),
+            Effect::Verdict(Verdict::Drop) => Step::Decide(Action::Deny),
+            Effect::Verdict(Verdict::Continue) => Step::Continue,
+            Effect::Verdict(Verdict::Return) => Step::Return,
+            Effect::Verdict(Verdict::Jump(target)) => Step::Jump(name(target)),
+            Effect::Verdict(Verdict::Goto(target)) => Step::Goto(name(target)),
+        }
+    }
+
+    /// `iif eth0` as `iifname eth0`, unless something else about the rule is unknown too.
+    fn by_interface_name(&self, traffic: Traffic) -> Traffic {
+        let matching = (&self.numbering & &traffic).possibly();
+        let failing = (&self.numbering - &traffic).possibly();
+        if matching.overlaps(&failing) { traffic } else { matching }
+    }
+}
+
+/// The packets whose interfaces have the numbers that go with their names.
+fn numbering(interfaces: &Interfaces) -> Traffic {
+    let sides =
+        [(Field::IN_INTERFACE, Source::IN_INDEX), (Field::OUT_INTERFACE, Source::OUT_INDEX)];
+    all_of(sides.map(|(name_field, index)| {
+        let named = |name: &[u8]| name_field.within(&[facts::interface(name, false)]);
+        let pairs =
+            interfaces.iter().map(|(number, name)| &named(name) & &facts::word(index, *number));
+        let known = Traffic::union_of(pairs);
+        &known | &(&facts::word(index, 0) - &known.possibly())
+    }))
+}
+
+fn side_effect(expr: &Expr) -> Option<SideEffect> {
+    /// `NFTA_NAT_TYPE`, and its value for DNAT.
+    const DESTINATION: (u16, u32) = (1, 1);
+    const COUNTER: u32 = 1;
+    let other = |what: &str| Some(SideEffect::Other(what.into()));
+    match expr {
+        Expr::Other { name, attrs } => match name.as_str() {
+            "redir" => Some(SideEffect::DestinationNat),
+            "nat" if ruleset::wire::Attrs(attrs).u32(DESTINATION.0) == Some(DESTINATION.1) => {
+                Some(SideEffect::DestinationNat)
+            }
+            "nat" | "masq" => Some(SideEffect::SourceNat),
+            "meta" | "ct" | "payload" => other("setting a mark or a field"),
+            "notrack" | "dup" | "flow_offload" | "tproxy" => other(&format!("`{name}`")),
+            "target" => match ruleset::wire::Attrs(attrs).text(1)?.as_str() {
+                "LOG" | "NFLOG" | "REJECT" => None,
+                "DNAT" | "REDIRECT" => Some(SideEffect::DestinationNat),
+                "SNAT" | "MASQUERADE" => Some(SideEffect::SourceNat),
+                target => other(&format!("`-j {target}`")),
+            },
+            _ => None,
+        },
+        Expr::Object { kind, name } if *kind != COUNTER => other(&format!("using `{name}`")),
+        _ => None,
+    }
+}

@@ -1,0 +1,183 @@
+//! From rules in which the first match wins, to rules whose order does not matter.
+
+use rustc_hash::FxHashMap;
+
+use super::clause::{Clause, Part, joined};
+use super::facts::Scope;
+use super::firewall::{Firewall, Rule};
+use super::fit::Fitter;
+use super::walk::{Visit, Walk};
+use super::yaml::Draft;
+use crate::input::Problem;
+use crate::policy::{Action, Limit};
+use crate::traffic::{Direction, Family, Key, Traffic};
+
+/// One direction of a firewall, as a source would state it.
+pub struct Translation {
+    pub default: Action,
+    pub rules: Vec<Draft>,
+}
+
+/// What rules must share to be joined.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Kind {
+    action: Action,
+    comment: Option<String>,
+    log: bool,
+    /// A rule with a limit stays alone, or others would use up its allowance.
+    limited: Option<usize>,
+}
+
+struct Translator<'a> {
+    scope: &'a Scope,
+    fitter: Fitter<'a>,
+}
+
+impl Translation {
+    pub fn new(firewall: &Firewall, scope: &Scope) -> Result<Self, Problem> {
+        let walk = |test: &dyn Fn(&Rule) -> Traffic| {
+            Walk::new(firewall, scope.direction, &scope.all, test)
+        };
+        let fitter = Fitter { scope, matters: &scope.fitted };
+        let translator = Translator { scope, fitter };
+        let calm = walk(&|rule| scope.assumed(rule))?;
+        let (allows, mut denies): (Vec<_>, Vec<_>) = translator
+            .decisions(&calm)
+            .into_iter()
+            .partition(|(action, _)| *action == Action::Allow);
+
+        let closing = || denies.iter().filter(|(_, visit)| translator.asks_for_all(visit));
+        let default = closing().next().map_or(Action::Allow, |(action, _)| *action);
+        // An accept in a base chain that is open anyway says nothing about what gets through.
+        let gates = Vec::from_iter(closing().map(|(_, visit)| visit.stage));
+        denies.retain(|(action, visit)| *action != default || !translator.asks_for_all(visit));
+        let guarded = Traffic::union_of(denies.iter().map(|(_, visit)| visit.taken.clone()));
+
+        let mut rules = Vec::new();
+        if default != Action::Allow {
+            let at_gate = |(action, visit): &(Action, Visit<'_>)| {
+                *action == Action::Allow && gates.contains(&visit.stage)
+            };
+            let limited =
+                allows.into_iter().filter(at_gate).filter(|(_, v)| v.rule.limit.is_some());
+            let limited = Vec::from_iter(limited);
+            // With every limit used up, what still gets through needs a rule that has none.
+            let unlimited = |rule: &Rule| match rule.limit {
+                Some(_) if limited.iter().any(|(_, visit)| std::ptr::eq(visit.rule, rule)) => {
+                    Traffic::NOTHING
+                }
+                _ => scope.assumed(rule),
+            };
+            let flooded = if limited.is_empty() { None } else { Some(walk(&unlimited)?) };
+            let flooded = flooded.as_ref().unwrap_or(&calm);
+            let free = translator.decisions(flooded).into_iter().filter(at_gate).collect();
+            rules = translator.allows(free, &flooded.verdicts.allow, &guarded);
+
+            let rationed = &calm.verdicts.allow - &flooded.verdicts.allow;
+            let room = &calm.verdicts.allow | &guarded;
+            rules.extend(translator.drafts(limited, &rationed, |_| &room));
+        }
+
+        // A deny that repeats the default is worth keeping only if an allow reaches into it.
+        let allowed = Traffic::union_of(rules.iter().map(|draft| draft.clause.traffic()));
+        let allowed = &allowed & &scope.fitted;
+        denies.retain(|(action, visit)| {
+            *action != default || visit.rule.comment.is_some() || visit.taken.overlaps(&allowed)
+        });
+        rules.extend(translator.drafts(denies, &scope.all, |action| calm.verdicts.of(action)));
+        Ok(Self { default, rules })
+    }
+}
+
+impl Translator<'_> {
+    fn decisions<'f>(&self, walk: &Walk<'f>) -> Vec<(Action, Visit<'f>)> {
+        let mut decisions = walk.decisions();
+        decisions.retain(|(_, visit)| visit.taken.overlaps(&self.scope.fitted));
+        decisions
+    }
+
+    /// Whether it is the last word on a whole family, like a policy or a final `-j REJECT`.
+    fn asks_for_all(&self, visit: &Visit<'_>) -> bool {
+        Family::ALL.into_iter().any(|family| {
+            let all = &self.scope.fitted & &Traffic::of_family(family);
+            !all.is_empty() && all.is_within(&visit.asks)
+        })
+    }
+
+    /// Rules for all of `allowed`. They may reach into `guarded`, where a deny overrules them.
+    fn allows(
+        &self,
+        mut decisions: Vec<(Action, Visit<'_>)>,
+        allowed: &Traffic,
+        guarded: &Traffic,
+    ) -> Vec<Draft> {
+        let room = allowed | guarded;
+        decisions.retain(|(_, visit)| !self.asks_for_all(visit));
+        let mut drafts = self.drafts(decisions, allowed, |_| &room);
+        // The rest got through by a `RETURN` or by a policy, and so has no rule of its own.
+        let rest = allowed - &Traffic::union_of(drafts.iter().map(|draft| draft.clause.traffic()));
+        if rest.overlaps(&self.scope.fitted) {
+            let clauses = self.fitter.cover(allowed, &rest, &room).into_iter();
+            drafts.extend(clauses.map(|clause| self.draft(Action::Allow, clause)));
+        }
+        drafts
+    }
+
+    /// One rule for each decision's part of `needed`, or for several where they can be joined.
+    fn drafts<'r>(
+        &self,
+        decisions: Vec<(Action, Visit<'_>)>,
+        needed: &Traffic,
+        room: impl Fn(Action) -> &'r Traffic,
+    ) -> Vec<Draft> {
+        let (mut parts, mut left) = (Vec::new(), needed & &self.scope.fitted);
+        let mut limits: Vec<Option<Limit>> = Vec::new();
+        for (action, visit) in decisions {
+            let (comment, limited) =
+                (visit.rule.comment.clone(), visit.rule.limit.map(|_| limits.len()));
+            let kind = Kind { action, comment, log: visit.is_logged, limited };
+            limits.push(visit.rule.limit);
+            for pattern in self.fitter.outlines(&visit.asks) {
+                let wanted = &(&visit.taken & &pattern.traffic()) & needed;
+                if wanted.overlaps(&left) {
+                    left = &left - &wanted;
+                    parts.push(Part { kind: kind.clone(), pattern, wanted });
+                }
+            }
+        }
+        let drafts = joined(parts).into_iter().flat_map(|Part { kind, pattern, wanted }| {
+            let limit = kind.limited.and_then(|at| limits[at]);
+            self.fitter.fit(pattern, &wanted, room(kind.action)).into_iter().map(move |clause| {
+                let comment = kind.comment.clone();
+                Draft { comment, limit, log: kind.log, ..self.draft(kind.action, clause) }
+            })
+        });
+        drafts.collect()
+    }
+
+    fn draft(&self, action: Action, clause: Clause) -> Draft {
+        Draft::new(self.scope.direction, action, clause)
+    }
+}
+
+/// Makes one rule of an inbound and a forward rule that say the same.
+pub fn across_directions(drafts: impl IntoIterator<Item = Draft>) -> Vec<Draft> {
+    let mut inbound = FxHashMap::default();
+    let mut rules: Vec<Draft> = Vec::new();
+    for draft in drafts {
+        let can_join = draft.limit.is_none() && !draft.clause.pattern.has(Key::OutInterface);
+        let key = (draft.action, draft.clause.clone(), draft.comment.clone(), draft.log);
+        match (&draft.directions[..], inbound.get(&key).and_then(|at: &usize| rules.get_mut(*at))) {
+            ([Direction::Forward], Some(twin)) if can_join => {
+                twin.directions.push(Direction::Forward)
+            }
+            (directions, _) => {
+                if can_join && directions == [Direction::Inbound] {
+                    inbound.insert(key, rules.len());
+                }
+                rules.push(draft);
+            }
+        }
+    }
+    rules
+}
