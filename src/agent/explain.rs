@@ -8,7 +8,7 @@ use crate::kernel::sockets::has_legacy_tables;
 use crate::plan::Trials;
 use crate::policy::Action;
 use crate::ruleset::{Exit, Judge, Memory, PROTECTED_TABLE, Role, Stop, Trace, first_packet};
-use crate::traffic::{Packet, Protocol};
+use crate::traffic::{Direction, Packet, Protocol};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -51,12 +51,11 @@ impl Agent {
         });
 
         let memory = Memory::of_the_moment();
-        let trace = Trace::new(
-            ours.tables.iter().chain(&others.tables),
-            packet.direction,
-            &first_packet(packet),
-            &memory,
-        );
+        let tables = ours.tables.iter().chain(&others.tables);
+        let trace = match packet.direction {
+            Direction::Published => Trace::through_dnat(tables, packet, &memory),
+            direction => Trace::new(tables, direction, &first_packet(packet), &memory),
+        };
         let mut explanation = Explanation {
             verdict: verdict(trace.verdict),
             rule: None,
@@ -86,6 +85,14 @@ impl Agent {
             exit.rule.as_ref().is_some_and(|rule| rule.role() == Some(Role::Frame))
         });
         let doubt = match (trace.verdict, reason) {
+            (None, Some((_, exit)))
+                if exit.is_published() && packet.direction == Direction::Inbound =>
+            {
+                Some(format!(
+                    "{} publishes it by DNAT; ask with --direction published",
+                    explanation.reason
+                ))
+            }
             (None, Some((_, Exit { action: None, .. }))) => {
                 Some(format!("{} changes the packet for the rules that follow", explanation.reason))
             }

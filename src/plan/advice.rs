@@ -80,7 +80,7 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
                 exit.rule
                     .iter()
                     .flat_map(Rule::exprs)
-                    .any(|expr| rewrites_destination(expr) && !is_redirect(expr))
+                    .any(|expr| rewrites_destination(expr) && !expr.is_redirect())
             };
             let exits =
                 judge.exits(chain, &ordinary(Direction::Inbound)).into_iter().filter(is_published);
@@ -184,9 +184,4 @@ pub fn accepted_elsewhere(others: &Ruleset, traffic: &Traffic) -> Vec<String> {
 
 pub fn place(table: &Table, chain: &Chain) -> String {
     format!("table {}, chain {}", table.title(), chain.name.escape_debug())
-}
-
-/// A redirect stays on this host, where the inbound rules see it.
-fn is_redirect(expr: &crate::ruleset::Expr) -> bool {
-    matches!(expr, crate::ruleset::Expr::Other { name, attrs } if name == "redir" || (name == "target" && crate::ruleset::xt::name(attrs) == "REDIRECT"))
 }

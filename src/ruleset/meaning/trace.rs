@@ -1,15 +1,19 @@
 //! The way of some packets through every table, rule by rule.
 
+pub(super) mod nat;
+
+pub use nat::rewrites_destination;
+
 use super::xt::{self, Target};
 use super::{Effect, Judge, Memory};
 use crate::policy::Action;
-use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Chain, Expr, Hook, Rule, Table, Verdict};
-use crate::traffic::{Direction, Traffic};
+use crate::traffic::{Direction, Packet, Traffic};
 
 /// The kernel allows no deeper nesting of chains.
 const DEEPEST: usize = 16;
-const NAT_DESTINATION: u32 = 1;
+const DNAT_PRIORITY: i32 = -100;
+const SNAT_PRIORITY: i32 = 100;
 
 /// Where some of the packets leave a base chain.
 #[derive(Clone)]
@@ -45,43 +49,54 @@ impl<'t> Trace<'t> {
         packets: &Traffic,
         memory: &Memory,
     ) -> Self {
-        let place = |hook: &Hook| {
-            Some((
-                Hook::path(direction).iter().position(|number| *number == hook.number)?,
-                hook.priority,
-            ))
-        };
-        let chains = tables
-            .into_iter()
-            .flat_map(|table| table.chains.iter().map(move |chain| (table, chain)));
-        let mut chains: Vec<_> = chains
-            .filter_map(|(table, chain)| Some((place(chain.hook.as_ref()?)?, table, chain)))
-            .collect();
-        chains.sort_by_key(|(place, ..)| *place);
+        let mut stops = Vec::new();
+        let delivered = pass(&in_order(tables, direction), packets.clone(), memory, &mut stops);
+        Self::ending(stops, &delivered, super::unremarkable(packets))
+    }
 
-        let (mut stops, mut going_on) = (Vec::new(), packets.clone());
-        // Chains of equal priority run in an order that cannot be read, so each gets the same packets.
-        for equals in chains.chunk_by(|a, b| a.0 == b.0) {
-            let arriving = going_on.clone();
-            for (_, table, chain) in equals {
-                let exits = Judge::new(table, memory).exits(chain, &arriving);
-                let stopped = exits.iter().filter(|exit| exit.action != Some(Action::Allow));
-                going_on = stopped.fold(going_on, |rest, exit| &rest - &exit.traffic);
-                stops.extend((!exits.is_empty()).then_some(Stop { table, chain, exits }));
+    /// The way of a `published` packet: as dialled up to the DNAT, and as rewritten from there.
+    pub fn through_dnat(
+        tables: impl IntoIterator<Item = &'t Table>,
+        packet: &Packet,
+        memory: &Memory,
+    ) -> Self {
+        let chains = in_order(tables, Direction::Forward);
+        let is_before = |(_, _, chain): &Placed<'_>| {
+            chain.hook.as_ref().is_some_and(|hook| {
+                hook.number == Hook::INGRESS
+                    || (hook.number == Hook::PREROUTING && runs_at(hook) <= DNAT_PRIORITY)
+            })
+        };
+        let (before, after) = chains.split_at(chains.partition_point(is_before));
+        let inbound =
+            Packet { direction: Direction::Inbound, out_interface: None, ..packet.clone() };
+        let (dialled, mut stops) = (super::first_packet(&inbound), Vec::new());
+
+        // A port that nothing publishes yet could come to lead anywhere.
+        let is_unpublished = !pass(before, dialled.clone(), memory, &mut stops).is_empty();
+        let mut targets = if is_unpublished { Traffic::EVERYTHING } else { Traffic::NOTHING };
+        for exit in stops.iter_mut().flat_map(|stop| &mut stop.exits) {
+            if let Some(rule) = exit.rule.as_ref().filter(|rule| publishes(rule)) {
+                let target = nat::destination(rule).and_then(|target| target.of(packet));
+                targets = &targets | &target.unwrap_or(Traffic::EVERYTHING);
+                exit.action = Some(Action::Allow);
             }
         }
+        let rewritten = &super::first_packet(packet) & &targets;
+        let typical = &super::unremarkable(&dialled) | &super::unremarkable(&rewritten);
+        let delivered = pass(after, rewritten, memory, &mut stops);
+        Self::ending(stops, &delivered, typical)
+    }
+
+    fn ending(stops: Vec<Stop<'t>>, delivered: &Traffic, typical: Traffic) -> Self {
         let refusals = stops
             .iter()
             .flat_map(|stop| &stop.exits)
             .map(|exit| exit.action)
             .filter(|action| *action != Some(Action::Allow));
-        let mut fates = refusals.chain((!going_on.is_empty()).then_some(Some(Action::Allow)));
+        let mut fates = refusals.chain((!delivered.is_empty()).then_some(Some(Action::Allow)));
         let first = fates.next().flatten();
-        Self {
-            verdict: first.filter(|_| fates.all(|fate| fate == first)),
-            stops,
-            typical: super::unremarkable(packets),
-        }
+        Self { verdict: first.filter(|_| fates.all(|fate| fate == first)), stops, typical }
     }
 
     /// The exit that gives the verdict or, without one, that stands in the way of it.
@@ -105,6 +120,72 @@ impl<'t> Trace<'t> {
                     .or_else(|| exits.find(|(_, exit)| exit.action != Some(Action::Allow)))
             }
         }
+    }
+}
+
+/// A base chain, after what it is sorted by: its hook's turn, and its priority.
+type Placed<'t> = ((usize, i32, i32), &'t Table, &'t Chain);
+
+fn in_order<'t>(
+    tables: impl IntoIterator<Item = &'t Table>,
+    direction: Direction,
+) -> Vec<Placed<'t>> {
+    let place = |hook: &Hook| {
+        let turn = Hook::path(direction).iter().position(|number| *number == hook.number)?;
+        Some((turn, runs_at(hook), hook.priority))
+    };
+    let chains =
+        tables.into_iter().flat_map(|table| table.chains.iter().map(move |chain| (table, chain)));
+    let mut chains: Vec<_> = chains
+        .filter_map(|(table, chain)| Some((place(chain.hook.as_ref()?)?, table, chain)))
+        .collect();
+    chains.sort_by_key(|(place, ..)| *place);
+    chains
+}
+
+/// The kernel runs all NAT chains from one fixed place. Their own priorities only order them there.
+fn runs_at(hook: &Hook) -> i32 {
+    match (hook.kind.as_str(), hook.number) {
+        ("nat", Hook::PREROUTING | Hook::OUTPUT) => DNAT_PRIORITY,
+        ("nat", _) => SNAT_PRIORITY,
+        _ => hook.priority,
+    }
+}
+
+/// Gives those of `packets` that get past all of `chains`.
+fn pass<'t>(
+    chains: &[Placed<'t>],
+    mut packets: Traffic,
+    memory: &Memory,
+    stops: &mut Vec<Stop<'t>>,
+) -> Traffic {
+    // Chains of equal priority run in an order that cannot be read, so each gets the same packets.
+    for equals in chains.chunk_by(|a, b| a.0 == b.0) {
+        let (arriving, mut disguised) = (packets.clone(), Traffic::NOTHING);
+        for (_, table, chain) in equals {
+            let exits = Judge::new(table, memory).exits(chain, &arriving);
+            for exit in &exits {
+                if exit.action != Some(Action::Allow) {
+                    packets = &packets - &exit.traffic;
+                } else if exit.rule.iter().flat_map(Rule::exprs).any(nat::rewrites_source) {
+                    disguised = &disguised | &exit.traffic;
+                }
+            }
+            stops.extend((!exits.is_empty()).then_some(Stop { table, chain, exits }));
+        }
+        packets = &packets | &(&packets & &disguised).for_any_sender();
+    }
+    packets
+}
+
+fn publishes(rule: &Rule) -> bool {
+    rule.exprs().iter().any(|expr| rewrites_destination(expr) && !expr.is_redirect())
+}
+
+impl Exit {
+    /// Whether the packets leave by DNAT, for another host or a container.
+    pub fn is_published(&self) -> bool {
+        self.rule.as_ref().is_some_and(publishes)
     }
 }
 
@@ -140,7 +221,8 @@ impl Judge<'_> {
                 rule: Some(rule.clone()),
             };
             if rule.exprs().iter().any(changes_the_packet) || depth > DEEPEST {
-                let changed = &packets & &self.matching(rule);
+                let matching = nat::applies_to(self, rule).unwrap_or_else(|| self.matching(rule));
+                let changed = &packets & &matching;
                 packets = &packets - &changed;
                 exits.extend((!changed.is_empty()).then(|| exit(changed, None)));
                 continue;
@@ -190,14 +272,5 @@ fn changes_the_packet(expr: &Expr) -> bool {
             true
         }
         other => rewrites_destination(other),
-    }
-}
-
-pub fn rewrites_destination(expr: &Expr) -> bool {
-    let Expr::Other { name, attrs } = expr else { return false };
-    match name.as_str() {
-        "nat" => Attrs(attrs).u32(abi::nat::TYPE) == Some(NAT_DESTINATION),
-        "target" => xt::target(attrs) == Target::RewritesDestination,
-        other => other == "redir",
     }
 }

@@ -1,6 +1,7 @@
 //! The iptables extensions that `iptables-nft` puts in its rules, read from their C structures.
 
 use super::machine::steady;
+use super::trace::nat::Destination;
 use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Source, number};
 use crate::traffic::{Family, Field, Span, State, Traffic};
@@ -31,6 +32,22 @@ pub fn target(attrs: &[u8]) -> Target {
         | "DSCP" | "CLASSIFY" | "AUDIT" | "SET" => Target::Harmless,
         _ => Target::Unknown,
     }
+}
+
+/// Where a `DNAT` target sends packets, if that is one address, and one port at most.
+pub fn destination(attrs: &[u8]) -> Option<Destination> {
+    const NEW_ADDRESS: u32 = 1;
+    const NEW_PORT: u32 = 2;
+    let is_known = name(attrs) == "DNAT" && matches!(Attrs(attrs).u32(abi::xt::REVISION)?, 1 | 2);
+    let info = Info(Attrs(attrs).get(abi::xt::INFO).filter(|_| is_known)?);
+    let single =
+        |at, len| info.0.get(at..at + len).filter(|first| info.0[at + len..].starts_with(first));
+    let port = match info.u32(0)? {
+        NEW_ADDRESS => None,
+        flags if flags == NEW_ADDRESS | NEW_PORT => Some(number(single(36, 2)?) as u16),
+        _ => return None,
+    };
+    Some(Destination { address: single(4, 16)?.to_vec(), port })
 }
 
 /// The traffic that an iptables match accepts, if it is one that we understand in full.
