@@ -38,14 +38,21 @@ pub struct CountedPeer {
 
 /// The rules and the sets of a tally chain called `name`.
 pub fn parts(name: &str, direction: Direction) -> (Vec<Vec<Expr>>, Vec<Set>) {
-    let port = if direction == Direction::Published { Source::DIALLED_PORT } else { Source::PORT };
-    let has_ports = condition::among(Source::PROTOCOL, Key::PROTOCOL, &WITH_PORTS.map(Span::one));
+    let of = |protocols: &[u8]| {
+        let spans = Vec::from_iter(protocols.iter().copied().map(Span::one));
+        condition::among(Source::PROTOCOL, Key::PROTOCOL, &spans)
+    };
     let mut notes =
         vec![("protocols".to_owned(), Key::PROTOCOL, Vec::new(), vec![Source::PROTOCOL])];
-    // `nft` cannot read back a dialled port inside a concatenation.
-    notes.extend((port == Source::PORT).then(|| {
-        ("services".to_owned(), Key::PROTOCOL_AND_PORT, has_ports, vec![Source::PROTOCOL, port])
-    }));
+    if direction == Direction::Published {
+        // `nft` cannot read back a dialled port inside a concatenation.
+        notes.extend(WITH_PORTS.map(|protocol| {
+            (ports_of(protocol), Key::PORT, of(&[protocol]), vec![Source::DIALLED_PORT])
+        }));
+    } else {
+        let key = vec![Source::PROTOCOL, Source::PORT];
+        notes.push(("services".to_owned(), Key::PROTOCOL_AND_PORT, of(&WITH_PORTS), key));
+    }
     for family in Family::ALL {
         let (from, to) = super::cases::View::Request.addresses(family);
         let peer = if direction == Direction::Outbound { to } else { from };
@@ -84,6 +91,12 @@ pub fn read(table: &Table, chain: &Chain) -> Counted {
         .into_iter()
         .map(|(key, packets)| service(key >> 56, Some((key >> 16) as u16), packets))
         .collect();
+    for protocol in WITH_PORTS {
+        let dialled = entries(&ports_of(protocol)).into_iter();
+        services.extend(
+            dialled.map(|(port, packets)| service(protocol.into(), Some(port as u16), packets)),
+        );
+    }
     let has_services = !services.is_empty();
     let portless = entries("protocols")
         .into_iter()
@@ -103,6 +116,10 @@ pub fn read(table: &Table, chain: &Chain) -> Counted {
         services,
         peers,
     }
+}
+
+fn ports_of(protocol: u8) -> String {
+    format!("{}_ports", Protocol(protocol))
 }
 
 fn packets(element: &Element) -> Option<u64> {
