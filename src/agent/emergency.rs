@@ -89,14 +89,19 @@ impl Session<'_> {
         // Beside other staged changes it may be part of a larger item, under another id.
         let is_entangled = !before.staged.is_empty() || !self.state.staged.is_empty();
         let snapshot = self.state.last_change.as_ref().and_then(|change| change.snapshot.as_ref());
-        let undo = match snapshot.filter(|_| self.hold.is_some() || is_entangled) {
-            Some(id) => format!("fwagent rollback --to {id} --exact"),
-            None => format!("fwagent approve --item {}", ids.join(" ")),
+        let rollback = snapshot.map(|id| format!("fwagent rollback --to {id} --exact"));
+        // An approval is judged against the source, which may be what the emergency is about.
+        let (undo, without_source) = match rollback {
+            Some(rollback) if self.hold.is_some() || is_entangled => (rollback, None),
+            rollback => (format!("fwagent approve --item {}", ids.join(" ")), rollback),
         };
         self.report.hints.push(format!(
             "Keep it:  fwagent adopt > {}.yaml, then commit that file",
             self.report.host
         ));
         self.report.hints.push(format!("Undo it:  {undo}"));
+        self.report.hints.extend(
+            without_source.map(|undo| format!("Or, if the source cannot be read:  {undo}")),
+        );
     }
 }
