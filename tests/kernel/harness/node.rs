@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use serde_json::Value;
 use socket2::{Socket, Type};
 
+use super::flow::Family;
 use super::run::{Run, command, spawn, write};
 use super::sandbox::Sandbox;
 
@@ -63,6 +64,16 @@ impl Node {
         eprintln!("# {script:.2000}");
         write("script.nft", script);
         self.run("nft -f script.nft")
+    }
+
+    /// Adds `rules`, as `iptables-save` writes them, to a table of iptables-nft.
+    #[track_caller]
+    pub fn iptables(&self, family: Family, table: &str, rules: &str) {
+        eprintln!("# {rules}");
+        let lines: String = rules.lines().map(|line| format!("{}\n", line.trim())).collect();
+        write("iptables.rules", format!("*{table}\n{lines}COMMIT\n"));
+        let tool = if family == Family::V4 { "iptables" } else { "ip6tables" };
+        self.run(&format!("{tool}-nft-restore --noflush iptables.rules")).exits(0);
     }
 
     /// The whole ruleset, without the values of counters.

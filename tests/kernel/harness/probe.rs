@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::flow::{Family, Flow, Protocol};
 use super::host::Host;
-use super::network::Address;
+use super::network::{Address, CLIENT, HOST};
 
 /// An answer that must come gets this long.
 const ANSWER: Duration = Duration::from_secs(8);
@@ -21,7 +21,7 @@ const ANSWER: Duration = Duration::from_secs(8);
 const SILENCE: Duration = Duration::from_millis(150);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outcome {
+pub enum Outcome {
     Answered,
     Dropped,
     Refused,
@@ -43,7 +43,7 @@ pub struct Connection {
 impl Host {
     #[track_caller]
     pub fn assert_open(&self, flows: &[Flow]) {
-        self.expect(flows, Outcome::Answered, ANSWER);
+        self.expect(flows, Outcome::Answered);
         self.probes.seen_open.lock().unwrap().extend(each_family(flows));
     }
 
@@ -51,14 +51,44 @@ impl Host {
     #[track_caller]
     pub fn assert_closed(&self, flows: &[Flow]) {
         self.require_control(flows);
-        self.expect(flows, Outcome::Dropped, SILENCE);
+        self.expect(flows, Outcome::Dropped);
     }
 
     /// The sender gets a reset or an ICMP error.
     #[track_caller]
     pub fn assert_refused(&self, flows: &[Flow]) {
         self.require_control(flows);
-        self.expect(flows, Outcome::Refused, ANSWER);
+        self.expect(flows, Outcome::Refused);
+    }
+
+    /// The flows that fare otherwise than `expected`. The caller sees to a control.
+    pub fn surprises(&self, flows: &[Flow], expected: Outcome) -> Vec<(Flow, Outcome)> {
+        let wait = if expected == Outcome::Dropped { SILENCE } else { ANSWER };
+        let mut tried = self.try_all(flows, wait);
+        tried.retain(|(_, outcome)| *outcome != expected);
+        tried
+    }
+
+    /// Sends `count` packets of an IP protocol from `CLIENT` in each family. All must arrive.
+    pub fn assert_delivers_raw(&self, protocol: i32, count: usize) {
+        for family in [Family::V4, Family::V6] {
+            let to = SocketAddr::new(HOST.ip(family), 0);
+            let open = || {
+                Socket::new(
+                    Domain::for_address(to),
+                    nix::libc::SOCK_RAW.into(),
+                    Some(protocol.into()),
+                )
+            };
+            let mut receiver = self.enter(open).unwrap();
+            let sender = self.network.outside.enter(open).unwrap();
+            receiver.set_read_timeout(Some(ANSWER)).unwrap();
+            sender.bind(&SocketAddr::new(CLIENT.ip(family), 0).into()).unwrap();
+            for _ in 0..count {
+                sender.send_to(&[0; 8], &to.into()).unwrap();
+                assert!(receiver.read(&mut [0; 64]).is_ok(), "protocol {protocol} to {to} is lost");
+            }
+        }
     }
 
     /// One quick try, for polling. True only if every family answers.
@@ -103,9 +133,8 @@ impl Host {
     }
 
     #[track_caller]
-    fn expect(&self, flows: &[Flow], expected: Outcome, wait: Duration) {
-        let mut wrong = self.try_all(flows, wait);
-        wrong.retain(|(_, outcome)| *outcome != expected);
+    fn expect(&self, flows: &[Flow], expected: Outcome) {
+        let wrong = self.surprises(flows, expected);
         assert!(wrong.is_empty(), "expected {expected:?}, but: {wrong:?}\n{}", self.ruleset());
     }
 
@@ -174,6 +203,12 @@ impl Host {
 }
 
 impl Connection {
+    #[track_caller]
+    pub fn assert_cut(&self) {
+        self.socket.set_read_timeout(Some(SILENCE)).unwrap();
+        assert!(self.echo().is_err(), "{:?} still gets answers", self.flow);
+    }
+
     pub fn echo(&self) -> io::Result<()> {
         // Any eight bytes would do for TCP and UDP; these are also an ICMP echo request.
         let mut message = [0; 8];

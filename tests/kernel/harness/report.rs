@@ -1,6 +1,7 @@
 //! What `plan`, `sync` and `status` print with `--json`.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 #[derive(Debug, Deserialize)]
 pub struct Report {
@@ -12,6 +13,7 @@ pub struct Report {
     pub approvals: Vec<Approval>,
     pub staged: Option<Staged>,
     pub alerts: Vec<Alert>,
+    pub warnings: Vec<String>,
     pub error: Option<String>,
 }
 
@@ -43,6 +45,9 @@ pub struct Item {
     pub kind: String,
     pub name: Option<String>,
     pub summary: String,
+    pub closes: Option<String>,
+    pub opens: Option<String>,
+    pub evidence: Value,
 }
 
 #[derive(Debug, Deserialize)]
@@ -94,12 +99,17 @@ impl Report {
         self.staged.as_ref().map_or(&[], |staged| &staged.items)
     }
 
-    /// The id of the one item with this name, or with this text in its summary.
     #[track_caller]
     pub fn item_id(&self, text: &str) -> String {
+        self.item(text).id.clone()
+    }
+
+    /// The one item with this name, or with this text in its summary.
+    #[track_caller]
+    pub fn item(&self, text: &str) -> &Item {
         let fits = |item: &&Item| item.name.as_deref() == Some(text) || item.summary.contains(text);
         match Vec::from_iter(self.items().iter().filter(fits))[..] {
-            [item] => item.id.clone(),
+            [item] => item,
             _ => panic!("expected one item about {text}: {self:#?}"),
         }
     }

@@ -66,6 +66,13 @@ impl Run {
     }
 
     #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        let found = self.output().to_lowercase().contains(&text.to_lowercase());
+        assert!(!found, "{text:?} should not be in:\n{}", self.output());
+        self
+    }
+
+    #[track_caller]
     pub fn json<T: DeserializeOwned>(&self) -> T {
         serde_json::from_str(&self.stdout)
             .unwrap_or_else(|error| panic!("{error} in this JSON:\n{}", self.output()))

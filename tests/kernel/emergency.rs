@@ -1,0 +1,180 @@
+//! `allow` and `block`, and hand rules that do not do what they seem to.
+
+use std::fs;
+
+use crate::harness::*;
+
+fn with_web() -> Source {
+    Source::closed().allow("web", "port: 80")
+}
+
+fn flag(name: &str, Address { v4, v6, .. }: Address) -> String {
+    format!("--{name} {v4},{v6}")
+}
+
+/// Runs what follows `fwagent` in the line that has `label`.
+#[track_caller]
+fn follow(host: &Host, text: &str, label: &str) {
+    let line = text.lines().find(|line| line.contains(label)).expect(label);
+    host.fwagent(line.rsplit_once("fwagent ").unwrap().1).exits(0);
+}
+
+/// Blocks `STRANGER`, who has connections open both ways, and gives what the command printed.
+fn block_stops_all_but_ssh(host: &Host) -> String {
+    let flows = [inbound(80).from(STRANGER), inbound(80).from(STRANGER).udp()];
+    host.assert_open(&flows);
+    let doomed = flows.map(|flow| host.connect(flow));
+    let spared = [inbound(22).from(STRANGER), inbound(80)].map(|flow| host.connect(flow));
+
+    let block = host.fwagent(&format!("block {} --reason INC-7", flag("from", STRANGER)));
+    doomed.iter().flatten().for_each(|connection| connection.assert_cut());
+    spared.iter().flatten().for_each(|connection| connection.echo().unwrap());
+    host.assert_closed(&flows);
+    host.assert_open(&[inbound(22).from(STRANGER), inbound(80)]);
+    block.exits(0).says("pin management-access still allows").stdout
+}
+
+fn with_tcp_and_udp() -> Source {
+    Source::closed().allow("web", "protocol: [tcp, udp], port: 80")
+}
+
+#[test]
+fn block_stops_open_connections_at_once_and_its_undo_leaves_no_trace() {
+    scenario(|host| {
+        host.deploy(with_tcp_and_udp());
+        let before = host.contents();
+        let printed = block_stops_all_but_ssh(host);
+        host.sync().waits(&["drift", "drift"]);
+        host.fwagent("log").says("INC-7");
+
+        follow(host, &printed, "Undo it");
+        host.assert_contents(&before);
+        host.sync().settled();
+    });
+}
+
+#[test]
+fn block_works_while_held_and_so_does_its_undo() {
+    scenario(|host| {
+        host.deploy(with_tcp_and_udp());
+        host.fwagent("hold").exits(0);
+        let before = host.contents();
+        let printed = block_stops_all_but_ssh(host);
+        assert!(host.status().held);
+
+        follow(host, &printed, "Undo it");
+        host.assert_contents(&before);
+    });
+}
+
+#[test]
+fn block_works_while_locked() {
+    scenario(|host| {
+        host.configure("reconcile.lock", true);
+        host.deploy(with_tcp_and_udp());
+        let _daemon = host.start_daemon();
+        eventually("the tables are locked", || host.ruleset().contains("flags owner"));
+
+        let printed = block_stops_all_but_ssh(host);
+        follow(host, &printed, "Undo it");
+        host.assert_open(&[inbound(80).from(STRANGER)]);
+    });
+}
+
+#[test]
+fn block_stops_outbound_and_forwarded_connections() {
+    scenario(|host| {
+        host.deploy(Source::open());
+        let flows = [outbound(25), forwarded(25)];
+        host.assert_open(&flows);
+        let doomed = flows.map(|flow| host.connect(flow));
+
+        host.fwagent("block --direction outbound,forward --port 25").exits(0);
+        doomed.iter().flatten().for_each(|connection| connection.assert_cut());
+        host.assert_closed(&flows);
+        host.assert_open(&[outbound(26), forwarded(26), inbound(25)]);
+    });
+}
+
+#[test]
+fn allow_needs_no_git_and_no_nft_and_stays_as_drift() {
+    scenario(|host| {
+        host.assert_open(&[inbound(9000)]);
+        host.deploy(with_web());
+        let snapshots = host.snapshots().len();
+        fs::rename(REPO, "gone").unwrap();
+
+        let allow = format!("allow --port 9000 {}", flag("from", OFFICE));
+        let allowed =
+            host.fwagent_under("env PATH=/nowhere", &allow).exits(0).says("fwagent adopt");
+        host.assert_open(&[inbound(9000).from(OFFICE)]);
+        host.assert_closed(&[inbound(9000)]);
+        assert_eq!(host.snapshots().len(), snapshots + 1);
+
+        fs::rename("gone", REPO).unwrap();
+        assert!(host.sync().items().iter().all(|item| item.kind == "drift"));
+        host.assert_untouched(|| host.fwagent(&allow).exits(0).says("there already"));
+        follow(host, &allowed.stdout, "Undo it");
+        host.assert_closed(&[inbound(9000).from(OFFICE)]);
+    });
+}
+
+#[test]
+fn allow_prints_an_undo_that_works_while_git_is_still_down() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let before = host.contents();
+        fs::rename(REPO, "gone").unwrap();
+
+        let printed = host.fwagent("allow --port 9000").exits(0).stdout;
+        follow(host, &printed, "if the source cannot be read");
+        host.assert_contents(&before);
+    });
+}
+
+#[test]
+fn the_undo_takes_away_nothing_else_that_waits() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.add_by_hand("input tcp dport 9001 accept");
+        host.commit(Source::closed());
+        host.sync().waits(&["remove", "drift"]);
+        let before = host.contents();
+
+        follow(host, &host.fwagent("allow --port 9000").exits(0).stdout, "Undo it");
+        host.assert_contents(&before);
+    });
+}
+
+#[test]
+fn allow_says_when_a_deny_or_another_table_defeats_it() {
+    scenario(|host| {
+        host.deploy(with_web().deny("ban", &format!("from: [{STRANGER}]")));
+        host.add_foreign_chain("filter hook input priority 10", "tcp dport 9001 drop");
+
+        let allow = |flags: &str| host.fwagent(&format!("allow {flags}")).exits(0);
+        allow("--port 9000").says("rule ban still drops").says(STRANGER.v6);
+        allow(&format!("--port 9001 {}", flag("from", CLIENT))).says("table inet other");
+        allow(&format!("--port 9002 {}", flag("from", CLIENT))).never_says("still drops");
+    });
+}
+
+#[test]
+fn a_hand_drop_behind_an_allow_is_reported_with_a_command_that_works() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.add_by_hand(&format!("input ip saddr {} tcp dport 80 drop", STRANGER.v4));
+        host.add_by_hand(&format!("input ip6 saddr {} tcp dport 80 drop", STRANGER.v6));
+        host.add_by_hand("input tcp dport 9000 accept");
+        host.assert_open(&[inbound(80).from(STRANGER)]);
+
+        let warnings = host.status().warnings;
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        for warning in warnings {
+            assert!(warning.contains("never matches, because web comes first"), "{warning}");
+            follow(host, &warning, "this would work");
+        }
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+        host.assert_open(&[inbound(80)]);
+    });
+}

@@ -1,0 +1,4 @@
+//! A staged item shows what it would break.
+
+mod counting;
+mod usage;

@@ -1,0 +1,164 @@
+//! Judging a change before any host takes it: a source's tests, `check` and `diff`.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+/// Runs fwagent as on a laptop: with no config, and no power over any network namespace.
+fn offline(host: &Host, arguments: &str) -> Run {
+    let run = host.run(&format!("unshare --user ./fwagent {arguments}"));
+    eprintln!("{}", run.output());
+    run
+}
+
+fn warnings(host: &Host, source: impl std::fmt::Display) -> Vec<String> {
+    write("draft/policy.yaml", source.to_string());
+    let mut result: Value = offline(host, "check draft --json").exits(0).json();
+    serde_json::from_value(result["warnings"].take()).unwrap()
+}
+
+fn tested(source: &Source) -> String {
+    let test = |expect, from| format!("  - {{ expect: {expect}, from: \"{from}\", port: 5432 }}\n");
+    let tests = [
+        test("allow", OFFICE.v4),
+        test("allow", OFFICE.v6),
+        test("deny", STRANGER.v4),
+        test("deny", STRANGER.v6),
+    ];
+    format!("tests:\n{}{source}", tests.concat())
+}
+
+#[test]
+fn a_source_that_fails_its_own_test_changes_nothing() {
+    scenario(|host| {
+        host.deploy(tested(
+            &Source::closed().allow("db", &format!("port: 5432, from: [{OFFICE}]")),
+        ));
+        offline(host, "check repo").exits(0).says("4 tests passed");
+
+        host.commit(tested(&Source::closed().allow("db", "port: 5432")));
+        let sync = host.assert_untouched(|| host.fwagent("sync"));
+        for run in [sync, offline(host, "check repo"), offline(host, "diff HEAD~ HEAD --repo repo")]
+        {
+            run.exits(1).says("policy.yaml:4").says("expected deny").says("`db`");
+        }
+        host.status().alerts("source-error");
+    });
+}
+
+#[test]
+fn a_test_runs_with_its_own_labels_whatever_the_host_has() {
+    scenario(|host| {
+        let source = Source::closed().rule("db", "hosts: { role: db }, match: { port: 5432 }");
+        let test =
+            |role| format!("tests: [{{ expect: allow, port: 5432, labels: {{ role: {role} }} }}]");
+        host.deploy(format!("{source}{}", test("db")));
+        host.commit(format!("{source}{}", test("web")));
+        host.fwagent("sync").exits(1).says("expected allow");
+    });
+}
+
+#[test]
+fn check_warns_of_each_rule_that_does_less_than_it_says() {
+    scenario(|host| {
+        let web = Source::closed().allow("web", "port: [80, 443]");
+        let limited = |port| format!("match: {{ port: {port} }}, limit: {{ rate: 5/minute }}");
+        assert_eq!(warnings(host, web.rule("api", &limited(81))), [""; 0]);
+
+        let (office, nobody) = (format!("port: 80, from: [{OFFICE}]"), [""; 0]);
+        for (source, expected) in [
+            (web.allow("x", &office), "`x` is covered by `web`"),
+            (web.allow("x", "port: 25").deny("mail", "port: 20-30"), "denied by `mail`"),
+            (web.allow("x", "from: nobody").set("nobody", &nobody), "`x` never matches"),
+            (web.deny("x", "port: 22"), "pin `management-access` overrides it"),
+            (web.rule("x", &limited(80)), "the excess is allowed by `web`"),
+            (Source::open().rule("x", &limited(80)), "limit that does nothing"),
+            (web.set("spare", &[OFFICE]), "set `spare` is unused"),
+        ] {
+            let found = warnings(host, source);
+            let fits = |warning: &String| warning.contains(expected) && warning.contains(".yaml:");
+            assert!(found.iter().any(fits), "{expected:?} is missing from {found:?}");
+        }
+    });
+}
+
+#[test]
+fn check_looks_at_every_combination_of_labels() {
+    scenario(|host| {
+        let source = Source::closed().rule("db", "hosts: { role: db }, match: { port: 5432 }");
+        let beside =
+            |hosts| source.rule("x", &format!("hosts: {hosts}, match: {{ port: 5000-6000 }}"));
+        assert_eq!(warnings(host, beside("{ role: web }")), [""; 0]);
+
+        let found = warnings(host, beside("{ site: lab }")).concat();
+        assert!(found.contains("`db` is covered by `x`"), "{found}");
+        assert!(found.contains("role=db, site=lab"), "{found}");
+    });
+}
+
+#[test]
+fn sync_warns_when_the_labels_select_no_rule() {
+    scenario(|host| {
+        host.commit(Source::open().rule("web", "hosts: { role: web }, match: { port: 80 }"));
+        host.configure("host.labels.role", "wbe");
+        host.fwagent("sync").says("no rule").says("role=wbe");
+        host.configure("host.labels.role", "web");
+        assert_eq!(host.sync().warnings, [""; 0]);
+    });
+}
+
+#[test]
+fn diff_shows_the_items_that_a_host_will_stage() {
+    scenario(|host| {
+        host.configure("host.labels.role", "web");
+        let base = Source::closed().allow("db", "port: 5432, from: staff");
+        let old = base.set("staff", &[OFFICE, CLIENT]).allow("web", "port: [80, 443]");
+        host.deploy(old.rule("admin", "hosts: { role: web }, match: { port: 8443 }"));
+        let new = base.set("staff", &[OFFICE]).allow("web", "port: [443, 444]");
+        host.commit(
+            new.deny("ban", &format!("port: 443, from: [{STRANGER}]")).allow("dns", "service: dns"),
+        );
+
+        let diff = "diff HEAD~ HEAD --repo repo --label role=web";
+        let predicted: Report = offline(host, &format!("{diff} --json")).exits(3).json();
+        assert!(predicted.added("dns"));
+        assert_eq!(predicted.plan_id(), host.sync().plan_id());
+
+        let markdown = offline(host, &format!("{diff} --markdown")).exits(3);
+        markdown.says("| remove | admin |").says(&format!("`{}`", predicted.item_id("admin")));
+        offline(host, "diff HEAD~ HEAD --repo repo").exits(3).never_says("8443");
+        offline(host, "diff HEAD repo --repo repo").exits(0).says("No differences");
+    });
+}
+
+#[test]
+fn one_printed_approval_serves_two_hosts_and_leaves_a_hand_rule_alone() {
+    scenario(|host| {
+        let second = host.spare_node();
+        let paths = json!({ "state": "/run/lab/b", "approvals": APPROVALS, "run": "/run/b" });
+        let config = json!({ "source": { "path": REPO }, "host": { "labels": { "name": "web-04" } }, "paths": paths });
+        write("second.yaml", config.to_string());
+        let sync_second =
+            |flags| second.run(&format!("./fwagent sync --config second.yaml {flags}"));
+
+        let kept = Source::closed().allow("web", "port: 80");
+        host.deploy(kept.allow("admin", "port: 8443"));
+        sync_second("--provision").exits(0);
+        host.add_by_hand("input tcp dport 9000 accept");
+        host.assert_open(&[inbound(8443)]);
+
+        host.commit(kept);
+        let diff = offline(host, "diff HEAD~ HEAD --repo repo --print-approval --reason CHG-1");
+        host.drop_approval("CHG-1.yaml", diff.exits(0).stdout);
+
+        let reports = [host.sync().waits(&["drift"]), sync_second("--json").exits(0).json()];
+        for report in reports {
+            let removed = Vec::from_iter(report.removed.iter().map(|line| line.name.as_deref()));
+            assert_eq!(removed, [Some("admin")]);
+            assert_eq!(report.approval("CHG-1.yaml").state, "spent");
+        }
+        assert!(second.rules_named("admin").is_empty() && !second.rules_named("web").is_empty());
+        host.assert_open(&[inbound(80), inbound(9000)]);
+        host.assert_closed(&[inbound(8443)]);
+    });
+}
