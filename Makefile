@@ -21,6 +21,7 @@ demo:
 
 test:
 	@scripts/need $(NETWORK_TOOLS) iptables-legacy promtool
+	@scripts/unpack-firewalls
 	cargo test --locked
 	@scripts/test-scale
 

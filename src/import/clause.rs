@@ -40,6 +40,11 @@ impl Clause {
     }
 
     fn spelt(mut self, key: Key, (listed, holes): Term) -> Self {
+        // Without its addresses, the pattern would no longer be of their family.
+        if let (None, Some((Some(family), _)), Key::From | Key::To) = (&listed, holes.first(), key)
+        {
+            self.pattern = self.pattern.with(Key::Family, vec![(None, Span::one(*family as u8))]);
+        }
         if !holes.is_empty() {
             let mut exception = Pattern::default().with(key, holes);
             if matches!(key, Key::Port | Key::SourcePort) {

@@ -27,18 +27,18 @@ impl Fitter<'_> {
             return vec![Clause { pattern, except: Vec::new() }];
         }
         let pattern = self.trimmed(pattern, wanted);
+        // The rule as its author wrote it is worth some length, unless it was a catch-all.
+        let worth = if pattern.0.keys().all(|key| *key == Key::Family) { 1 } else { 2 };
         let conflict = &pattern.traffic() - room;
         let exceptions = self.patterns(&conflict, &conflict, &!wanted);
-        let except: Option<Vec<_>> =
-            exceptions.into_iter().map(|one| as_lists(&self.trimmed(one, &conflict))).collect();
+        let except: Option<Vec<_>> = exceptions.iter().map(as_lists).collect();
         let excepted = except.map(|except| {
             let plain = except.into_iter().map(|pattern| Clause { pattern, except: Vec::new() });
             let except = Clause::joined(plain).into_iter().map(|clause| clause.pattern).collect();
             Clause { pattern, except }
         });
         let reworded = self.cover(wanted, wanted, room);
-        // The rule as its author wrote it is worth some length.
-        let limit = 2 * reworded.iter().map(Clause::length).sum::<usize>();
+        let limit = worth * reworded.iter().map(Clause::length).sum::<usize>();
         excepted.filter(|clause| clause.length() <= limit).map_or(reworded, |clause| vec![clause])
     }
 
@@ -66,7 +66,7 @@ impl Fitter<'_> {
         let mut patterns = Vec::new();
         for pattern in self.parts(shape) {
             if pattern.traffic().overlaps(&left) {
-                let pattern = without_port_zero(self.widened(pattern, room));
+                let pattern = without_port_zero(self.trimmed(self.widened(pattern, room), &left));
                 left = &left - &pattern.traffic();
                 patterns.push(pattern);
             }

@@ -104,11 +104,12 @@ impl Reader<'_> {
         if branches.is_empty() {
             branches.push((self.judge.matching(&tests), Effect::Verdict(Verdict::Continue)));
         }
+        let doubt = rule.exprs().iter().find_map(hard_test).unwrap_or("one of this rule's tests");
         let rules = branches.into_iter().map(|(traffic, effect)| {
             let mut rule = Rule { then: self.step(effect, directions), ..common.clone() };
             let traffic = self.by_interface_name(traffic);
             if traffic.possibly() != traffic {
-                rule.doubt("one of this rule's tests");
+                rule.doubt(doubt);
             }
             rule.require(&traffic, false);
             rule.finished()
@@ -154,6 +155,19 @@ fn numbering(interfaces: &Interfaces) -> Traffic {
         let known = Traffic::union_of(pairs);
         &known | &(&facts::word(index, 0) - &known.possibly())
     }))
+}
+
+/// The usual things that a rule reads and a source cannot.
+fn hard_test(expr: &Expr) -> Option<&'static str> {
+    let Expr::Load { source, .. } = expr else { return None };
+    match *source {
+        Source::Meta(3) | Source::Conntrack { key: 3, .. } => Some("a test of a mark"),
+        Source::Meta(10 | 11) => Some("which user or group sends a packet"),
+        Source::CT_STATUS => Some("whether a connection went through NAT"),
+        Source::TO_TYPE => Some("which addresses are broadcasts"),
+        Source::Fib { .. } => Some("a reverse path check"),
+        _ => None,
+    }
 }
 
 fn side_effect(expr: &Expr) -> Option<SideEffect> {

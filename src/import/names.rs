@@ -62,7 +62,9 @@ pub fn name_for(action: Action, directions: &[Direction], pattern: &Pattern) -> 
             "icmp_type" if values == &["echo-request"] => "ping".into(),
             "icmp_type" => format!("icmp-{}", few("types")),
             "source_port" => format!("from-port-{}", few("list")),
-            "from" | "to" if values.len() > 1 => format!("{key}-list"),
+            "from" | "to" if values.len() > 1 || values.concat().contains(':') => {
+                format!("{key}-list")
+            }
             "from" | "to" => format!("{key}-{}", few("")),
             "interface" => format!("on-{}", few("interfaces")),
             "out_interface" => format!("to-{}", few("interfaces")),

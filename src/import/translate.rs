@@ -1,6 +1,6 @@
 //! From rules in which the first match wins, to rules whose order does not matter.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clause::{Clause, Part, joined};
 use super::facts::Scope;
@@ -41,22 +41,21 @@ impl Translation {
         let fitter = Fitter { scope, matters: &scope.fitted };
         let translator = Translator { scope, fitter };
         let calm = walk(&|rule| scope.assumed(rule))?;
-        let (allows, mut denies): (Vec<_>, Vec<_>) = translator
-            .decisions(&calm)
-            .into_iter()
-            .partition(|(action, _)| *action == Action::Allow);
-
-        let closing = || denies.iter().filter(|(_, visit)| translator.asks_for_all(visit));
-        let default = closing().next().map_or(Action::Allow, |(action, _)| *action);
-        // An accept in a base chain that is open anyway says nothing about what gets through.
-        let gates = Vec::from_iter(closing().map(|(_, visit)| visit.stage));
-        denies.retain(|(action, visit)| *action != default || !translator.asks_for_all(visit));
+        let decisions = translator.decisions(&calm);
+        let gates = translator.gates(&decisions);
+        let default = gates.first().map_or(Action::Allow, |(_, action)| *action);
+        let (allows, mut denies): (Vec<_>, Vec<_>) =
+            decisions.into_iter().partition(|(action, _)| *action == Action::Allow);
+        denies.retain(|(action, visit)| {
+            *action != default || translator.whole_families(visit).is_empty()
+        });
         let guarded = Traffic::union_of(denies.iter().map(|(_, visit)| visit.taken.clone()));
 
         let mut rules = Vec::new();
         if default != Action::Allow {
+            // An accept in a base chain that is open anyway says nothing about what gets through.
             let at_gate = |(action, visit): &(Action, Visit<'_>)| {
-                *action == Action::Allow && gates.contains(&visit.stage)
+                *action == Action::Allow && gates.iter().any(|(stage, _)| *stage == visit.stage)
             };
             let limited =
                 allows.into_iter().filter(at_gate).filter(|(_, v)| v.rule.limit.is_some());
@@ -96,25 +95,38 @@ impl Translator<'_> {
         decisions
     }
 
-    /// Whether it is the last word on a whole family, like a policy or a final `-j REJECT`.
-    fn asks_for_all(&self, visit: &Visit<'_>) -> bool {
-        Family::ALL.into_iter().any(|family| {
-            let all = &self.scope.fitted & &Traffic::of_family(family);
+    /// The base chains that are closed to a family, and how: by their first catch-all.
+    fn gates(&self, decisions: &[(Action, Visit<'_>)]) -> Vec<(usize, Action)> {
+        let (mut settled, mut gates) = (FxHashSet::default(), Vec::new());
+        for (action, visit) in decisions {
+            for family in self.whole_families(visit) {
+                if settled.insert((visit.stage, family)) && *action != Action::Allow {
+                    gates.push((visit.stage, *action));
+                }
+            }
+        }
+        gates
+    }
+
+    /// The families that it asks for all of, as a policy or a final `-j REJECT` does.
+    fn whole_families(&self, visit: &Visit<'_>) -> Vec<Family> {
+        let is_whole = |family: &Family| {
+            let all = &self.scope.fitted & &Traffic::of_family(*family);
             !all.is_empty() && all.is_within(&visit.asks)
-        })
+        };
+        Family::ALL.into_iter().filter(is_whole).collect()
     }
 
     /// Rules for all of `allowed`. They may reach into `guarded`, where a deny overrules them.
     fn allows(
         &self,
-        mut decisions: Vec<(Action, Visit<'_>)>,
+        decisions: Vec<(Action, Visit<'_>)>,
         allowed: &Traffic,
         guarded: &Traffic,
     ) -> Vec<Draft> {
         let room = allowed | guarded;
-        decisions.retain(|(_, visit)| !self.asks_for_all(visit));
         let mut drafts = self.drafts(decisions, allowed, |_| &room);
-        // The rest got through by a `RETURN` or by a policy, and so has no rule of its own.
+        // The rest is of a family that meets no gate, and so has no rule of its own.
         let rest = allowed - &Traffic::union_of(drafts.iter().map(|draft| draft.clause.traffic()));
         if rest.overlaps(&self.scope.fitted) {
             let clauses = self.fitter.cover(allowed, &rest, &room).into_iter();

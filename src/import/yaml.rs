@@ -97,7 +97,14 @@ pub fn long_lists<'a>(rules: impl IntoIterator<Item = (&'a String, &'a Draft)>) 
                 if members.len() > LONGEST_INLINE && sets.iter().all(|(_, known)| known != members)
                 {
                     let is_fit = rule.is_ascii() && rule.starts_with(char::is_alphabetic);
-                    let stem = if is_fit { rule.trim_end_matches("-list") } else { "imported" };
+                    // An exception's addresses get the opposite of what the rule does.
+                    let is_allowed = (draft.action == Action::Allow)
+                        == std::ptr::eq(pattern, &draft.clause.pattern);
+                    let stem = match (is_fit && draft.comment.is_some(), is_allowed) {
+                        (true, _) => rule,
+                        (_, true) => "allowed",
+                        _ => "blocked",
+                    };
                     sets.push((names.unique(&format!("{stem}-addresses")), members.into()));
                 }
             }

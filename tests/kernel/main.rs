@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod adopt;
 mod approvals;
 mod daemon;
 mod differences;
@@ -17,6 +18,7 @@ mod git;
 mod guarantees;
 mod hand_rules;
 mod histories;
+mod import;
 mod init;
 mod language;
 mod pins;

@@ -14,7 +14,7 @@ use super::readback;
 use super::yaml::{self, Draft, Sets};
 use crate::input::Problem;
 use crate::plan::{Desired, Kind, Plan, Unattended};
-use crate::policy::{Pin, Policy};
+use crate::policy::{Action, Pin, Policy};
 use crate::ruleset::layout::{frame_direction, source_set_name};
 use crate::ruleset::{Chain, Judge, Memory, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table};
 use crate::source::Source;
@@ -91,18 +91,20 @@ impl Adoption {
                     .iter()
                     .any(|item| item.kind != Kind::Drift && item.line.name.as_ref() == Some(name))
             };
-            let mut is_settled = true;
-            for (candidate, name) in
-                candidates.iter_mut().filter(|one| one.draft.is_ok()).zip(&adopted)
-            {
-                if candidate.is_in(&plan.next) || is_staged(name) {
-                    let is_exact = candidate.is_stated_by(name, &policy, &memory);
-                    candidate.draft = Err(if is_exact { ORDERED } else { UNSTATED });
-                    is_settled = false;
-                }
-            }
-            if is_settled {
+            let drafted = candidates.iter_mut().filter(|one| one.draft.is_ok()).zip(&adopted);
+            let mut stuck = Vec::from_iter(
+                drafted.filter(|(one, name)| one.is_in(&plan.next) || is_staged(name)),
+            );
+            if stuck.is_empty() {
                 break (body, adopted);
+            }
+            // An allow may be waiting only for a deny that overlaps it.
+            if stuck.iter().any(|(one, _)| !one.allows()) {
+                stuck.retain(|(one, _)| !one.allows());
+            }
+            for (candidate, name) in stuck {
+                let is_exact = candidate.is_stated_by(name, &policy, &memory);
+                candidate.draft = Err(if is_exact { ORDERED } else { UNSTATED });
             }
         };
 
@@ -151,6 +153,10 @@ impl Host<'_> {
 }
 
 impl Candidate<'_> {
+    fn allows(&self) -> bool {
+        self.draft.as_ref().is_ok_and(|(draft, _)| draft.action == Action::Allow)
+    }
+
     fn is_in(&self, ruleset: &Ruleset) -> bool {
         let chain = ruleset.table(&self.table.name).and_then(|table| table.chain(&self.chain.name));
         let mut rules = chain.into_iter().flat_map(|chain| &chain.rules);
