@@ -257,3 +257,6 @@ fn check_sets(base: &Ruleset, desired: &Desired) -> Result<(), PlanError> {
     });
     clashing.next().map_or(Ok(()), |set| Err(PlanError::SetInTheWay(set.name.clone())))
 }
+
+#[cfg(test)]
+mod tests;

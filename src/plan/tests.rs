@@ -1,0 +1,203 @@
+//! The planner on its own, with one compiled source standing in for the kernel.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::policy::{
+    Action, Addresses, Defaults, Endpoint, Match, Pin, Place, Policy, Rule, Service,
+};
+use crate::ruleset::{Transaction, compile, wire};
+use crate::traffic::{Direction, Protocol, Span, Traffic};
+
+fn inbound(ports: &[u16]) -> Match {
+    let service = Service {
+        ports: Span::merged(ports.iter().map(|port| Span::one(*port)).collect()),
+        ..Service::of(Protocol::TCP)
+    };
+    Match {
+        directions: vec![Direction::Inbound],
+        services: Vec::from_iter((!ports.is_empty()).then_some(service)),
+        ..Match::default()
+    }
+}
+
+fn from_set(set: &str, matches: Match) -> Match {
+    Match {
+        from: Some(Endpoint { sets: vec![set.parse().unwrap()], ..Endpoint::default() }),
+        ..matches
+    }
+}
+
+fn rule(name: &str, action: Action, matches: Match) -> Rule {
+    let name = name.parse().unwrap();
+    Rule {
+        name,
+        description: None,
+        action,
+        matches,
+        except: Vec::new(),
+        limit: None,
+        log: false,
+        place: Place::default(),
+    }
+}
+
+fn policy(rules: Vec<Rule>, sets: &[(&str, &[u8])]) -> Policy {
+    let members = |hosts: &[u8]| {
+        Arc::new(Addresses {
+            v4: hosts.iter().map(|host| Span::one(*host)).collect(),
+            v6: Vec::new(),
+        })
+    };
+    let sets = sets.iter().map(|(name, hosts)| (name.parse().unwrap(), members(hosts))).collect();
+    Policy { defaults: Defaults::default(), sets, rules: rules.into_iter().map(Arc::new).collect() }
+}
+
+fn pins() -> [Pin; 1] {
+    [Pin { name: "ssh".parse().unwrap(), matches: inbound(&[22]) }]
+}
+
+fn plan(old: &Policy, new: &Policy) -> Plan {
+    Plan::new(
+        &compile(Some(old), &pins()),
+        &Desired::new(Some(new), &pins()),
+        Unattended::Additions,
+        &Memory::default(),
+    )
+    .unwrap()
+}
+
+fn kinds(plan: &Plan) -> Vec<Kind> {
+    plan.staged.items.iter().map(|item| item.kind).collect()
+}
+
+fn web(ports: &[u16]) -> Policy {
+    policy(vec![rule("web", Action::Allow, inbound(ports))], &[])
+}
+
+#[test]
+fn a_gain_goes_ahead_and_a_loss_waits() {
+    let outcome = |ports| {
+        let plan = plan(&web(&[80, 443]), &web(ports));
+        (plan.additions.len(), kinds(&plan))
+    };
+    assert_eq!(outcome(&[80, 443]), (0, vec![]));
+    assert_eq!(outcome(&[80, 443, 8443]), (1, vec![]));
+    assert_eq!(outcome(&[443]), (0, vec![Kind::Remove]));
+    assert_eq!(outcome(&[443, 8443]), (1, vec![Kind::Remove]));
+}
+
+#[test]
+fn a_deny_waits_only_if_it_cuts_something_that_is_not_pinned() {
+    let denying = |port| {
+        policy(
+            vec![
+                rule("no", Action::Deny, inbound(&[port])),
+                rule("web", Action::Allow, inbound(&[80])),
+            ],
+            &[],
+        )
+    };
+    assert_eq!(kinds(&plan(&web(&[80]), &denying(80))), [Kind::Restrict]);
+    assert_eq!(kinds(&plan(&web(&[80]), &denying(81))), []);
+    assert_eq!(kinds(&plan(&web(&[80]), &denying(22))), []);
+}
+
+#[test]
+fn an_id_covers_the_members_of_a_set_that_arrives_with_its_rule() {
+    let blocking = |hosts| {
+        let rules = vec![
+            rule("no", Action::Deny, from_set("bad", inbound(&[]))),
+            rule("web", Action::Allow, inbound(&[80])),
+        ];
+        plan(&web(&[80]), &policy(rules, &[("bad", hosts)])).staged.id()
+    };
+    assert_eq!(blocking(&[1, 2]), blocking(&[1, 2]));
+    assert_ne!(blocking(&[1, 2]), blocking(&[1, 3]));
+}
+
+#[test]
+fn neighbouring_members_count_one_by_one() {
+    let office = |hosts| {
+        policy(
+            vec![rule("db", Action::Allow, from_set("office", inbound(&[5432])))],
+            &[("office", hosts)],
+        )
+    };
+    assert_eq!(plan(&office(&[1, 2, 3, 4, 5, 6, 7]), &office(&[1])).staged.removals(), 6);
+}
+
+fn random_policy(rng: &mut fastrand::Rng) -> Policy {
+    let random_match = |rng: &mut fastrand::Rng| {
+        let matches = inbound(&Vec::from_iter([22, 80, 90].into_iter().filter(|_| rng.bool())));
+        rng.choice(["a", "b"])
+            .filter(|_| rng.u8(..3) > 0)
+            .map_or(matches.clone(), |set| from_set(set, matches))
+    };
+    let mut rules = Vec::new();
+    for name in ["p", "q", "r", "s"] {
+        let action = if rng.u8(..3) == 0 { Action::Deny } else { Action::Allow };
+        let except = Vec::from_iter((rng.u8(..4) == 0).then(|| random_match(rng)));
+        let new = Rule { except, ..rule(name, action, random_match(rng)) };
+        rules.extend(rng.bool().then_some(new));
+    }
+    let [a, b]: [Vec<u8>; 2] = std::array::from_fn(|_| (1..=4).filter(|_| rng.bool()).collect());
+    let inbound = if rng.u8(..4) == 0 { Action::Allow } else { Action::Deny };
+    Policy {
+        defaults: Defaults { inbound, ..Defaults::default() },
+        ..policy(rules, &[("a", &a), ("b", &b)])
+    }
+}
+
+#[test]
+fn no_choice_of_items_opens_more_than_both_sources_and_all_of_them_reach_the_new_one() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    for round in 0..150 {
+        let (old, mut new) = (random_policy(&mut rng), random_policy(&mut rng));
+        if rng.bool() {
+            new.rules = old.rules.iter().filter(|_| rng.u8(..4) > 0).cloned().collect();
+        }
+        let (memory, desired) = (Memory::default(), Desired::new(Some(&new), &pins()));
+        let [before, asked] = [compile(Some(&old), &pins()), desired.ruleset.clone()]
+            .map(|ruleset| memory.allowed(&ruleset));
+        let plan = plan(&old, &new);
+        assert!(before.is_within(&memory.allowed(&plan.next)), "round {round} cut traffic");
+
+        let allowed_with = |chosen: &dyn Fn(usize) -> bool| -> Traffic {
+            let items = plan.staged.items.iter().enumerate().filter(|(at, _)| chosen(*at));
+            memory.allowed(&apply::apply(
+                &plan.next,
+                &desired,
+                items.flat_map(|(_, item)| &item.changes),
+            ))
+        };
+        for choice in (0..4).map(|_| rng.u64(..)) {
+            assert!(
+                allowed_with(&|at| choice >> at & 1 == 1).is_within(&(&before | &asked)),
+                "round {round} leaked"
+            );
+        }
+        assert!(allowed_with(&|_| true) == asked, "round {round} did not arrive");
+    }
+}
+
+#[test]
+fn a_stored_ruleset_loads_whole_and_a_mangled_one_does_not_panic() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    for _ in 0..40 {
+        let ruleset = compile(Some(&random_policy(&mut rng)), &pins());
+        let mut bytes = wire::store(&ruleset);
+        assert!(is_same_record(&wire::load(&bytes), &ruleset));
+
+        (0..20).for_each(|_| *rng.choice(&mut bytes).unwrap() = rng.u8(..));
+        let observed = Observation::new(wire::load(&bytes), None, &ruleset);
+        let plan = Plan::new(
+            &observed.base,
+            &Desired::new(None, &pins()),
+            Unattended::Additions,
+            &Memory::default(),
+        )
+        .unwrap();
+        assert!(!Transaction::replacing(&observed.live, &plan.next).is_empty());
+    }
+}
