@@ -110,6 +110,15 @@ impl Session<'_> {
             self.read_back(next);
         }
         self.settle(journal);
+        // Otherwise the next boot would bring back what has just been rolled back.
+        if let Some(restored) = snapshot
+            .restored
+            .as_ref()
+            .filter(|_| !self.report.warnings.is_empty() && !self.is_seen_saved())
+        {
+            let linked = self.agent.store.link_seen_to(restored);
+            self.tolerate(linked);
+        }
         let retain =
             self.agent.config.as_ref().map_or(RETAIN_WITHOUT_CONFIG, |config| config.retain);
         let needed = self.state.probation.as_ref().map(|probation| probation.snapshot.as_str());
@@ -133,6 +142,13 @@ impl Session<'_> {
             self.remember(next);
         }
         Ok(())
+    }
+
+    fn is_seen_saved(&self) -> bool {
+        let saved = self.agent.store.seen().ok().flatten();
+        saved
+            .zip(self.seen.as_ref())
+            .is_some_and(|(saved, seen)| distance(&saved.ruleset, &seen.ruleset) == 0)
     }
 
     fn read_back(&mut self, next: Ruleset) {

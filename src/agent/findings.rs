@@ -152,9 +152,7 @@ impl Session<'_> {
         let files = approvals::read_all(&self.agent.paths.approvals);
         let contents = files.iter().filter_map(|file| file.content.as_ref().ok());
         self.state.ledger.look(&plan.hand_edits(), contents, self.now, by.as_deref());
-        if self.state_was_lost {
-            self.state.ledger.void_all();
-        }
+
         let saved = self.save_ledger();
         self.tolerate(saved);
         files

@@ -33,9 +33,9 @@ pub use wanted::{Fetch, Wanted, origin};
 use crate::config::{Config, Paths};
 use crate::input::Problem;
 use crate::kernel::{Kernel, KernelError};
-use crate::plan::{Desired, PlanError};
+use crate::plan::{Desired, PlanError, check_sets};
 use crate::policy::Action;
-use crate::store::{Store, StoreError};
+use crate::store::{State, Store, StoreError};
 use notify::Notifier;
 use session::Session;
 
@@ -123,6 +123,8 @@ pub struct Agent {
     probes: probes::Results,
     /// Only the daemon has one.
     witness: Option<witness::Witness>,
+    /// The state, while it cannot be written to disk.
+    unsaved: Option<State>,
     /// Whether another tool keeps undoing the daemon's repairs.
     is_fought: bool,
 }
@@ -178,6 +180,7 @@ impl Agent {
 
             probes: probes::Results::new(),
             witness: None,
+            unsaved: None,
             is_fought: false,
 
             kernel,
@@ -270,8 +273,21 @@ impl Agent {
         options: pass::Options,
     ) -> Result<Report, AgentError> {
         let pins = Wanted::pins_only(session.agent.config.as_deref().ok());
-        session.enforce_deadline(&pins.desired)?;
-        pass::run(session, wanted, options)
+        match session.enforce_deadline(&pins.desired) {
+            Err(stale @ AgentError::Kernel(KernelError::Stale | KernelError::Unclear)) => {
+                return Err(stale);
+            }
+            Err(error) => session.fail(&error),
+            Ok(()) => {}
+        }
+        match check_sets(&session.observed.base, &wanted.desired) {
+            Ok(()) => pass::run(session, wanted, options),
+            Err(error) => pass::run(
+                session,
+                &Wanted { desired: pins.desired, error: Some(error.to_string()), ..wanted.clone() },
+                options,
+            ),
+        }
     }
 
     fn conclude(&mut self, results: &probes::Results, by: &str) -> Report {

@@ -22,6 +22,7 @@ use crate::traffic::{Direction, Traffic};
 /// How long an apply waits for a slow probe or alert receiver, in the daemon and outside it.
 const DAEMON_PATIENCE: Duration = Duration::from_millis(250);
 const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
@@ -60,7 +61,7 @@ pub fn run(
     let plan = pass.plan(source_error.is_some())?;
     let mut rulings = pass.look(&plan);
     let is_stopped =
-        source_error.is_some() && (options.needs_fresh_source || !wanted.desired.has_policy());
+        !wanted.desired.has_policy() || (source_error.is_some() && options.needs_fresh_source);
     match (&pass.session.hold, is_stopped, pass.session.is_dry) {
         (Some(_), ..) => rulings.overrule(|_| Ruling::Waiting("the host is held".into())),
         (_, true, _) => rulings.overrule(|_| Ruling::Waiting("the source cannot be read".into())),
@@ -142,7 +143,11 @@ impl Pass<'_, '_> {
             self.unattended(source_fails),
             &self.memory,
         )?;
-        let may_end = self.session.hold.as_ref().is_some_and(|hold| hold.kind <= HoldKind::Undo);
+        let may_end = self
+            .session
+            .hold
+            .as_ref()
+            .is_some_and(|hold| hold.kind <= HoldKind::Undo && !hold.needs_resume);
         if may_end
             && !self.session.is_dry
             && !source_fails
@@ -319,17 +324,29 @@ impl Pass<'_, '_> {
     /// What must hold after the apply. An earlier apply that is still on trial is undone with it.
     fn probation(&mut self, plan: &Plan, rulings: &Rulings) -> Option<Probation> {
         let cuts_outbound = !plan.granted.is_empty() && {
-            let cut = &self.memory.allowed(&self.session.observed.base)
-                - &self.memory.allowed(&plan.next);
+            let cut = &self.memory.allowed_remotely(&self.session.observed.base)
+                - &self.memory.allowed_remotely(&plan.next);
             cut.overlaps(&Traffic::going(Direction::Outbound))
         };
         let applies = |name: &str| name != probes::FETCH || cuts_outbound;
         let agent = &mut *self.session.agent;
-        // A probe that is slow now goes by its last result.
+        // A probe that is slow now goes by its last result. One that has none gets longer, once.
+        let names = self
+            .config
+            .verify
+            .iter()
+            .map(|probe| probe.name.as_str())
+            .chain([probes::FETCH])
+            .filter(|name| applies(name));
+        let untried: Vec<_> = names.filter(|name| !agent.probes.contains_key(*name)).collect();
+        let patience = if untried.is_empty() { DAEMON_PATIENCE } else { FIRST_PROBE_PATIENCE };
+        agent.probes.extend(
+            untried.into_iter().map(|name| (name.to_owned(), Err("it did not answer".into()))),
+        );
         agent.probes.extend(probes::run(
             &self.config,
             applies,
-            agent.is_daemon().then_some(DAEMON_PATIENCE),
+            agent.is_daemon().then_some(patience),
         ));
         let passing = agent
             .probes
@@ -359,7 +376,7 @@ impl Pass<'_, '_> {
         );
         if !closed.is_empty() {
             let (allowed, pinned) = (
-                self.memory.allowed(&plan.next).without_loopback(),
+                self.memory.allowed_remotely(&plan.next).without_loopback(),
                 pins::traffic(&plan.next, &self.memory).surely(),
             );
             let new = Traffic::union_of(Direction::NAMED.map(opening));

@@ -5,7 +5,9 @@ use super::commit::Commit;
 use super::probes::Results;
 use super::report::Report;
 use super::session::Session;
-use crate::plan::{Desired, Plan, Trials, Unattended, gained, hand_edits, roll_back};
+use crate::plan::{
+    Desired, Plan, Trials, Unattended, differs_in_policy, gained, hand_edits, roll_back,
+};
 use crate::ruleset::{Memory, Ruleset};
 use crate::store::{Entry, HoldKind, Occasion, Snapshot};
 
@@ -16,19 +18,37 @@ impl Session<'_> {
         exact: bool,
         pins: &Desired,
     ) -> Result<Report, AgentError> {
+        let snapshots: Vec<_> = self.agent.store.snapshots.list();
         if self.is_disabled() && to.is_none() {
             let before = self.observed.trials.added_to(&self.observed.base);
+            let snapshot = snapshots
+                .iter()
+                .flatten()
+                .next()
+                .filter(|newest| newest.occasion == Occasion::Disable);
             self.restore_tables(
                 &before,
-                None,
+                snapshot,
                 exact,
                 pins,
                 HoldKind::Rollback,
                 "rollback of `disable`".into(),
             )?;
+            self.report.notes.push(format!(
+                "Both tables {} back, as they were before `disable`.",
+                if self.is_dry { "would come" } else { "are" }
+            ));
             return Ok(self.close(|_| false));
         }
-        let snapshots: Vec<_> = self.agent.store.snapshots.list();
+        if self.seen.is_none()
+            && !self.observed.live.tables.is_empty()
+            && !snapshots.is_empty()
+            && !exact
+        {
+            let why = "the record of which rules were added by hand is lost, so all of them would stay; \
+                       `fwagent rollback --exact` restores the snapshot alone";
+            return Err(AgentError::Refused(why.into()));
+        }
         let id = match to {
             Some(id) => id.to_owned(),
             None => last_apply(
@@ -126,7 +146,7 @@ impl Session<'_> {
         if !self.is_disabled() {
             let reason = reason
                 .map_or("no reason was given".into(), |reason| reason.escape_debug().to_string());
-            self.set_hold(HoldKind::Manual, reason.clone())?;
+            self.set_hold(HoldKind::Manual, true, reason.clone())?;
             self.log(Entry::new("hold", self.by, reason));
         }
         Ok(self.close(|_| false))
@@ -142,6 +162,7 @@ impl Session<'_> {
         self.commit_and_hold(
             Commit::new(Ruleset::default(), Occasion::Disable, entry, Trials::default()),
             HoldKind::Disabled,
+            false,
             "both tables are removed".into(),
         )?;
         self.state.rule_counts.clear();
@@ -151,8 +172,14 @@ impl Session<'_> {
     /// Loads the last seen tables into a kernel that has lost them.
     pub fn restore(mut self, pins: &Desired) -> Result<Report, AgentError> {
         if self.seen.is_none() {
-            match self.report.warnings.first() {
-                Some(damage) => return Err(AgentError::Refused(damage.clone())),
+            match self.agent.store.snapshots.list().into_iter().flatten().next() {
+                Some(newest) => {
+                    return Err(AgentError::Refused(format!(
+                        "the last seen state is lost or damaged; `fwagent sync` loads the source, and \
+         `fwagent rollback --to {}` the newest snapshot",
+                        newest.id
+                    )));
+                }
                 None => self
                     .report
                     .notes
@@ -203,7 +230,7 @@ impl Session<'_> {
             Err(error) => {
                 let reason = format!("{why}, and it cannot be undone: {error}");
                 self.state.probation = None;
-                self.set_hold(HoldKind::Undo, reason.clone())?;
+                self.set_hold(HoldKind::Undo, true, reason.clone())?;
                 self.report.error = Some(reason);
             }
         }
@@ -229,6 +256,8 @@ impl Session<'_> {
         self.report.kept =
             hand_edits(&next).into_iter().filter(|edit| !in_snapshot.contains(edit)).collect();
 
+        // An undo of only hand edits or pins leaves the source in step, which must not end its hold unseen.
+        let needs_resume = kind == HoldKind::Undo && !differs_in_policy(&current, &next);
         let event = if kind == HoldKind::Undo { "undo" } else { "rollback" };
         let commit = snapshot.and_then(|snapshot| snapshot.commit.clone());
         let entry = Entry {
@@ -239,6 +268,7 @@ impl Session<'_> {
         let changed = self.commit_and_hold(
             Commit { restored, ..Commit::new(next, Occasion::Rollback, entry, trials) },
             kind,
+            needs_resume,
             reason,
         )?;
         (self.report.additions, self.report.removed) = (added, removed);
@@ -254,13 +284,14 @@ impl Session<'_> {
         &mut self,
         commit: Commit,
         kind: HoldKind,
+        needs_resume: bool,
         reason: String,
     ) -> Result<bool, AgentError> {
         let before = self.hold.clone();
         if kind == HoldKind::Disabled
             || before.as_ref().is_none_or(|hold| hold.kind != HoldKind::Manual)
         {
-            let held = self.set_hold(kind, reason);
+            let held = self.set_hold(kind, needs_resume, reason);
             self.tolerate(held);
         }
         let committed = self.commit(commit);

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::report::Report;
 use super::{Agent, AgentError, alerts};
 use crate::kernel::Generation;
-use crate::plan::{Desired, LastSeen, Observation, distance, rule_counts};
+use crate::plan::{Desired, LastSeen, Ledger, Observation, distance, rule_counts};
 use crate::ruleset::Ruleset;
 use crate::store::{
-    Alert, AlertKind, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, StoreError,
+    Alert, AlertKind, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
+    StoreError,
 };
 
 /// How long the daemon shows an alert about a moment, such as a table that it put back.
@@ -24,8 +25,6 @@ pub struct Session<'a> {
     pub is_dry: bool,
     pub now: Timestamp,
     pub state: State,
-    /// Whether the state is new on a host that has been managed before.
-    pub state_was_lost: bool,
     pub hold: Option<Hold>,
     /// Whether the host was disabled when this turn began.
     pub was_disabled: bool,
@@ -50,7 +49,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, AgentError> {
         let lock = agent.store.lock()?;
         let mut report = Report { host: agent.host_name(), ..Report::default() };
-        let state = salvage(agent.store.state(), &mut report)?;
+        let saved = salvage(agent.store.state(), &mut report)?;
         let mut seen = salvage(agent.store.seen(), &mut report)?;
         let (live, generation) = agent.kernel.read()?;
 
@@ -58,8 +57,11 @@ impl<'a> Session<'a> {
 
         let mut landed = None;
         if let Some((journal, next)) = salvage(agent.store.pending(), &mut report)? {
-            let before = seen.as_ref().map(|seen| seen.ruleset.clone()).unwrap_or_default();
-            if !live.tables.is_empty() && distance(&live, &next) < distance(&live, &before).max(1) {
+            if !journal.is_repair
+                && seen.as_ref().is_some_and(|seen| distance(&seen.ruleset, &next) == 0)
+            {
+                landed = Some(journal);
+            } else if has_landed(&agent.store, &journal, &next, &live) {
                 seen = Some(Seen { ruleset: as_committed(next, &live), same_boot: true });
                 landed = Some(journal);
             } else if !is_dry {
@@ -72,36 +74,46 @@ impl<'a> Session<'a> {
             }
         }
 
-        let state_was_lost =
-            state.is_none() && (seen.is_some() || !live.tables.is_empty()) && landed.is_none();
+        let is_new_host = seen.is_none() && live.tables.is_empty();
+        let ledger = if is_new_host { Ledger::default() } else { Ledger::replacing_a_lost_one() };
+        let was_unsaved = agent.unsaved.is_some();
+        let state = agent
+            .unsaved
+            .clone()
+            .or_else(|| saved.clone())
+            .unwrap_or(State { ledger, ..State::default() });
         let last = seen
             .as_ref()
             .map(|seen| LastSeen { ruleset: &seen.ruleset, same_boot: seen.same_boot });
-        let (state, hold) = (state.unwrap_or_default(), agent.store.hold());
+        let hold = agent.store.hold();
         let mut session = Self {
             observed: Observation::new(live, last, &desired.ruleset),
             now: Timestamp::now(),
             was_disabled: hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled),
-            saved: state.clone(),
+            saved: saved.unwrap_or_default(),
             alerts: Vec::new(),
             _lock: lock,
             agent,
             by,
             is_dry,
             state,
-            state_was_lost,
+
             hold,
             seen,
             generation,
             culprit,
             report,
         };
-        if let Some(journal) = landed {
-            tracing::warn!(
-                "finishing the records of a change that was interrupted: {}",
-                journal.entry.message
-            );
-            session.settle(journal);
+        match landed {
+            Some(_) if was_unsaved => session.persist(),
+            Some(journal) => {
+                tracing::warn!(
+                    "finishing the records of a change that was interrupted: {}",
+                    journal.entry.message
+                );
+                session.settle(journal);
+            }
+            None => {}
         }
         Ok(session)
     }
@@ -119,36 +131,48 @@ impl<'a> Session<'a> {
             let Entry { time, event, by, message, snapshot, .. } = entry.clone();
             self.state.last_change = Some(LastChange { time, event, by, message, snapshot });
         }
-        if self.is_dry {
-            return;
+        if !self.is_dry {
+            self.persist();
+            self.log(entry);
         }
-        let store = &self.agent.store;
-        let seen = self.seen.iter().try_for_each(|seen| store.save_seen(&seen.ruleset));
-        let recorded =
-            seen.and_then(|()| self.save_state()).and_then(|()| self.agent.store.clear_pending());
-        self.tolerate(recorded);
-        self.log(entry);
     }
 
+    /// The journal goes only once all that it says is on disk elsewhere.
+    fn persist(&mut self) {
+        let seen = self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
+        let recorded = self.save_state().and(seen).and_then(|()| self.agent.store.clear_pending());
+        self.tolerate(recorded);
+    }
+
+    /// If this fails, a daemon goes on from memory.
     pub fn save_state(&mut self) -> Result<(), StoreError> {
-        if self.state != self.saved {
-            self.agent.store.save_state(&self.state)?;
-            self.saved = self.state.clone();
-        }
-        Ok(())
+        let result = if self.state == self.saved {
+            Ok(())
+        } else {
+            self.agent.store.save_state(&self.state)
+        };
+        self.agent.unsaved = result.is_err().then(|| self.state.clone());
+        result.map(|()| self.saved = self.state.clone())
     }
 
     /// Even a dry run notes which hand edits and approvals it saw: their order decides later.
     pub fn save_ledger(&mut self) -> Result<(), StoreError> {
         if self.state.ledger != self.saved.ledger {
-            self.saved.ledger = self.state.ledger.clone();
-            self.agent.store.save_state(&self.saved)?;
+            let noted = State { ledger: self.state.ledger.clone(), ..self.saved.clone() };
+            self.agent.store.save_state(&noted)?;
+            self.saved = noted;
         }
         Ok(())
     }
 
-    pub fn set_hold(&mut self, kind: HoldKind, reason: String) -> Result<(), StoreError> {
-        let hold = Hold { kind, since: self.now, by: self.by.into(), reason };
+    pub fn set_hold(
+        &mut self,
+        kind: HoldKind,
+        needs_resume: bool,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        let needs_resume = needs_resume || self.hold.as_ref().is_some_and(|hold| hold.needs_resume);
+        let hold = Hold { kind, needs_resume, since: self.now, by: self.by.into(), reason };
         if !self.is_dry {
             self.agent.store.set_hold(&hold)?;
         }
@@ -248,6 +272,13 @@ impl<'a> Session<'a> {
             }
         }
     }
+}
+
+/// Whether the kernel is nearer to what a journal was about to commit than to what was before it.
+fn has_landed(store: &Store, journal: &Journal, next: &Ruleset, live: &Ruleset) -> bool {
+    let before = journal.entry.snapshot.as_ref().and_then(|id| store.snapshots.load(id).ok());
+    let from_before = before.map_or(0, |(_, before)| distance(live, &before));
+    !live.tables.is_empty() && distance(live, next) < from_before.max(1)
 }
 
 /// The handles that `next` was given in the kernel are not known, apart from the tables'.

@@ -106,10 +106,10 @@ fn hold(hold: &Hold) -> [String; 2] {
             "DISABLED",
             "Nothing is filtered or written until `fwagent resume` or `fwagent rollback`.",
         ),
-        HoldKind::Manual => {
+        _ if hold.needs_resume => {
             ("HELD", "Only pins and lost tables are repaired until `fwagent resume`.")
         }
-        HoldKind::Rollback | HoldKind::Undo => (
+        _ => (
             "HELD",
             "No change applies until the source asks for what is live, or until `fwagent resume`.",
         ),

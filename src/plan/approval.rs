@@ -38,6 +38,8 @@ pub enum Target {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     looks: u64,
+    /// It replaces a lost ledger, so the files of its first look may have been spent.
+    is_replacement: bool,
     pub drift: BTreeMap<Digest, Sighting>,
     contents: BTreeMap<Digest, Record>,
 }
@@ -151,6 +153,7 @@ impl Ledger {
         by: Option<&str>,
     ) {
         let contents: BTreeSet<_> = approvals.into_iter().map(Approval::content).collect();
+        let void = std::mem::take(&mut self.is_replacement);
         self.drift.retain(|key, _| hand_edits.contains(key));
         if hand_edits.len() == self.drift.len()
             && contents.iter().all(|content| self.contents.contains_key(content))
@@ -171,7 +174,7 @@ impl Ledger {
                 look,
                 first_seen: now,
                 spent_on: BTreeSet::new(),
-                void: false,
+                void,
             });
         }
         if self.contents.len() > REMEMBERED {
@@ -255,9 +258,8 @@ impl Ledger {
             .for_each(|record| record.spent_on.extend(items));
     }
 
-    /// For a ledger that replaces a lost one: nothing seen so far may count.
-    pub fn void_all(&mut self) {
-        self.contents.values_mut().for_each(|record| record.void = true);
+    pub fn replacing_a_lost_one() -> Self {
+        Self { is_replacement: true, ..Self::default() }
     }
 }
 

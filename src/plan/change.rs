@@ -52,6 +52,8 @@ pub struct Change {
     pub is_feed: bool,
     /// How many rules and set members it removes.
     pub removals: usize,
+    /// The key of the change that keeps the part of this one's traffic that is to stay.
+    pub relies_on: Option<Digest>,
     pub edits: Vec<Edit>,
     pub scope: Scope,
 }

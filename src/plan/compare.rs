@@ -52,6 +52,30 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
     lines
 }
 
+/// Whether they differ in anything that a source states, as opposed to pins and hand edits.
+pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
+    let stated = |ruleset: &Ruleset| {
+        let units = ruleset
+            .rules()
+            .filter_map(|(.., rule)| rule.unit())
+            .filter(|unit| unit.role > Role::Guard);
+        let sets = ruleset
+            .tables
+            .iter()
+            .flat_map(|table| &table.sets)
+            .filter(|set| set.ours && !set.is_volatile());
+        let members = sets
+            .flat_map(|set| set.elements.iter())
+            .filter(|element| element.ours)
+            .map(|element| element.span());
+        (
+            units.map(|unit| unit.version).collect::<FxHashSet<_>>(),
+            members.collect::<FxHashSet<_>>(),
+        )
+    };
+    stated(a) != stated(b)
+}
+
 pub fn hand_edits(ruleset: &Ruleset) -> Vec<Line> {
     drift_in(ruleset).map(|change| change.line).collect()
 }

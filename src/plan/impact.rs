@@ -57,11 +57,8 @@ impl Plan {
                 None => effect(std::slice::from_ref(item)),
             };
             let words = [(&closes, &scope.closes), (&opens, &scope.opens)].map(|(exact, most)| {
-                let spares = if exact.overlaps(&baseline.without_loopback()) {
-                    ", apart from the baseline"
-                } else {
-                    ""
-                };
+                let spares =
+                    if exact.overlaps(&baseline) { ", apart from the baseline" } else { "" };
                 (!exact.is_within(&baseline))
                     .then(|| exact.in_words_within(&(most & &new)) + spares)
             });
@@ -94,7 +91,7 @@ impl Plan {
     }
 }
 
-/// `ruleset` without its baseline, and the traffic that the baseline accepts.
+/// `ruleset` without its baseline, and what the baseline accepts from other hosts.
 fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, Traffic) {
     let (mut bare, mut accepted) = (ruleset.clone(), Traffic::NOTHING);
     let (Some(table), Some(whole)) = (bare.table_mut(POLICY_TABLE), ruleset.table(POLICY_TABLE))
@@ -109,7 +106,9 @@ fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, Traffic) {
             .rules
             .extract_if(.., |rule| rule.role() == Some(Role::Frame) && rule.target().is_none())
         {
-            accepted = &accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
+            if !rule.accepts_loopback() {
+                accepted = &accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
+            }
         }
     }
     (bare, accepted)

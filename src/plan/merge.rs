@@ -119,6 +119,9 @@ fn overlay_elements(set: &mut Set, live: &Set) {
     if !set.can_stand_for(live) {
         return;
     }
+    if live.can_fill_up() {
+        return set.elements = live.elements.clone();
+    }
     let covered = set.spans();
     let unkeyed: FxHashSet<_> = set
         .elements

@@ -29,7 +29,7 @@ use std::collections::BTreeSet;
 
 pub use approval::{Approval, Grant, Ledger, Ruling, Target, Terms};
 pub use change::{Kind, Line};
-pub use compare::{distance, gained, hand_edits, is_same_record};
+pub use compare::{differs_in_policy, distance, gained, hand_edits, is_same_record};
 pub use desired::Desired;
 pub use emergency::Emergency;
 pub use feeds::Feeds;
@@ -120,7 +120,8 @@ impl Plan {
             .cloned()
             .collect();
         let next = apply::apply(&self.next, desired, granted.iter().flat_map(|item| &item.changes));
-        let exposed = Safety::new(&self.next, desired, memory).beyond_bound(&memory.allowed(&next));
+        let exposed =
+            Safety::new(&self.next, desired, memory).beyond_bound(&memory.allowed_remotely(&next));
         if !exposed.is_empty() {
             return Err(PlanError::Exposes(exposed.in_words()));
         }
@@ -249,7 +250,8 @@ fn differences(current: &Ruleset, desired: &Desired, memory: &Memory) -> Vec<Cha
     changes
 }
 
-fn check_sets(base: &Ruleset, desired: &Desired) -> Result<(), PlanError> {
+/// A plan for `desired` can be made only if this passes.
+pub fn check_sets(base: &Ruleset, desired: &Desired) -> Result<(), PlanError> {
     let hand_made =
         base.table(POLICY_TABLE).into_iter().flat_map(|table| &table.sets).filter(|set| !set.ours);
     let mut clashing = hand_made.filter(|set| {

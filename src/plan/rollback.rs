@@ -5,17 +5,14 @@ use super::merge::overlay;
 use super::pins;
 use crate::ruleset::{Role, Rule, Ruleset, Set, Table, compile};
 
-/// `snapshot` with the pins of `current` and, unless `exact`, what was added to that by hand.
+/// `snapshot`, plus the pins of `current` and, unless `exact`, what was added to that by hand.
+///
+/// A pin that was given up since comes back too, since giving it up may be what went wrong.
 pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool) -> Ruleset {
     let is_pin = |rule: &Rule| rule.role().is_some_and(|role| role <= Role::Guard);
-    let has_pins = current.rules().any(|(.., rule)| is_pin(rule));
     let mut next = Ruleset::default();
     for empty in compile(None, &[]).tables {
-        let mut saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
-        saved
-            .chains
-            .iter_mut()
-            .for_each(|chain| chain.rules.retain(|rule| !(has_pins && is_pin(rule))));
+        let saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
         let mut live = current.table(&saved.name).cloned().unwrap_or_default();
         if exact {
             forget_hand_made_things(&mut live, &saved);

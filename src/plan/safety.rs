@@ -37,12 +37,14 @@ impl<'a> Safety<'a> {
             if free.is_empty() {
                 return Some(next);
             }
-            let allowed = self.memory.allowed(&next);
+            let allowed = self.memory.allowed_remotely(&next);
             let by_feeds = Traffic::union_of(
                 free.iter().filter(|change| change.is_feed).map(|feed| feed.scope.closes.clone()),
             );
-            let (cut, leaked) =
-                (&(self.allowed() - &allowed) - &by_feeds, self.beyond_bound(&allowed));
+            let (cut, leaked) = (
+                (&(self.allowed() - &allowed) - &by_feeds).without_loopback(),
+                self.beyond_bound(&allowed),
+            );
             if cut.is_empty() && leaked.is_empty() {
                 return Some(next);
             }
@@ -67,6 +69,15 @@ impl<'a> Safety<'a> {
     /// the bound, others close again, and it goes with every change that closes some of it.
     pub fn group(&self, changes: Vec<Change>) -> Vec<Vec<Change>> {
         let mut groups = Groups::new(changes.len());
+        let positions: rustc_hash::FxHashMap<_, _> =
+            changes.iter().enumerate().map(|(at, change)| (change.key, at)).collect();
+        for (at, change) in changes.iter().enumerate() {
+            change
+                .relies_on
+                .and_then(|key| positions.get(&key))
+                .into_iter()
+                .for_each(|other| groups.join(at, *other));
+        }
         let closers: Vec<_> = changes
             .iter()
             .enumerate()
@@ -79,7 +90,7 @@ impl<'a> Safety<'a> {
             .collect();
         if !closers.is_empty() && !openers.is_empty() {
             let widest = match openers.iter().all(|(_, opener)| opener.scope.closes.is_empty()) {
-                true => self.memory.allowed(&apply(
+                true => self.memory.allowed_remotely(&apply(
                     self.current,
                     self.desired,
                     openers.iter().map(|(_, opener)| *opener),
@@ -101,8 +112,9 @@ impl<'a> Safety<'a> {
         groups.split(changes)
     }
 
-    pub fn allowed(&self) -> &Traffic {
-        self.allowed.get_or_init(|| self.memory.allowed(self.current))
+    /// Loopback is left out of all of this: the baseline keeps it open.
+    fn allowed(&self) -> &Traffic {
+        self.allowed.get_or_init(|| self.memory.allowed_remotely(self.current))
     }
 
     /// The part of `traffic` that is neither allowed now nor asked for.
@@ -111,6 +123,7 @@ impl<'a> Safety<'a> {
         if gained.is_empty() {
             return gained;
         }
-        &gained - self.bound.get_or_init(|| self.memory.allowed(&self.desired.ruleset))
+        (&gained - self.bound.get_or_init(|| self.memory.allowed_remotely(&self.desired.ruleset)))
+            .without_loopback()
     }
 }

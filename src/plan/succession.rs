@@ -272,23 +272,22 @@ impl<'a> Heir<'a> {
             }];
         }
 
+        let arrival = (!self.is_whole || !self.replaces.is_empty()).then(|| self.arrival(context));
+        let relies_on = arrival.as_ref().map(|arrival| arrival.key).filter(|_| !self.is_whole);
         let removals = self.outdone_by.iter().map(|(old, outcome)| {
-            let is_same_kind = (old.unit.action == Action::Allow) == (unit.action == Action::Allow);
-            removal(
-                old,
-                outcome,
-                if is_same_kind {
-                    format!(" (only this goes: {})", loss(outcome, &self.outcome))
-                } else {
-                    String::new()
-                },
-            )
+            if (old.unit.action == Action::Allow) != (unit.action == Action::Allow) {
+                return removal(old, outcome, String::new());
+            }
+            Change {
+                relies_on,
+                ..removal(
+                    old,
+                    outcome,
+                    format!(" (only this goes: {})", loss(outcome, &self.outcome)),
+                )
+            }
         });
-        (!self.is_whole || !self.replaces.is_empty())
-            .then(|| self.arrival(context))
-            .into_iter()
-            .chain(removals)
-            .collect()
+        arrival.into_iter().chain(removals).collect()
     }
 
     fn arrival(&self, context: &Context<'_>) -> Change {
@@ -348,6 +347,7 @@ fn removal(old: &Present<'_>, outcome: &Outcome, remark: String) -> Change {
         },
         is_formality: false,
         is_feed: false,
+        relies_on: None,
         removals,
         edits: vec![Edit::Retire { version: old.unit.version }],
         scope: Scope::between(outcome, &Outcome::default()),

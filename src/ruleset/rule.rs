@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChainRef, Digest, Expr, Raw, wire};
+use super::{ChainRef, Digest, Expr, Raw, Source, wire};
 use crate::policy::Action;
 
 #[derive(Clone, Debug)]
@@ -113,6 +113,15 @@ impl Rule {
 
     pub fn is_by_hand(&self) -> bool {
         self.owner.is_none()
+    }
+
+    /// Whether it is the baseline's rule for loopback.
+    pub fn accepts_loopback(&self) -> bool {
+        let tests_interface = matches!(
+            self.exprs(),
+            [Expr::Load { source: Source::IN_INTERFACE | Source::OUT_INTERFACE, .. }, ..]
+        );
+        tests_interface && self.role() == Some(Role::Frame)
     }
 
     /// What its first counter has seen.

@@ -206,6 +206,15 @@ impl Set {
         self.has(Self::TIMEOUT | Self::DYNAMIC)
     }
 
+    /// Whether packets may have filled it, so that adding anything could be refused.
+    pub fn can_fill_up(&self) -> bool {
+        self.is_volatile()
+            && wire::Attrs(&self.attrs)
+                .nested(wire::abi::set::DESCRIPTION)
+                .get(wire::abi::set::DESCRIPTION_SIZE)
+                .is_some()
+    }
+
     pub fn spans(&self) -> Vec<Span> {
         self.elements.iter().filter_map(Element::span).collect()
     }

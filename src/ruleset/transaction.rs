@@ -180,7 +180,7 @@ impl<'a> RuleEdits<'a> {
 }
 
 fn edit_elements(encoder: &mut Encoder, old: &Set, new: &Set) {
-    if std::sync::Arc::ptr_eq(&old.elements, &new.elements) {
+    if std::sync::Arc::ptr_eq(&old.elements, &new.elements) || old.can_fill_up() {
         return;
     }
     let binding = Binding::named(&new.name);

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::StoreError;
 
-const TEMPORARY: &str = ".fwagent-writing-";
+pub const TEMPORARY: &str = ".fwagent-writing-";
 
 /// Creates a folder that only its owner can enter.
 pub fn create_private_dir(path: &Path) -> Result<(), StoreError> {

@@ -88,6 +88,8 @@ pub struct Seen {
 
 #[derive(Serialize, Deserialize)]
 struct SeenHeader {
+    /// Absent where a snapshot stands in.
+    #[serde(default)]
     boot: String,
 }
 
@@ -153,7 +155,13 @@ impl Store {
         [&self.run, &self.folder].into_iter().find_map(|folder| {
             read_json(&folder.join(HOLD)).unwrap_or_else(|error| {
                 let (since, by) = (jiff::Timestamp::UNIX_EPOCH, "unknown".into());
-                Some(Hold { kind: HoldKind::Manual, since, by, reason: error.to_string() })
+                Some(Hold {
+                    kind: HoldKind::Manual,
+                    needs_resume: true,
+                    since,
+                    by,
+                    reason: error.to_string(),
+                })
             })
         })
     }
@@ -183,6 +191,15 @@ impl Store {
 
     pub fn save_seen(&self, ruleset: &Ruleset) -> Result<(), StoreError> {
         image::write(&self.folder.join(LAST_SEEN), &SeenHeader { boot: boot_id() }, ruleset)
+    }
+
+    /// Makes a snapshot the last seen state. A second name for a file takes no space.
+    pub fn link_seen_to(&self, snapshot: &str) -> Result<(), StoreError> {
+        let (seen, link) =
+            (self.folder.join(LAST_SEEN), self.folder.join(format!("{}link", files::TEMPORARY)));
+        fs::hard_link(self.snapshots.path_of(snapshot)?, &link)
+            .and_then(|()| fs::rename(&link, &seen))
+            .map_err(StoreError::writing(&seen))
     }
 
     /// The commit that was being made when the last command died, if one was.

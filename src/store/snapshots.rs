@@ -93,7 +93,7 @@ impl Snapshots {
         numbers
     }
 
-    fn path_of(&self, id: &str) -> Result<PathBuf, StoreError> {
+    pub(super) fn path_of(&self, id: &str) -> Result<PathBuf, StoreError> {
         id.parse().map(|number| self.path(number)).map_err(|_| StoreError::NoSnapshot(id.into()))
     }
 

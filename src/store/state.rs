@@ -133,6 +133,8 @@ impl fmt::Display for AlertKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub kind: HoldKind,
+    /// Otherwise a rollback's hold ends once the source asks for what is live.
+    pub needs_resume: bool,
     pub since: Timestamp,
     pub by: String,
     pub reason: String,
@@ -141,9 +143,8 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HoldKind {
-    /// Ends by itself once the source asks for what is live.
     Rollback,
-    /// The agent's own rollback of an apply that failed its checks. It ends likewise.
+    /// The agent's own rollback of an apply that failed its checks.
     Undo,
     Manual,
     /// Nothing at all is written.

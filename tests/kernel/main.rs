@@ -23,6 +23,7 @@ mod init;
 mod language;
 mod pins;
 mod published;
+mod recovery;
 mod render;
 mod review;
 mod rollback;

@@ -20,6 +20,7 @@ use super::witness::Witness;
 use super::{Agent, AgentError, Fetch, Needs, Report, Request, Setup, Wanted, probes};
 use crate::config::Config;
 use crate::kernel::Monitor;
+use crate::store::{Alert, AlertKind};
 use control::{Call, Connection, Server};
 use inputs::{Input, Inputs};
 use metrics::{Metrics, Readings};
@@ -30,6 +31,10 @@ use supervisor::Supervisor;
 const BY: &str = "daemon";
 /// The pins' counters and the tables are looked at this often, however rare or slow fetches are.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
+
+const RETRY: Duration = Duration::from_secs(5);
+/// How long an approval waits for the source to be read again, before it goes by the last reading.
+const REREAD: Duration = Duration::from_millis(250);
 
 const PASS: Request = Request::Apply { file: None };
 
@@ -64,6 +69,8 @@ struct Daemon {
     supervisor: Supervisor,
     metrics: Metrics,
     readings: Readings,
+    /// Why passes cannot start, while they cannot.
+    failure: Option<Alert>,
 
     wanted: Wanted,
     /// Numbers the reads of the source, so that a slow one never replaces a later one.
@@ -77,6 +84,7 @@ struct Daemon {
     pacing: Pacing,
     /// How many commits the daemon has made.
     changes: u64,
+    has_new_approvals: bool,
     is_probing: bool,
     is_verifying: bool,
     last_unasked_change: Option<Report>,
@@ -107,6 +115,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         wanted: Wanted::pins_only(Some(&config)),
         supervisor: Supervisor::new(),
         readings: Readings::default(),
+        failure: None,
         reads: Arc::default(),
         wanted_order: 0,
         next_fetch: Some(Instant::now()),
@@ -114,6 +123,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         next_pass: Instant::now(),
         pacing: Pacing::default(),
         changes: 0,
+        has_new_approvals: false,
         is_probing: false,
         is_verifying: false,
         last_unasked_change: None,
@@ -166,8 +176,9 @@ impl Daemon {
                 Input::Reload => self.reload_on_signal(),
 
                 Input::Approvals => {
-                    self.next_pass = Instant::now();
                     // The file may be for a commit that `fwagent plan` has fetched since.
+                    (self.next_pass, self.has_new_approvals) =
+                        (self.next_pass.min(Instant::now() + REREAD), true);
                     self.pull(Needs::LastFetched, false, None);
                 }
                 Input::Call(call, connection) => self.take_call(call, connection),
@@ -295,7 +306,13 @@ impl Daemon {
                 for (connection, applied) in self.awaiting_verdict.drain(..) {
                     connection.answer(applied.judged(&verdict));
                 }
-                self.next_pass = Instant::now();
+                // An undo that failed is tried again, but not back to back.
+                self.next_pass = Instant::now()
+                    + if verdict.error.is_some() && !verdict.changed {
+                        RETRY
+                    } else {
+                        Duration::ZERO
+                    };
             }
         }
     }
@@ -322,8 +339,9 @@ impl Daemon {
             );
         }
         // Before the first fetch there may be nothing to read, and that is no news.
-        let is_news = fetched
-            || (wanted.error.is_none() && !Arc::ptr_eq(&wanted.desired, &self.wanted.desired));
+        let is_readable = wanted.error.is_none() || self.wanted.desired.has_policy();
+        let is_news =
+            fetched || (is_readable && !Arc::ptr_eq(&wanted.desired, &self.wanted.desired));
         if order < self.wanted_order {
             wanted = Wanted { fetch: wanted.fetch, ..self.wanted.clone() };
         } else if is_news {
@@ -333,6 +351,7 @@ impl Daemon {
         match client {
             Some(client) => self.serve(client, &wanted),
             None if is_news => drop(self.execute(&PASS, &wanted, BY)),
+            None if std::mem::take(&mut self.has_new_approvals) => self.pass(),
             None => {}
         }
     }
@@ -353,7 +372,11 @@ impl Daemon {
         if report.verifying {
             self.verify();
         }
-        if request.needs() == Needs::Nothing || request.is_dry() {
+        // A command that was refused says nothing about the host.
+        if request.needs() == Needs::Nothing
+            || request.is_dry()
+            || (by != BY && report.rules.is_empty() && report.error.is_some())
+        {
             return report;
         }
 
@@ -371,12 +394,28 @@ impl Daemon {
                 .fold(self.config.source.interval.mul_f64(1.25).min(LONGEST_IDLE), Duration::min);
         self.inputs.watch_approvals();
         self.supervisor.report(&report);
-        // A pass that could not even start says nothing about the host.
-        if !report.rules.is_empty() || report.error.is_none() {
+        self.publish(&report, took);
+        report
+    }
+
+    fn publish(&mut self, report: &Report, took: Duration) {
+        // A pass that could not even start says nothing about the host, and has sent no alert.
+        let failure =
+            report.error.as_ref().filter(|_| report.rules.is_empty() && report.alerts.is_empty());
+        let failure = failure.map(|error| Alert::new(AlertKind::ApplyFailed, error));
+        match (&self.failure, &failure) {
+            (None, Some(new)) => {
+                self.agent.notifier.send(new, true);
+                self.readings.report.alerts.push(new.clone());
+            }
+            (Some(old), None) => self.agent.notifier.send(old, false),
+            _ => {}
+        }
+        if failure.is_none() {
             (self.readings.report, self.readings.pass) = (report.clone(), took);
         }
+        self.failure = failure;
         self.metrics.publish(self.readings.clone(), self.config.metrics.textfile.as_ref());
-        report
     }
 
     fn reload_on_signal(&mut self) {

@@ -98,6 +98,20 @@ impl Memory {
             .fold(all, |allowed, table| &allowed - &Judge::new(table, self).dropped())
     }
 
+    /// The same, but right only for packets that do not go over loopback.
+    ///
+    /// The baseline's test for loopback would stand under every port, and multiply the work.
+    pub fn allowed_remotely(&self, ruleset: &Ruleset) -> Traffic {
+        let mut ruleset = ruleset.clone();
+        let chains = ruleset
+            .tables
+            .iter_mut()
+            .flat_map(|table| &mut table.chains)
+            .filter(|chain| chain.hook.is_some());
+        chains.for_each(|chain| chain.rules.retain(|rule| !rule.accepts_loopback()));
+        self.allowed(&ruleset)
+    }
+
     fn members(&self, elements: &Arc<Vec<Element>>, key: Vec<Byte>) -> Traffic {
         let mut known = self.members.borrow_mut();
         let (_, traffic) =

@@ -33,7 +33,7 @@ pub use network::{Address, CLIENT, CONTAINER, HOST, OFFICE, STRANGER};
 pub use node::Node;
 pub use probe::Outcome;
 pub use report::Report;
-pub use run::{Run, read, run, write};
+pub use run::{Run, read, run, write, write_script};
 pub use sandbox::{LAB, Privilege};
 pub use serde_json::json;
 pub use servers::{Webhook, git_daemon, ssh_keygen, sshd};
