@@ -10,7 +10,7 @@ use super::units::{Present, Units};
 use crate::policy::Action;
 use crate::ruleset::layout::frame_direction;
 use crate::ruleset::{Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict};
-use crate::traffic::Traffic;
+use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
 /// One side of the comparison.
 pub struct Side<'a> {
@@ -124,7 +124,11 @@ fn adopt(heirs: &mut [Heir<'_>], hand_rules: Vec<Incumbent>) {
     if hand_rules.is_empty() {
         return;
     }
-    let opening = Traffic::EVERYTHING.new_connections();
+    // Neither family carries the other's ICMP, though a rule without a family would match it.
+    let is_icmp = Field::PROTOCOL
+        .within(&[Protocol::ICMP, Protocol::ICMPV6].map(|protocol| Span::one(protocol.0)));
+    let opening =
+        (&!&is_icmp | &Traffic::union_of(Family::ALL.map(Traffic::icmp))).new_connections();
     let mut heirs: Vec<_> =
         heirs.iter_mut().filter(|heir| heir.wanted.unit.role == Role::Rule).collect();
     let by_outcome: FxHashMap<_, _> =
@@ -169,6 +173,7 @@ fn plain_hand_rules(live: &Side<'_>) -> Vec<Incumbent> {
         | Expr::Compare { .. }
         | Expr::Range { .. } => true,
         Expr::Counter { .. } | Expr::Log { .. } | Expr::Limit(_) | Expr::Reject { .. } => true,
+        Expr::Other { name, .. } => name == "log",
         other => matches!(other, Expr::Verdict(Verdict::Accept | Verdict::Drop)),
     };
     let mut seen = FxHashSet::default();

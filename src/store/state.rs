@@ -59,7 +59,7 @@ pub struct PinCount {
 }
 
 /// An apply that may yet undo itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probation {
     pub snapshot: String,
     /// The probes that passed before it, and have not been run since.

@@ -1,0 +1,158 @@
+//! From a plan and the rulings on its approvals to a commit.
+
+use std::time::Duration;
+
+use super::{DAEMON_PATIENCE, Pass};
+use crate::agent::approvals::Rulings;
+use crate::agent::commit::Commit;
+use crate::agent::findings::suspicion;
+use crate::agent::{AgentError, connections};
+use crate::kernel::KernelError::{Locked, NotPermitted, Refused, Stale, Unclear};
+use crate::plan::{Grant, Item, Plan, Ruling, Trials, Unattended, gained, pins};
+use crate::ruleset::{Transaction, opening};
+use crate::store::{Entry, Occasion};
+use crate::traffic::{Direction, Traffic};
+
+/// How long a single command waits for `prune-threshold` to go out before it acts.
+const ALERT_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Pass<'_> {
+    /// The plan with the granted items, if they pass every check. If not, they block nothing.
+    pub(super) fn with_what_is_granted(
+        &mut self,
+        plan: Plan,
+        rulings: &mut Rulings,
+    ) -> Result<Plan, AgentError> {
+        let mut grant = rulings.grant();
+        if self.options.provision && self.follows_source() {
+            grant.absorb(&Grant::provisioning(&plan.staged));
+        }
+        if grant.items().is_empty() {
+            return Ok(plan);
+        }
+        if let Some(suspect) = suspicion(&plan.staged, self.config.alert_threshold) {
+            self.session.happened(suspect);
+            self.session.send_alerts();
+            let agent = &self.session.agent;
+            agent.notifier.flush(if agent.is_daemon() { DAEMON_PATIENCE } else { ALERT_PATIENCE });
+        }
+        match self.tried(&plan, &grant) {
+            Err(error) if !matches!(error, AgentError::Kernel(Locked | NotPermitted)) => {
+                rulings.overrule(|_| Ruling::Rejected(error.to_string()));
+                self.session.fail(&error);
+                Ok(plan)
+            }
+            result => result,
+        }
+    }
+
+    /// Has the kernel try the plan with `grant` and, if hand edits go, the way back from it.
+    fn tried(&mut self, plan: &Plan, grant: &Grant) -> Result<Plan, AgentError> {
+        let mut plan = plan.with(grant, &self.wanted.desired, self.unattended(), &self.memory)?;
+        let transaction = self.session.transaction(&mut plan.next);
+        self.session.agent.kernel.check(&transaction)?;
+        if plan.granted.iter().any(|item| item.hand_edits().next().is_some()) {
+            let observed = &self.session.observed;
+            let restoring = Transaction::replacing(&observed.live, &observed.base);
+            self.session.agent.kernel.check(&restoring).map_err(AgentError::NoWayBack)?;
+        }
+        Ok(plan)
+    }
+
+    /// Commits the plan. If that fails, the pins and lost tables are still put right.
+    pub(super) fn apply(&mut self, plan: Plan, rulings: &mut Rulings) -> Result<Plan, AgentError> {
+        let occasion = self.occasion(&plan);
+        let error = match self.commit(&plan, occasion, rulings) {
+            Ok(()) => {
+                if self.has_policy() && self.session.hold.is_none() {
+                    self.session.state.commit.clone_from(&self.wanted.commit);
+                }
+                return Ok(plan);
+            }
+            Err(error @ AgentError::Kernel(Stale | Unclear | Locked)) => return Err(error),
+            Err(error) => error,
+        };
+        rulings.overrule(|_| Ruling::Waiting(format!("the change failed: {error}")));
+        self.session.fail(&error);
+
+        let staged = self.plan(self.unattended())?.staged;
+        let repairs = Plan { staged, ..self.plan(Unattended::PinsOnly)? };
+        if occasion == Occasion::Repair {
+            return Ok(Plan { additions: Vec::new(), ..repairs });
+        }
+        self.commit(&repairs, Occasion::Repair, rulings)?;
+        Ok(repairs)
+    }
+
+    fn occasion(&self, plan: &Plan) -> Occasion {
+        let has_lost_rules = !self.session.observed.deleted.is_empty();
+        let is_apply = match &self.session.seen {
+            None => self.has_policy(),
+            // A rule that was deleted by hand and comes back is a repair.
+            Some(seen) if plan.changes_policy && plan.granted.is_empty() && has_lost_rules => {
+                gained(&seen.ruleset, &plan.next).iter().any(|line| line.name.is_some())
+            }
+            Some(_) => plan.changes_policy,
+        };
+        if is_apply { Occasion::Apply } else { Occasion::Repair }
+    }
+
+    fn commit(
+        &mut self,
+        plan: &Plan,
+        occasion: Occasion,
+        rulings: &Rulings,
+    ) -> Result<(), AgentError> {
+        let probation = match occasion {
+            Occasion::Apply if !self.session.is_dry => self.probation(plan, rulings),
+            _ => self.session.state.probation.clone(),
+        };
+        let live = &self.session.observed.trials;
+        let trials = match self.follows_source() && self.session.report.error.is_none() {
+            true => live.renewed(&plan.staged, &plan.next, &self.wanted.desired),
+            false => live.clone(),
+        };
+        let entry = self.entry(plan, occasion, rulings);
+        let commit = |trials| Commit {
+            spent: rulings.spending(),
+            probation: probation.clone(),
+            ..Commit::new(plan.next.clone(), occasion, entry.clone(), trials)
+        };
+
+        match self.session.commit(commit(trials)) {
+            // Counting is a convenience, and must not stand in the way of the change itself.
+            Err(AgentError::Kernel(Refused { .. })) => {
+                self.session.commit(commit(Trials::default())).map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+
+    fn entry(&self, plan: &Plan, occasion: Occasion, rulings: &Rulings) -> Entry {
+        let ((added, removed), commit) = (plan.lines(), self.wanted.commit.clone());
+        let (event, message) = if occasion == Occasion::Apply {
+            let source = commit.as_ref().map_or(String::new(), |id| format!(" of {id:.7}"));
+            ("apply", format!("sync{source}: {} added, {} removed", added.len(), removed.len()))
+        } else {
+            ("repair", "an update of the pins, a feed or what was lost".into())
+        };
+        let entry = Entry::new(event, self.session.by, message).with_lines(&added, &removed);
+        Entry { commit, approvals: rulings.for_audit(), ..entry }
+    }
+
+    pub(super) fn cut_connections(&mut self, plan: &Plan, rulings: &Rulings) {
+        let cutting = rulings.cutting();
+        let items = plan.granted.iter().filter(|item| cutting.contains(&item.id));
+        let closed = Traffic::union_of(items.map(Item::may_close));
+        if closed.is_empty() {
+            return;
+        }
+        let new = Traffic::union_of(Direction::NAMED.map(opening));
+        let allowed = &self.memory.allowed_remotely(&plan.next) & &new;
+        let pinned = pins::traffic(&plan.next, &self.memory).surely();
+        match connections::cut(&closed, &allowed, &pinned) {
+            Ok(note) => self.session.report.notes.push(note),
+            Err(warning) => self.session.report.warnings.push(warning),
+        }
+    }
+}

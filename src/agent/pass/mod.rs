@@ -1,0 +1,156 @@
+//! One pass: plan, rule on approvals, commit what may go, and report the rest.
+
+mod apply;
+mod probation;
+mod tell;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::AgentError;
+use super::approvals::Rulings;
+use super::report::Report;
+use super::session::Session;
+use super::wanted::{Fetch, Wanted};
+use crate::config::Config;
+use crate::plan::{Grant, Plan, Ruling, Terms, Unattended};
+use crate::ruleset::Memory;
+use crate::store::{Alert, AlertKind, Entry, Hold, HoldKind};
+use crate::traffic::words::count;
+
+/// How long the daemon lets a slow probe or alert receiver delay an apply.
+const DAEMON_PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Also apply what only restricts.
+    pub provision: bool,
+    /// Act on no approval if the fetch failed, rather than go by the last fetched commit.
+    pub needs_fresh_source: bool,
+    /// Say where a pin overrides a rule.
+    pub names_overrides: bool,
+    /// Gather the evidence and the advice that a person reading the report wants.
+    pub is_read: bool,
+}
+
+struct Pass<'a> {
+    session: Session<'a>,
+    config: Arc<Config>,
+    wanted: &'a Wanted,
+    options: Options,
+    memory: Memory,
+    /// Whether the last fetch failed, or the source is invalid.
+    source_fails: bool,
+}
+
+pub fn run<'a>(
+    mut session: Session<'a>,
+    wanted: &'a Wanted,
+    options: Options,
+) -> Result<Report, AgentError> {
+    let config = session.agent.config.clone()?;
+    let source_fails = session.note_source(wanted);
+    session.agent.witness.iter_mut().for_each(|witness| witness.settle(session.generation));
+    if session.is_disabled() {
+        return Ok(session.close(|alert| alert.kind == AlertKind::SourceError));
+    }
+    session.note_losses();
+
+    let mut pass =
+        Pass { session, config, wanted, options, memory: Memory::default(), source_fails };
+    pass.end_hold_if_in_step()?;
+    let plan = pass.plan(pass.unattended())?;
+    let mut rulings = pass.rule_on_approvals(&plan);
+    let plan = pass.with_what_is_granted(plan, &mut rulings)?;
+    let plan = pass.apply(plan, &mut rulings)?;
+    pass.cut_connections(&plan, &rulings);
+    Ok(pass.report(&plan, &rulings))
+}
+
+impl Session<'_> {
+    /// Says whether something is wrong with the source.
+    fn note_source(&mut self, wanted: &Wanted) -> bool {
+        match &wanted.fetch {
+            Fetch::NotTried => {}
+            Fetch::Failed(error) => self.state.fetch_error = Some(error.clone()),
+            Fetch::Done { .. } => self.state.fetch_error = None,
+        }
+        if let Fetch::Done { forced: Some(old) } = &wanted.fetch {
+            let message =
+                format!("the source was force-pushed: {old:.7} is no longer in its history");
+            self.report.warnings.push(message.clone());
+            let entry = Entry::new("force-push", self.by, message);
+            self.log(Entry { commit: wanted.commit.clone(), ..entry });
+        }
+        self.report.commit = wanted.commit.clone().or_else(|| self.state.commit.clone());
+        self.report.warnings.extend(wanted.warnings.iter().cloned());
+        let error = self.state.fetch_error.as_ref().or(wanted.error.as_ref());
+        self.alerts.extend(error.map(|error| Alert::new(AlertKind::SourceError, error)));
+        error.is_some()
+    }
+}
+
+impl Pass<'_> {
+    fn has_policy(&self) -> bool {
+        self.wanted.desired.has_policy()
+    }
+
+    /// Whether the host is to move towards the source, as opposed to only being kept whole.
+    fn follows_source(&self) -> bool {
+        self.has_policy() && !self.source_fails && self.session.hold.is_none()
+    }
+
+    fn unattended(&self) -> Unattended {
+        match (self.follows_source(), self.config.additions) {
+            (false, _) => Unattended::PinsOnly,
+            (true, true) => Unattended::Additions,
+            (true, false) => Unattended::FrameOnly,
+        }
+    }
+
+    fn plan(&self, unattended: Unattended) -> Result<Plan, AgentError> {
+        let base = &self.session.observed.base;
+        Ok(Plan::new(base, &self.wanted.desired, unattended, &self.memory)?)
+    }
+
+    fn end_hold_if_in_step(&mut self) -> Result<(), AgentError> {
+        let ends_by_itself = |hold: &Hold| hold.kind <= HoldKind::Undo && !hold.needs_resume;
+        let can_tell = self.has_policy() && !self.source_fails && !self.session.is_dry;
+        if can_tell
+            && self.session.hold.as_ref().is_some_and(ends_by_itself)
+            && self.plan(Unattended::PinsOnly)?.is_in_step()
+        {
+            let why = "the source now asks for what is live";
+            self.session.end_hold(why)?;
+            self.session.report.notes.push(format!("The hold has ended: {why}."));
+        }
+        Ok(())
+    }
+
+    /// Puts the plan, the hand edits and the approval files on record, and then rules on the files.
+    fn rule_on_approvals(&mut self, plan: &Plan) -> Rulings {
+        let files = self.session.record_hand_edits(plan, self.session.culprit.clone());
+        if self.has_policy() {
+            self.session.record_staged(&plan.staged, self.wanted.commit.clone());
+        }
+        let terms = Terms {
+            now: self.session.now,
+            ttl: self.config.approval_ttl,
+            threshold: self.config.alert_threshold,
+            has_daemon: self.session.agent.is_daemon() || self.session.is_dry,
+        };
+        let mut rulings = Rulings::new(files, &self.session.state.ledger, &plan.staged, &terms);
+
+        if self.session.hold.is_some() {
+            rulings.overrule(|_| Ruling::Waiting("the host is held".into()));
+        } else if !self.has_policy() || (self.source_fails && self.options.needs_fresh_source) {
+            rulings.overrule(|_| Ruling::Waiting("the source cannot be read".into()));
+        } else if self.session.is_dry {
+            let items = |grant: &Grant| count(grant.items().len(), "item");
+            rulings.overrule(|grant| {
+                Ruling::Waiting(format!("the next sync spends it on {}", items(grant)))
+            });
+        }
+        rulings
+    }
+}

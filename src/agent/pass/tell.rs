@@ -1,0 +1,68 @@
+//! The end of a pass: its report, and the alerts that last.
+
+use super::Pass;
+use crate::agent::approvals::Rulings;
+use crate::agent::report::{Report, StagedReport};
+use crate::agent::wanted::Fetch;
+use crate::plan::{Item, Plan, advice, pins};
+use crate::store::{AlertKind, Usage};
+
+impl Pass<'_> {
+    pub(super) fn report(mut self, plan: &Plan, rulings: &Rulings) -> Report {
+        let session = &mut self.session;
+        (session.report.additions, session.report.removed) = plan.lines();
+        session.report.approvals = rulings.reports();
+        session.alerts.extend(rulings.alerts());
+        session.note_drift(&plan.staged);
+        session.watch_pins();
+        let usage = session.record_usage();
+        self.report_staged(plan);
+        if self.options.is_read {
+            self.advise(plan, &usage);
+        }
+
+        let (has_policy, is_dry) = (self.has_policy(), self.session.is_dry);
+        let has_fetched = !self.source_fails && self.wanted.fetch != Fetch::NotTried;
+        if has_fetched && self.session.report.error.is_none() {
+            self.session.state.last_good_sync = Some(self.session.now);
+        }
+        self.session.close(|alert| match alert.kind {
+            AlertKind::SourceError => has_policy,
+            AlertKind::ApplyFailed => has_policy && !is_dry,
+            _ => true,
+        })
+    }
+
+    fn report_staged(&mut self, plan: &Plan) {
+        let (has_policy, threshold) = (self.has_policy(), self.config.alert_threshold);
+        let session = &mut self.session;
+        if has_policy {
+            session.record_staged(&plan.staged, self.wanted.commit.clone());
+        }
+        let recalled = (!has_policy).then(|| session.recall_staged(plan.staged.clone()));
+        let staged = recalled.as_ref().unwrap_or(&plan.staged);
+        session.note_staged(staged, threshold);
+        let since = |item: &Item| session.state.staged.get(&item.id).map(|staged| staged.since);
+        session.report.staged = StagedReport::of(staged, threshold, since);
+        session.report.can_approve = has_policy;
+    }
+
+    /// What only a person who reads the report needs.
+    fn advise(&mut self, plan: &Plan, usage: &Usage) {
+        let (session, desired) = (&mut self.session, &self.wanted.desired);
+        let others = session.agent.kernel.read_others().unwrap_or_default();
+        let warnings = &mut session.report.warnings;
+        warnings.extend(advice::voided(&plan.next, &others));
+        warnings.extend(advice::bypassing(&plan.next, &others));
+        warnings.extend(advice::dead_hand_rules(&plan.next, &self.memory));
+        if self.options.names_overrides {
+            warnings.extend(pins::overridden(&desired.ruleset, &self.memory));
+        }
+        if let Some(mut staged) = session.report.staged.take() {
+            let impacts = plan.impacts(desired, &self.memory);
+            staged.describe(&impacts);
+            staged.add_evidence(session.evidence(&plan.staged.items, &impacts, usage, &others));
+            session.report.staged = Some(staged);
+        }
+    }
+}
