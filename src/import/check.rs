@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::clause::Clause;
 use super::facts::Scope;
 use super::finding::{Effect, Finding};
 use super::firewall::{Firewall, Origin, Rule, SideEffect, Step};
@@ -10,9 +11,10 @@ use super::walk::{Verdicts, Visit, Walk};
 use crate::input::Problem;
 use crate::policy::Policy;
 use crate::ruleset::{self, Expr, Memory, compile};
-use crate::traffic::{Direction, Traffic};
+use crate::traffic::{Direction, Family, Traffic};
 
 const UNSTATED: &str = "a source cannot state exactly what this matches";
+const CODES: &str = "a source cannot tell the codes of one ICMP type apart";
 const PUBLISHED: &str =
     "what this or any DNAT forwards is `published` traffic, which is open until you close it";
 
@@ -33,10 +35,13 @@ impl Findings {
         let finding = self.entry(origin, effect, reason);
         let fitter = Fitter { scope, matters: &scope.checked };
         let traffic = traffic.possibly();
-        // Where only an ICMP code or the like differs, no pattern is exact, so name what holds it.
-        let clauses =
-            Some(fitter.cover(&traffic, &traffic, &traffic)).filter(|found| !found.is_empty());
-        let clauses = clauses.unwrap_or_else(|| fitter.cover(&scope.all, &traffic, &scope.all));
+        let mut clauses = fitter.cover(&traffic, &traffic, &traffic);
+        // No pattern is exact for an ICMP code or an odd interface name, so name what holds it.
+        let icmp = Traffic::union_of(Family::ALL.map(Traffic::icmp));
+        for coarse in [&icmp, &scope.all] {
+            let unnamed = &traffic - &Traffic::union_of(clauses.iter().map(Clause::traffic));
+            clauses.extend(fitter.cover(coarse, &unnamed, coarse));
+        }
         finding.traffic.extend(clauses.into_iter().map(|clause| (scope.direction, clause)));
     }
 
@@ -170,7 +175,8 @@ fn blame(
     for visit in visits.iter().rev().filter(|visit| visit.rule.action().is_some()) {
         let part = &rest & &visit.taken;
         if part.overlaps(&scope.checked) {
-            report(&visit.rule.origin, UNSTATED, &part);
+            let reason = if part.overlaps(&scope.fitted) { UNSTATED } else { CODES };
+            report(&visit.rule.origin, reason, &part);
             rest = &rest - &part;
         }
     }

@@ -54,7 +54,13 @@ impl Fitter<'_> {
                 .collect();
             Clause { pattern, except }
         });
-        Clause::joined(clauses.filter(|clause| !clause.traffic().is_empty()))
+        // Without some of its exceptions, a clause may leave nothing for a later one.
+        let mut left = needed & self.matters;
+        Clause::joined(clauses.filter(|clause| {
+            let before = left.clone();
+            left = &left - &clause.traffic();
+            left != before
+        }))
     }
 
     fn parts(&self, traffic: &Traffic) -> Vec<Pattern> {

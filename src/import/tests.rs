@@ -134,6 +134,20 @@ fn what_cannot_be_stated_is_listed_with_its_line_and_its_traffic() {
 }
 
 #[test]
+fn an_icmp_code_goes_with_its_whole_type_and_the_rest_is_listed() {
+    let import = v4("DROP", "-A INPUT -p icmp --icmp-type 8/0 -j ACCEPT");
+    assert_eq!(differences(&import), [(2, Effect::MoreOpen)]);
+    assert!(import.source.contains("codes") && import.source.contains("for: inbound icmp\n"));
+}
+
+#[test]
+fn an_early_catch_all_accept_is_the_default() {
+    let import = v4("DROP", "-A INPUT -s 192.0.2.7 -g sub\n-A INPUT -j ACCEPT");
+    assert!(import.source.contains("inbound: allow"));
+    assert_exact(&import, &["deny-from-192.0.2.7 action: deny match: { from: 192.0.2.7 }"]);
+}
+
+#[test]
 fn a_missing_family_is_noted_and_an_unfiltered_one_stays_open() {
     let closed = filter("DROP", "");
     assert!(v4("DROP", "").notes[0].contains("nothing about IPv6"));
