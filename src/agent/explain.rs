@@ -7,7 +7,7 @@ use super::{Agent, AgentError, Fetch, Wanted};
 use crate::kernel::sockets::has_legacy_tables;
 use crate::plan::Trials;
 use crate::policy::Action;
-use crate::ruleset::{Exit, Judge, Memory, PROTECTED_TABLE, Role, Stop, Trace, first_packet};
+use crate::ruleset::{Exit, Judge, Memory, PROTECTED_TABLE, Role, Stop, Trace};
 use crate::traffic::{Direction, Packet, Protocol};
 
 #[derive(Serialize)]
@@ -51,11 +51,7 @@ impl Agent {
         });
 
         let memory = Memory::of_the_moment();
-        let tables = ours.tables.iter().chain(&others.tables);
-        let trace = match packet.direction {
-            Direction::Published => Trace::through_dnat(tables, packet, &memory),
-            direction => Trace::new(tables, direction, &first_packet(packet), &memory),
-        };
+        let trace = Trace::of_packet(ours.tables.iter().chain(&others.tables), packet, &memory);
         let mut explanation = Explanation {
             verdict: verdict(trace.verdict),
             rule: None,

@@ -5,10 +5,10 @@ pub(super) mod nat;
 pub use nat::rewrites_destination;
 
 use super::xt::{self, Target};
-use super::{Effect, Judge, Memory};
+use super::{Effect, Judge, Memory, first_packet, unremarkable};
 use crate::policy::Action;
 use crate::ruleset::{Chain, Expr, Hook, Rule, Table, Verdict};
-use crate::traffic::{Direction, Packet, Traffic};
+use crate::traffic::{Direction, Field, Packet, Traffic};
 
 /// The kernel allows no deeper nesting of chains.
 const DEEPEST: usize = 16;
@@ -51,40 +51,48 @@ impl<'t> Trace<'t> {
     ) -> Self {
         let mut stops = Vec::new();
         let delivered = pass(&in_order(tables, direction), packets.clone(), memory, &mut stops);
-        Self::ending(stops, &delivered, super::unremarkable(packets))
+        Self::ending(stops, &delivered, unremarkable(packets))
     }
 
-    /// The way of a `published` packet: as dialled up to the DNAT, and as rewritten from there.
-    pub fn through_dnat(
+    /// The way of a connection's first packet, as each hook sees it.
+    pub fn of_packet(
         tables: impl IntoIterator<Item = &'t Table>,
         packet: &Packet,
         memory: &Memory,
     ) -> Self {
-        let chains = in_order(tables, Direction::Forward);
-        let is_before = |(_, _, chain): &Placed<'_>| {
-            chain.hook.as_ref().is_some_and(|hook| {
-                hook.number == Hook::INGRESS
-                    || (hook.number == Hook::PREROUTING && runs_at(hook) <= DNAT_PRIORITY)
-            })
-        };
-        let (before, after) = chains.split_at(chains.partition_point(is_before));
-        let inbound =
-            Packet { direction: Direction::Inbound, out_interface: None, ..packet.clone() };
-        let (dialled, mut stops) = (super::first_packet(&inbound), Vec::new());
-
-        // A port that nothing publishes yet could come to lead anywhere.
-        let is_unpublished = !pass(before, dialled.clone(), memory, &mut stops).is_empty();
-        let mut targets = if is_unpublished { Traffic::EVERYTHING } else { Traffic::NOTHING };
-        for exit in stops.iter_mut().flat_map(|stop| &mut stop.exits) {
-            if let Some(rule) = exit.rule.as_ref().filter(|rule| publishes(rule)) {
-                let target = nat::destination(rule).and_then(|target| target.of(packet));
-                targets = &targets | &target.unwrap_or(Traffic::EVERYTHING);
-                exit.action = Some(Action::Allow);
+        match packet.direction {
+            Direction::Inbound => {
+                Self::new(tables, packet.direction, &unrouted(packet, packet.direction), memory)
+            }
+            Direction::Outbound => {
+                let packets = &first_packet(packet) & &Field::IN_INTERFACE.is(0u8);
+                Self::new(tables, packet.direction, &packets, memory)
+            }
+            Direction::Forward | Direction::Published => {
+                Self::forwarded(&in_order(tables, Direction::Forward), packet, memory)
             }
         }
-        let rewritten = &super::first_packet(packet) & &targets;
-        let typical = &super::unremarkable(&dialled) | &super::unremarkable(&rewritten);
-        let delivered = pass(after, rewritten, memory, &mut stops);
+    }
+
+    fn forwarded(mut chains: &[Placed<'t>], packet: &Packet, memory: &Memory) -> Self {
+        let (mut stops, mut typical) = (Vec::new(), Traffic::NOTHING);
+        let mut arriving = unrouted(packet, packet.direction);
+        if packet.direction == Direction::Published {
+            let (before, after) = split_prerouting(chains, DNAT_PRIORITY);
+            let dialled = unrouted(packet, Direction::Inbound);
+            typical = unremarkable(&dialled);
+            // A port that nothing publishes yet could come to lead anywhere.
+            let is_unpublished = !pass(before, dialled, memory, &mut stops).is_empty();
+            let targets = follow_dnat(&mut stops, packet);
+            (chains, arriving) =
+                (after, if is_unpublished { arriving } else { &arriving & &targets });
+        }
+        let (before, after) = split_prerouting(chains, i32::MAX);
+        typical = &typical | &unremarkable(&arriving);
+        let routed =
+            &first_packet(packet) & &pass(before, arriving, memory, &mut stops).for_any_interface();
+        typical = &typical | &unremarkable(&routed);
+        let delivered = pass(after, routed, memory, &mut stops);
         Self::ending(stops, &delivered, typical)
     }
 
@@ -143,6 +151,34 @@ fn in_order<'t>(
     chains
 }
 
+/// Those of `chains` that run up to `priority` in prerouting, and the rest.
+fn split_prerouting<'c, 't>(
+    chains: &'c [Placed<'t>],
+    priority: i32,
+) -> (&'c [Placed<'t>], &'c [Placed<'t>]) {
+    let is_before = |hook: &Hook| {
+        hook.number == Hook::INGRESS
+            || (hook.number == Hook::PREROUTING && runs_at(hook) <= priority)
+    };
+    chains
+        .split_at(chains.partition_point(|(.., chain)| chain.hook.as_ref().is_some_and(is_before)))
+}
+
+/// Until a packet is routed onward, the name of its out interface reads as empty.
+fn unrouted(packet: &Packet, direction: Direction) -> Traffic {
+    first_packet(&Packet { direction, out_interface: Some(String::new()), ..packet.clone() })
+}
+
+/// Lets the exits by DNAT pass, and gives what holds for `packet` after any of them.
+fn follow_dnat(stops: &mut [Stop<'_>], packet: &Packet) -> Traffic {
+    let exits = stops.iter_mut().flat_map(|stop| &mut stop.exits);
+    Traffic::union_of(exits.filter(|exit| exit.is_published()).map(|exit| {
+        exit.action = Some(Action::Allow);
+        let target = exit.rule.as_ref().and_then(nat::destination);
+        target.and_then(|target| target.of(packet)).unwrap_or(Traffic::EVERYTHING)
+    }))
+}
+
 /// The kernel runs all NAT chains from one fixed place. Their own priorities only order them there.
 fn runs_at(hook: &Hook) -> i32 {
     match (hook.kind.as_str(), hook.number) {
@@ -178,14 +214,11 @@ fn pass<'t>(
     packets
 }
 
-fn publishes(rule: &Rule) -> bool {
-    rule.exprs().iter().any(|expr| rewrites_destination(expr) && !expr.is_redirect())
-}
-
 impl Exit {
     /// Whether the packets leave by DNAT, for another host or a container.
     pub fn is_published(&self) -> bool {
-        self.rule.as_ref().is_some_and(publishes)
+        let mut exprs = self.rule.iter().flat_map(Rule::exprs);
+        exprs.any(|expr| rewrites_destination(expr) && !expr.is_redirect())
     }
 }
 

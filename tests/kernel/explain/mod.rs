@@ -93,6 +93,18 @@ fn explain_says_unknown_and_names_the_rule_rather_than_guess() {
     });
 }
 
+#[test]
+fn a_packet_has_no_out_interface_until_it_is_routed() {
+    scenario(|host| {
+        host.deploy(Source::open());
+        host.add_foreign_chain("filter hook prerouting priority 0", "oifname lan0 drop");
+        host.assert_open(&[forwarded(80)]);
+        for flow in forwarded(80).each_family() {
+            assert_eq!(explain(host, flow, "--out-interface lan0")["verdict"], "allow");
+        }
+    });
+}
+
 /// miniupnp 422
 #[test]
 fn a_drop_policy_in_another_table_is_named_as_why_an_allow_or_a_pin_has_no_effect() {
