@@ -157,13 +157,7 @@ impl Traffic {
     }
 
     fn branch(variable: Variable, mut edges: Vec<Edge>) -> Self {
-        edges.dedup_by(|next, kept| {
-            let same = next.1 == kept.1;
-            if same {
-                kept.0 = next.0;
-            }
-            same
-        });
+        edges.dedup_by(join_alike);
         if let [(_, only)] = &edges[..] {
             return only.clone();
         }
@@ -191,16 +185,19 @@ impl Traffic {
             (_, left, right) if left == right => return self.clone(),
             _ => {}
         }
+        // A node with one parent is met again only if its partner has several.
+        let is_shared = |traffic: &Self| matches!(&traffic.0, Branch(shared) if Rc::strong_count(&shared.0) > 2);
         let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);
-        let key = (address(self), address(other));
-        if let Some(known) = memo.get(&key) {
+        let key = (is_shared(self) || is_shared(other)).then(|| (address(self), address(other)));
+        if let Some(known) = key.and_then(|key| memo.get(&key)) {
             return known.clone();
         }
 
         let variable = self.variable().min(other.variable());
-        let whole = [[(255, self.clone())], [(255, other.clone())]];
-        let mut left = self.edges(variable).unwrap_or(&whole[0]);
-        let mut right = other.edges(variable).unwrap_or(&whole[1]);
+        let whole =
+            [self, other].map(|side| side.edges(variable).is_none().then(|| (255, side.clone())));
+        let mut left = self.edges(variable).unwrap_or(whole[0].as_slice());
+        let mut right = other.edges(variable).unwrap_or(whole[1].as_slice());
         let mut edges: Vec<Edge> = Vec::with_capacity(left.len().max(right.len()));
         while let ([(left_last, a), left_rest @ ..], [(right_last, b), right_rest @ ..]) =
             (left, right)
@@ -210,10 +207,21 @@ impl Traffic {
             left = if *left_last == last { left_rest } else { left };
             right = if *right_last == last { right_rest } else { right };
         }
-        let result = Self::branch(variable, edges);
-        memo.insert(key, result.clone());
+        // Often one side has not changed, and finding that out is cheaper than looking it up.
+        edges.dedup_by(join_alike);
+        let unchanged = [self, other].into_iter().find(|side| side.edges(variable) == Some(&edges));
+        let result = unchanged.cloned().unwrap_or_else(|| Self::branch(variable, edges));
+        memo.extend(key.map(|key| (key, result.clone())));
         result
     }
+}
+
+fn join_alike(next: &mut Edge, kept: &mut Edge) -> bool {
+    let is_alike = next.1 == kept.1;
+    if is_alike {
+        kept.0 = next.0;
+    }
+    is_alike
 }
 
 /// Folds neighbours pairwise, so that no step joins one small part to everything before it.

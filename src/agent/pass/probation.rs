@@ -17,18 +17,13 @@ impl Pass<'_> {
     /// An earlier apply that is still on probation is undone together with this one.
     pub(super) fn probation(&mut self, plan: &Plan, rulings: &Rulings) -> Option<Probation> {
         let mut probation = self.session.state.probation.clone().unwrap_or_default();
-        probation.probes.extend(self.passing_probes(self.cuts_outbound(plan)));
+        let outbound = Traffic::going(Direction::Outbound);
+        let may_cut_outbound = plan.granted.iter().any(|item| item.may_close().overlaps(&outbound));
+        probation.probes.extend(self.passing_probes(may_cut_outbound));
         let now = self.session.now;
         let deadline = rulings.confirm_within().and_then(|within| now.checked_add(within).ok());
         probation.confirm_by = probation.confirm_by.into_iter().chain(deadline).min();
         (probation.confirm_by.is_some() || !probation.probes.is_empty()).then_some(probation)
-    }
-
-    fn cuts_outbound(&self, plan: &Plan) -> bool {
-        let allowed =
-            |ruleset| &self.memory.allowed_remotely(ruleset) & &Traffic::going(Direction::Outbound);
-        !plan.granted.is_empty()
-            && !allowed(&self.session.observed.base).is_within(&allowed(&plan.next))
     }
 
     /// In the daemon, a probe that is slow now goes by its last result.

@@ -43,6 +43,8 @@ pub struct Memory {
     trusts_volatile_sets: bool,
     /// Only rules that name nothing.
     rules: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
+    /// Only chains of such rules, by a hash of their fingerprints.
+    chains: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
     members: RefCell<FxHashMap<MembersKey, Members>>,
 }
 
@@ -207,7 +209,15 @@ impl<'t> Judge<'t> {
     }
 
     fn chain(&self, chain: &Chain) -> Outcome {
-        Outcome::of_all(chain.rules.iter().map(|rule| self.rule(rule)))
+        let key = (self.family(), Digest::of(chain.rules.iter().map(Rule::fingerprint)));
+        if let Some(known) = self.memory.chains.borrow().get(&key) {
+            return known.clone();
+        }
+        let outcome = Outcome::of_all(chain.rules.iter().map(|rule| self.rule(rule)));
+        if chain.rules.iter().all(|rule| rule.references().is_empty()) {
+            self.memory.chains.borrow_mut().insert(key, outcome.clone());
+        }
+        outcome
     }
 
     fn effect(&self, traffic: Traffic, effect: &Effect) -> Outcome {
