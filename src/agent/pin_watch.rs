@@ -53,7 +53,8 @@ impl Session<'_> {
             counts.insert(tally.name, count);
         }
         self.state.pins = counts;
-        self.report.pins.sort_by_key(|pin| (pin.label.len(), pin.label.clone()));
+        let first_port = |pin: &PinReport| pin.label.split([',', '-']).next()?.parse::<u16>().ok();
+        self.report.pins.sort_by_key(first_port);
     }
 
     /// What stops every connection, given that some arrived since `before` and none passed.

@@ -14,6 +14,7 @@ mod errors;
 mod evidence;
 mod explain;
 mod feeds;
+mod formats;
 mod git;
 mod guarantees;
 mod hand_rules;
