@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 NETWORK_TOOLS := cc git ip nft ssh sshd unshare
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
-.PHONY: build demo test lint
+.PHONY: build demo test lint bench
 
 build:
 	@scripts/need cc
@@ -24,6 +24,12 @@ test:
 	@scripts/unpack-firewalls
 	cargo test --locked
 	@scripts/test-scale
+
+# Needs root, for the kernel's larger netlink buffers.
+bench: build
+	@scripts/need git ip nft
+	benches/sync $(TARGET)/release/fwagent
+	benches/daemon $(TARGET)/release/fwagent
 
 lint:
 	@scripts/need cc git shellcheck

@@ -173,7 +173,11 @@ pub fn items(items: &[&ItemReport]) -> Vec<Vec<String>> {
 fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
     let (pins, plan): (Vec<_>, Vec<_>) =
         staged.items.iter().partition(|item| item.kind == Kind::Unpin);
-    let safe: Vec<_> = plan.iter().filter(|item| !item.is_risky()).collect();
+    let is_risky = plan.iter().any(|item| item.is_risky());
+    let is_unused = |item: &ItemReport| {
+        item.evidence.as_ref().is_some_and(|evidence| evidence.in_use == Some(false))
+    };
+    let unused: Vec<_> = plan.iter().filter(|item| !item.is_risky() && is_unused(item)).collect();
     let mut hints = Vec::new();
     if plan.iter().any(|item| item.kind == Kind::Drift) {
         hints.push((
@@ -181,17 +185,15 @@ fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
             format!("fwagent adopt > {host}.yaml, then commit that file"),
         ));
     }
-    if safe.len() == plan.len() && !plan.is_empty() {
+    if !is_risky && !plan.is_empty() {
         let most = if staged.suspect { " --max-removals N" } else { "" };
         hints.push(("Approve all of it:", format!("fwagent approve {}{most}", staged.plan)));
-    } else if (1..=staged.threshold).contains(&safe.len()) {
-        let ids: Vec<_> = safe.iter().map(|item| item.id.to_string()).collect();
-        hints.push((
-            "Approve what is not seen in use:",
-            format!("fwagent approve --item {}", ids.join(" ")),
-        ));
+    } else if (1..=staged.threshold).contains(&unused.len()) {
+        let ids: Vec<_> = unused.iter().map(|item| item.id.to_string()).collect();
+        hints
+            .push(("Approve what is unused:", format!("fwagent approve --item {}", ids.join(" "))));
     }
-    if plan.len() > 1 || safe.len() < plan.len() {
+    if plan.len() > 1 || is_risky {
         hints.push(("Approve by id:", "fwagent approve --item ID...".into()));
     }
     for pin in pins {

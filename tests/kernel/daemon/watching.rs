@@ -72,7 +72,7 @@ fn leave_things_waiting(host: &Host) -> (Daemon, Alerts) {
     host.deploy(with_web());
     host.commit(Source::closed());
     let daemon = host.start_daemon();
-    alerts.wait_for("approval-pending", "firing");
+    host.sync().waits(&["remove"]);
     fs::rename(REPO, "gone").unwrap();
 
     // No command looks at this rule, so it is the daemon that must record it.
