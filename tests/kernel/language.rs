@@ -152,7 +152,9 @@ fn an_interface_may_appear_after_its_rule() {
         host.fwagent("restore").exits(0);
         host.assert_closed(&[inbound(80)]);
 
-        host.run("ip link set lan0 down name wg0").exits(0);
+        // Linux 6.1 renames only a link that is down already.
+        host.run("ip link set lan0 down").exits(0);
+        host.run("ip link set lan0 name wg0").exits(0);
         host.run("ip link set wg0 up").exits(0);
         host.assert_open(&[inbound(80).from(CONTAINER).over(Family::V4)]);
     });
