@@ -10,7 +10,6 @@ use crate::policy::{Action, SetName};
 use crate::ruleset::layout::source_set_name;
 use crate::ruleset::{Memory, POLICY_TABLE};
 use crate::store::{Entry, Occasion};
-use crate::traffic::Traffic;
 
 impl Session<'_> {
     pub fn add_by_hand(
@@ -25,6 +24,7 @@ impl Session<'_> {
                 "the host is disabled, so nothing is filtered; `fwagent resume` ends that".into(),
             ));
         }
+        self.note_losses();
         let memory = Memory::default();
         let plan = |ruleset| Plan::new(ruleset, desired, Unattended::PinsOnly, &memory);
         let before = plan(&self.observed.base)?;
@@ -63,7 +63,7 @@ impl Session<'_> {
         if action != Action::Allow {
             match connections::cut(
                 &emergency.cuts(),
-                &Traffic::NOTHING,
+                &emergency.may_spare(),
                 &pins::traffic(&emergency.next, &memory).surely(),
             ) {
                 Ok(note) => self.report.notes.push(note),
@@ -95,10 +95,9 @@ impl Session<'_> {
             Some(rollback) if self.hold.is_some() || is_entangled => (rollback, None),
             rollback => (format!("fwagent approve --item {}", ids.join(" ")), rollback),
         };
-        self.report.hints.push(format!(
-            "Keep it:  fwagent adopt > {}.yaml, then commit that file",
-            self.report.host
-        ));
+        self.report
+            .hints
+            .push(format!("Keep it:  {}", super::report::adopt_hint(&self.report.host)));
         self.report.hints.push(format!("Undo it:  {undo}"));
         self.report.hints.extend(
             without_source.map(|undo| format!("Or, if the source cannot be read:  {undo}")),

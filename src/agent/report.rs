@@ -189,3 +189,9 @@ impl StagedReport {
         })
     }
 }
+
+/// The file's name is new each time, or pasting this would overwrite the rules adopted before.
+pub fn adopt_hint(host: &str) -> String {
+    let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    format!("fwagent adopt > {host}-{time}.yaml, then commit that file")
+}

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::output::{bold, dim, green, red, roughly, since, yellow};
 use crate::agent::Report;
-use crate::agent::report::{ApprovalState, ItemReport, StagedReport};
+use crate::agent::report::{ApprovalState, ItemReport, StagedReport, adopt_hint};
 use crate::plan::{Kind, Line};
 use crate::store::{AlertKind, Hold, HoldKind};
 use crate::traffic::words::count;
@@ -180,10 +180,7 @@ fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
     let unused: Vec<_> = plan.iter().filter(|item| !item.is_risky() && is_unused(item)).collect();
     let mut hints = Vec::new();
     if plan.iter().any(|item| item.kind == Kind::Drift) {
-        hints.push((
-            "Keep what was added by hand:",
-            format!("fwagent adopt > {host}.yaml, then commit that file"),
-        ));
+        hints.push(("Keep what was added by hand:", adopt_hint(host)));
     }
     if !is_risky && !plan.is_empty() {
         let most = if staged.suspect { " --max-removals N" } else { "" };

@@ -11,6 +11,8 @@ use crate::ruleset::{Chain, Digest, Judge, Name, Outcome, Rule, Table, wire};
 use crate::traffic::words::{count, listing};
 use crate::traffic::{Direction, Traffic};
 
+const ORPHAN: &str = ", left from a deleted block: it still stops these connections once they open";
+
 /// One change for each hand-added rule. Chains, sets and objects go with the rules that use them.
 pub fn changes(table: &Table, judge: &Judge<'_>, adopted: &FxHashSet<&HandRule>) -> Vec<Change> {
     let is_edited = |chain: &Chain| {
@@ -93,7 +95,9 @@ impl Finder<'_> {
                     &rule.fingerprint().0,
                     &(copies as u64).to_be_bytes(),
                 ]),
-                self.judge.describe(rule, &directions) + &repeats,
+                self.judge.describe(rule, &directions)
+                    + &repeats
+                    + if rule.twin_of().is_some() { ORPHAN } else { "" },
                 copies,
                 Edit::RemoveHandRule(place),
             );

@@ -5,9 +5,10 @@ use super::pins;
 use crate::policy::{Action, Match};
 use crate::ruleset::layout::{base_chain, frame_direction};
 use crate::ruleset::{
-    Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary, unremarkable,
+    Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary,
+    rewrites_destination, unremarkable,
 };
-use crate::traffic::Traffic;
+use crate::traffic::{Direction, Traffic};
 
 pub struct Emergency {
     pub next: Ruleset,
@@ -89,8 +90,20 @@ impl Emergency {
                 .filter(|(_, dropped)| dropped.overlaps(&typical));
             defeats.extend(dropping.map(|(chain, _)| format!("{chain} still drops this traffic")));
         }
+        let has_dnat = others
+            .rules()
+            .flat_map(|(.., rule)| rule.exprs())
+            .any(|expr| rewrites_destination(expr) && !expr.is_redirect());
+        if !allows && has_dnat && matches.directions == [Direction::Inbound] {
+            defeats.push("ports published by DNAT, as for containers, stay open; to block those too, use --direction inbound,published".into());
+        }
         defeats.dedup();
         defeats
+    }
+
+    /// The connections that a block may not be about. Nothing knows an open connection's interface.
+    pub fn may_spare(&self) -> Traffic {
+        (!&self.traffic.possibly()).without_loopback()
     }
 
     /// The connections that a block ends.

@@ -38,9 +38,8 @@ impl<'a> Safety<'a> {
                 return Some(next);
             }
             let allowed = self.memory.allowed_remotely(&next);
-            let by_feeds = Traffic::union_of(
-                free.iter().filter(|change| change.is_feed).map(|feed| feed.scope.closes.clone()),
-            );
+            let by_feeds = self
+                .cut_by(free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect());
             let (cut, leaked) = (
                 (&(self.allowed() - &allowed) - &by_feeds).without_loopback(),
                 self.beyond_bound(&allowed),
@@ -49,7 +48,7 @@ impl<'a> Safety<'a> {
                 return Some(next);
             }
             for change in &mut free {
-                if change.scope.closes.overlaps(&cut) {
+                if !change.is_feed && change.scope.closes.overlaps(&cut) {
                     change.waits_as = Some(Kind::Restrict);
                 } else if change.scope.opens.overlaps(&leaked) {
                     change.waits_as =
@@ -61,6 +60,14 @@ impl<'a> Safety<'a> {
                 free.iter_mut().for_each(|change| change.waits_as = Some(Kind::Restrict));
             }
         }
+    }
+
+    /// What `changes` cut by themselves.
+    fn cut_by(&self, changes: Vec<&Change>) -> Traffic {
+        if changes.is_empty() {
+            return Traffic::NOTHING;
+        }
+        self.allowed() - &self.memory.allowed_remotely(&apply(self.current, self.desired, changes))
     }
 
     /// Groups waiting changes so that any choice of whole groups stays within the bound.

@@ -4,13 +4,34 @@ use super::{ChainRef, Comparison, Expr, Judge, Rule, SetRef, Source, Verdict, wi
 use crate::policy::Period;
 use crate::traffic::{Direction, Traffic};
 
+const DIALLED: [Source; 3] = [Source::DIALLED_PORT, Source::DIALLED_TO_V4, Source::DIALLED_TO_V6];
+
 impl Judge<'_> {
     /// For example `allow inbound tcp 9000 (limit 5/second)`. `directions` are those of its chain.
     pub fn describe(&self, rule: &Rule, directions: &[Direction]) -> String {
         let directions = if directions.is_empty() { &Direction::ALL } else { directions };
-        let passing = Traffic::union_of(directions.iter().copied().map(Traffic::going));
+        // Any other rule in the chains for published traffic sees the address and port after DNAT.
+        let is_dialled = directions == [Direction::Published]
+            && rule
+                .exprs()
+                .iter()
+                .any(|expr| matches!(expr, Expr::Load { source, .. } if DIALLED.contains(source)));
+        let is_rewritten = rule.exprs().iter().any(|expr| {
+            matches!(expr, Expr::Load { source: Source::PORT | Source::TO_V4 | Source::TO_V6, .. })
+        });
+        let way = |direction: &Direction| {
+            if is_rewritten && !is_dialled {
+                Direction::Forward.min(*direction)
+            } else {
+                *direction
+            }
+        };
+        let mut passing = Traffic::union_of(directions.iter().map(way).map(Traffic::going));
+        if let Some(family) = self.family() {
+            passing = &passing & &Traffic::of_family(family);
+        }
         let mut words = format!("{} {}", verb(rule), (&self.matching(rule) & &passing).in_words());
-        let details = details(rule);
+        let details = details(rule, if is_dialled { &DIALLED } else { &[] });
         if !details.is_empty() {
             words += &format!(" ({})", details.join(", "));
         }
@@ -42,13 +63,13 @@ fn verb(rule: &Rule) -> String {
 }
 
 /// What the rule tests or does beyond the fields that [`Traffic::in_words`] covers.
-fn details(rule: &Rule) -> Vec<String> {
+fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     let mut details: Vec<String> = Vec::new();
     let mut subject = None;
     for expr in rule.exprs() {
         match expr {
             Expr::Load { source, .. } => {
-                subject = unnamed(*source).map(|name| {
+                subject = unnamed(*source).filter(|_| !described.contains(source)).map(|name| {
                     details.push(name);
                     *source
                 });

@@ -178,3 +178,33 @@ fn a_hand_drop_behind_an_allow_is_reported_with_a_command_that_works() {
         host.assert_open(&[inbound(80)]);
     });
 }
+
+#[test]
+fn a_block_on_one_interface_spares_open_connections_on_another() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let open = host.connect(inbound(80));
+
+        host.fwagent("block --interface lan0").exits(0);
+        open.iter().for_each(|connection| connection.echo().unwrap());
+    });
+}
+
+#[test]
+fn g11_allow_says_so_when_it_puts_a_flushed_table_back() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.nft("flush table inet fwagent");
+        host.fwagent("allow --port 79").exits(0).says("was flushed");
+    });
+}
+
+#[test]
+fn what_is_left_of_a_block_that_was_deleted_by_hand_is_named() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.fwagent(&format!("block --from {}", STRANGER.v4)).exits(0);
+        host.nft("flush chain inet fwagent input_deny");
+        host.fwagent("status").exits(3).says("left from a deleted block");
+    });
+}

@@ -118,3 +118,17 @@ fn a_feed_in_an_allow_rule_or_an_exception_is_refused() {
         }
     });
 }
+
+#[test]
+fn g2_a_deny_does_not_slip_in_beside_a_feed_update() {
+    scenario(|host| {
+        subscribe(host);
+        let sly = Source::open()
+            .deny("ban", "from: abusers")
+            .deny("no-calls", "direction: outbound, to: abusers")
+            .deny("no-calls-to-one", "direction: outbound, to: 198.19.0.9");
+        host.commit(format!("sets: {{ abusers: {{ file: abusers.txt }} }}\n{sly}"));
+        let report = publish(host, &(usual(0) + "198.19.0.9\n")).waits(&["restrict"; 2]);
+        assert!(report.added("abusers"));
+    });
+}

@@ -136,3 +136,17 @@ fn explain_follows_a_published_port_through_dockers_rules() {
         host.assert_closed(&[WEB.from(OFFICE)]);
     });
 }
+
+#[test]
+fn a_block_of_another_direction_leaves_published_ports_open_and_an_inbound_one_says_so() {
+    scenario(|host| {
+        start_docker(host);
+        host.deploy(Source::closed());
+
+        host.fwagent("block --direction forward --interface eth0").exits(0);
+        let block = format!("block --from {},{}", CLIENT.v4, CLIENT.v6);
+        host.fwagent(&block).exits(0).says("--direction inbound,published");
+        host.connect(WEB).iter().for_each(|connection| connection.echo().unwrap());
+        host.spare_node().nft(&host.list("table inet fwagent"));
+    });
+}

@@ -117,6 +117,10 @@ pub fn after_dnat() -> Vec<Expr> {
     any_bit(Source::CT_STATUS, STATUS_DNAT.into())
 }
 
+pub fn without_dnat() -> Vec<Expr> {
+    masked(Source::CT_STATUS, &u32::from(STATUS_DNAT).to_ne_bytes(), Comparison::Equal, &[0; 4])
+}
+
 fn any_bit(source: Source, bits: u32) -> Vec<Expr> {
     masked(source, &bits.to_ne_bytes(), Comparison::NotEqual, &[0; 4])
 }

@@ -52,7 +52,11 @@ fn twin(block: &Rule, passing: Direction, is_reply: bool, matching: Vec<Expr>) -
         condition::in_states(&[State::Established]),
         condition::equals(Source::CT_DIRECTION, &[is_reply.into()]),
         condition::differs(interface, &LOOPBACK),
-        frame::share_of(passing),
+        if passing == Direction::Forward {
+            condition::without_dnat()
+        } else {
+            frame::share_of(passing)
+        },
         matching,
         vec![Expr::COUNTER, verdict(Action::Deny, None)],
     ];

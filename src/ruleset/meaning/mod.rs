@@ -275,7 +275,7 @@ impl<'t> Judge<'t> {
     }
 
     /// The one family that the table sees, unless it sees both.
-    fn family(&self) -> Option<Family> {
+    pub fn family(&self) -> Option<Family> {
         Family::ALL
             .into_iter()
             .find(|family| self.table.family != INET && *family as u8 == self.table.family)
