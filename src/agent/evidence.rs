@@ -155,7 +155,12 @@ impl Session<'_> {
                 .filter(|_| item.kind != Kind::Drift && item.kind != Kind::Unpin),
             added: sighting.map(|sighting| sighting.time),
             added_by: sighting.and_then(|sighting| sighting.by.clone()),
-            would_drop: self.observed.trials.counted(item.id),
+            // Counting that began in this very pass has seen nothing yet.
+            would_drop: self
+                .observed
+                .trials
+                .counted(item.id)
+                .filter(|_| staged.is_none_or(|staged| staged.since != self.now)),
             ..Evidence::default()
         };
         let counters = impact.counters.as_ref().filter(|_| item.kind >= Kind::Remove);
