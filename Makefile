@@ -5,7 +5,7 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/tools
 # The kernel tests spend much of their time waiting for packets that must not arrive.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) * 2)))
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-NETWORK_TOOLS := cc git ip nft ssh sshd unshare
+NETWORK_TOOLS := cc git ip mount nft ssh sshd unshare
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
 .PHONY: build demo test lint bench
