@@ -70,9 +70,8 @@ fn block_works_while_held_and_so_does_its_undo() {
 #[test]
 fn block_works_while_locked() {
     scenario(|host| {
-        host.configure("reconcile.lock", true);
         host.deploy(with_tcp_and_udp());
-        let _daemon = host.start_daemon();
+        let Some(_daemon) = host.start_locking_daemon() else { return };
         eventually("the tables are locked", || host.ruleset().contains("flags owner"));
 
         let printed = block_stops_all_but_ssh(host);

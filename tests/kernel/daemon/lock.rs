@@ -7,21 +7,14 @@ use super::*;
 
 const HAND_EDIT: &str = "add rule inet fwagent input tcp dport 81 accept";
 
-/// Locking came with Linux 6.9. On an older kernel this checks the refusal instead of `story`.
 fn locked(story: impl FnOnce(&Host, Daemon)) {
     scenario(|host| {
         host.assert_open(&[inbound(80), inbound(81)]);
         host.deploy(with_web());
         host.add_by_hand("input tcp dport 9000 accept");
-        host.configure("reconcile.lock", true);
 
-        let release = read("/proc/sys/kernel/osrelease");
-        let version =
-            Vec::from_iter(release.split('.').take(2).map(|part| part.parse::<u32>().unwrap()));
-        if version < vec![6, 9] {
-            host.fwagent_under("timeout 20", "run").exits(1).says("6.9");
-        } else {
-            story(host, host.start_daemon());
+        if let Some(daemon) = host.start_locking_daemon() {
+            story(host, daemon);
         }
     });
 }

@@ -51,6 +51,18 @@ impl Host {
         daemon
     }
 
+    /// Locking came with Linux 6.9. On an older kernel this checks the refusal, and gives no daemon.
+    pub fn start_locking_daemon(&self) -> Option<Daemon> {
+        self.configure("reconcile.lock", true);
+        let release = super::read("/proc/sys/kernel/osrelease");
+        let version = release.split('.').take(2).map(|part| part.parse::<u32>().unwrap());
+        if version.lt([6, 9]) {
+            self.fwagent_under("timeout 20", "run").exits(1).says("6.9");
+            return None;
+        }
+        Some(self.start_daemon())
+    }
+
     /// Makes `alerts.command` keep what it is sent.
     pub fn record_alerts(&self) -> Alerts {
         write("alerts.json", "");
