@@ -27,6 +27,7 @@ test-system: packages
 
 test-old-kernel:
 	@scripts/need cc jq mmdebstrap promtool
+	@scripts/unpack-firewalls
 	cargo test --locked --release --test kernel --no-run --message-format=json >$(TARGET)/kernel-tests.json
 	$(AS_ROOT) tests/system/old-kernel $$(jq -rs 'map(select(.executable)) | sort_by(.profile.test)[].executable' \
 		$(TARGET)/kernel-tests.json) $(TESTS)

@@ -53,7 +53,7 @@ pub fn scenario_with(privilege: Privilege, story: impl FnOnce(&Host)) {
 
 #[track_caller]
 pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + sandbox::patiently(PATIENCE);
     while !happened() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(25));

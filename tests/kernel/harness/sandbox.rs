@@ -16,7 +16,8 @@ pub const LAB: &str = "/run/lab";
 
 /// Tells the second run which namespaces the first was in.
 const OUTER: &str = "FWAGENT_TEST_OUTER_NAMESPACES";
-const PASSED_ON: [&str; 2] = ["LLVM_PROFILE_FILE", "FWAGENT_TEST_SEEDS"];
+/// How many times longer than usual a test may wait, for an emulated machine.
+const SLOWNESS: &str = "FWAGENT_TEST_SLOWNESS";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,10 @@ pub fn isolate(privilege: Privilege, test: impl FnOnce(Sandbox)) {
     }
 }
 
+pub fn patiently(usual: Duration) -> Duration {
+    usual * env::var(SLOWNESS).map_or(1, |factor| factor.parse().expect("a whole number"))
+}
+
 fn run_again(privilege: Privilege) {
     let name = thread::current().name().expect("a test's thread bears its name").to_owned();
     let mut unshare = Command::new("unshare");
@@ -49,7 +54,10 @@ fn run_again(privilege: Privilege) {
         .arg(env::current_exe().unwrap())
         .args(["--exact", &name, "--include-ignored", "--nocapture"])
         .env_clear()
-        .envs(env::vars().filter(|(key, _)| PASSED_ON.contains(&key.as_str())))
+        .envs(
+            env::vars()
+                .filter(|(key, _)| key.starts_with("FWAGENT_TEST_") || key == "LLVM_PROFILE_FILE"),
+        )
         .env(OUTER, namespaces().join(" "))
         .env("PATH", format!("{LAB}/bin:{}:/usr/sbin:/sbin", env::var("PATH").unwrap()))
         .envs([("HOME", LAB), ("TMPDIR", LAB), ("LC_ALL", "C"), ("GIT_CONFIG_NOSYSTEM", "1")])
@@ -90,7 +98,7 @@ fn exit_when_abandoned() {
         process::exit(1);
     });
     thread::spawn(|| {
-        thread::sleep(TIME_LIMIT);
+        thread::sleep(patiently(TIME_LIMIT));
         eprintln!("the test hung");
         process::exit(1);
     });
