@@ -72,23 +72,23 @@ impl Session<'_> {
             occasion,
             restored,
         };
-        let saved = self
-            .agent
-            .store
-            .snapshots
-            .save(&snapshot, &self.observed.trials.added_to(&self.observed.base));
-        entry.snapshot = saved.is_ok().then(|| snapshot.id.clone());
+        entry.snapshot = Some(snapshot.id.clone());
         probation
             .iter_mut()
             .filter(|new| new.snapshot.is_empty())
             .for_each(|new| new.snapshot = snapshot.id.clone());
-        let journal = Journal { entry, spent, probation, is_repair: occasion == Occasion::Repair };
+        let mut journal =
+            Journal { entry, spent, probation, is_repair: occasion == Occasion::Repair };
         // A disabled host keeps its last seen tables, to go back to.
         let records_tables = occasion != Occasion::Disable;
-        let prepared = saved.and_then(|()| {
-            if records_tables { self.agent.store.save_pending(&journal, &next) } else { Ok(()) }
-        });
-        match prepared {
+        // The journal comes first: without it, the snapshot of a change that was never made would
+        // stay, and be what `rollback` goes back to.
+        let store = &self.agent.store;
+        let noted = if records_tables { store.save_pending(&journal, &next) } else { Ok(()) };
+        let saved =
+            store.snapshots.save(&snapshot, &self.observed.trials.added_to(&self.observed.base));
+        journal.entry.snapshot.take_if(|_| saved.is_err());
+        match saved.and(noted) {
             Err(error) if occasion == Occasion::Apply => {
                 return Err(self.abandon(&snapshot, error.into()));
             }
@@ -147,6 +147,7 @@ impl Session<'_> {
     fn is_seen_saved(&self) -> bool {
         let saved = self.agent.store.seen().ok().flatten();
         saved
+            .filter(|_| !self.agent.store.is_seen_only_spare())
             .zip(self.seen.as_ref())
             .is_some_and(|(saved, seen)| distance(&saved.ruleset, &seen.ruleset) == 0)
     }
@@ -195,7 +196,7 @@ impl Session<'_> {
     fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
         let store = &self.agent.store;
         let cleared: Result<(), StoreError> =
-            store.clear_pending().and_then(|()| store.snapshots.discard(&snapshot.id));
+            store.snapshots.discard(&snapshot.id).and_then(|()| store.clear_pending());
         self.tolerate(cleared);
         error
     }

@@ -151,7 +151,10 @@ impl Session<'_> {
     ) -> Vec<approvals::ApprovalFile> {
         let files = approvals::read_all(&self.agent.paths.approvals);
         let contents = files.iter().filter_map(|file| file.content.as_ref().ok());
-        self.state.ledger.look(&plan.hand_edits(), contents, self.now, by.as_deref());
+        self.state.ledger.look(&plan.hand_edits(), contents.clone(), self.now, by.as_deref());
+        if let Ok(config) = &self.agent.config {
+            contents.for_each(|file| self.state.ledger.age(file, self.now, config.approval_ttl));
+        }
 
         let saved = self.save_ledger();
         self.tolerate(saved);

@@ -10,12 +10,14 @@ use crate::kernel::Generation;
 use crate::plan::{Desired, LastSeen, Ledger, Observation, distance, rule_counts};
 use crate::ruleset::Ruleset;
 use crate::store::{
-    Alert, AlertKind, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
+    Alert, AlertKind, Boot, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
     StoreError,
 };
 
 /// How long the daemon shows an alert about a moment, such as a table that it put back.
 const LINGER: Duration = Duration::from_secs(600);
+const NO_RECORD: &str = "there is no record of the tables in the kernel; \
+                         whatever the source does not state is kept, as if added by hand";
 
 pub struct Session<'a> {
     pub agent: &'a mut Agent,
@@ -55,8 +57,9 @@ impl<'a> Session<'a> {
 
         let culprit = agent.witness.as_mut().and_then(|witness| witness.culprit(generation));
 
-        let mut landed = None;
-        if let Some((journal, next)) = salvage(agent.store.pending(), &mut report)? {
+        let (mut landed, hold, pending) = (None, agent.store.hold(), agent.store.pending());
+        let is_journal_lost = matches!(pending, Err(StoreError::Damaged { .. }));
+        if let Some((journal, next)) = salvage(pending, &mut report)? {
             if !journal.is_repair
                 && seen.as_ref().is_some_and(|seen| distance(&seen.ruleset, &next) == 0)
             {
@@ -64,6 +67,9 @@ impl<'a> Session<'a> {
             } else if has_landed(&agent.store, &journal, &next, &live) {
                 seen = Some(Seen { ruleset: as_committed(next, &live), same_boot: true });
                 landed = Some(journal);
+            } else if hold.is_some() && !journal.spent.is_empty() {
+                // No approval counts while held, so this landed, and was rolled back on a full disk.
+                landed = Some(Journal { probation: None, ..journal });
             } else if !is_dry {
                 journal
                     .entry
@@ -77,18 +83,30 @@ impl<'a> Session<'a> {
         let is_new_host = seen.is_none() && live.tables.is_empty();
         let ledger = if is_new_host { Ledger::default() } else { Ledger::replacing_a_lost_one() };
         let was_unsaved = agent.unsaved.is_some();
-        let state = agent
+        let mut state = agent
             .unsaved
             .clone()
             .or_else(|| saved.clone())
             .unwrap_or(State { ledger, ..State::default() });
+        if is_journal_lost {
+            state.ledger = Ledger::replacing_a_lost_one();
+        }
+        let now = Timestamp::now();
+        if let Some(jump) = Boot::current().and_then(|boot| state.follow_clock(boot, now)) {
+            let way = if jump.is_negative() { "back" } else { "forward" };
+            let far = Duration::from_secs(jump.as_secs().unsigned_abs());
+            let far = humantime::format_duration(far);
+            report.warnings.push(format!("the clock has jumped {way} by {far}"));
+        }
+        if seen.is_none() && !is_new_host {
+            report.warnings.push(NO_RECORD.into());
+        }
         let last = seen
             .as_ref()
             .map(|seen| LastSeen { ruleset: &seen.ruleset, same_boot: seen.same_boot });
-        let hold = agent.store.hold();
         let mut session = Self {
             observed: Observation::new(live, last, &desired.ruleset),
-            now: Timestamp::now(),
+            now,
             was_disabled: hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled),
             saved: saved.unwrap_or_default(),
             alerts: Vec::new(),
@@ -104,14 +122,24 @@ impl<'a> Session<'a> {
             culprit,
             report,
         };
+        if !is_dry {
+            let secured = session.agent.store.secure_seen();
+            session.tolerate(secured);
+        }
         match landed {
-            Some(_) if was_unsaved => session.persist(),
+            Some(journal) if was_unsaved => session.persist(journal.entry, true),
             Some(journal) => {
                 tracing::warn!(
                     "finishing the records of a change that was interrupted: {}",
                     journal.entry.message
                 );
-                session.settle(journal);
+                session.take_in(&journal);
+                session.persist(journal.entry, true);
+            }
+            None if is_journal_lost && !is_dry => {
+                let cleared =
+                    session.save_ledger().and_then(|()| session.agent.store.clear_pending());
+                session.tolerate(cleared);
             }
             None => {}
         }
@@ -124,24 +152,31 @@ impl<'a> Session<'a> {
 
     /// Records a change that is in the kernel. Nothing here may fail it any more.
     pub fn settle(&mut self, journal: Journal) {
-        let Journal { entry, spent, probation, is_repair } = journal;
+        self.take_in(&journal);
+        self.persist(journal.entry, false);
+    }
+
+    fn take_in(&mut self, Journal { entry, spent, probation, is_repair }: &Journal) {
         spent.iter().for_each(|(content, items)| self.state.ledger.spend(*content, items));
-        self.state.probation = probation;
+        self.state.probation.clone_from(probation);
         if !is_repair {
             let Entry { time, event, by, message, snapshot, .. } = entry.clone();
             self.state.last_change = Some(LastChange { time, event, by, message, snapshot });
         }
-        if !self.is_dry {
-            self.persist();
-            self.log(entry);
-        }
     }
 
     /// The journal goes only once all that it says is on disk elsewhere.
-    fn persist(&mut self) {
+    fn persist(&mut self, entry: Entry, may_be_logged: bool) {
+        if self.is_dry {
+            return;
+        }
         let seen = self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
-        let recorded = self.save_state().and(seen).and_then(|()| self.agent.store.clear_pending());
-        self.tolerate(recorded);
+        let saved = self.save_state().and(seen);
+        if !(may_be_logged && self.agent.store.audit.contains(&entry)) {
+            self.log(entry);
+        }
+        let cleared = saved.and_then(|()| self.agent.store.clear_pending());
+        self.tolerate(cleared);
     }
 
     /// If this fails, a daemon goes on from memory.
@@ -182,6 +217,8 @@ impl<'a> Session<'a> {
 
     pub fn end_hold(&mut self, why: &str) -> Result<(), StoreError> {
         if !self.is_dry {
+            // Or an approval that was rolled back could be spent again.
+            self.save_ledger()?;
             self.agent.store.clear_hold()?;
         }
         self.hold = None;

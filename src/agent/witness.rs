@@ -33,6 +33,9 @@ impl Witness {
                     }
                 }
                 Event::Overflow => {
+                    tracing::warn!(
+                        "some of the kernel's events were lost; comparing the tables in full"
+                    );
                     (self.latest, self.edit) = (None, self.edit.take().or(Some(Edit { by: None })))
                 }
             }

@@ -59,6 +59,17 @@ struct Record {
     spent_on: BTreeSet<Id>,
     /// It was there when the ledger was lost, so it may have been spent.
     void: bool,
+    /// It stays so, even if the clock is set back.
+    #[serde(default)]
+    expired: bool,
+}
+
+impl Record {
+    fn deadline(&self, approval: &Approval, ttl: Duration) -> Timestamp {
+        approval
+            .expires
+            .unwrap_or_else(|| self.first_seen.checked_add(ttl).unwrap_or(Timestamp::MAX))
+    }
 }
 
 pub struct Terms {
@@ -175,6 +186,7 @@ impl Ledger {
                 first_seen: now,
                 spent_on: BTreeSet::new(),
                 void,
+                expired: false,
             });
         }
         if self.contents.len() > REMEMBERED {
@@ -190,6 +202,16 @@ impl Ledger {
         }
     }
 
+    /// Keeps a clock that goes back from renewing an approval, or from putting off its end for long.
+    pub fn age(&mut self, approval: &Approval, now: Timestamp, ttl: Duration) {
+        if let Some(record) =
+            self.contents.get_mut(&approval.content()).filter(|record| !record.expired)
+        {
+            record.first_seen = record.first_seen.min(now);
+            record.expired = now >= record.deadline(approval, ttl);
+        }
+    }
+
     /// Judges an approval that [`Ledger::look`] has seen.
     pub fn rule_on(&self, approval: &Approval, staged: &Staged, terms: &Terms) -> Ruling {
         let Some(record) = self.contents.get(&approval.content()) else {
@@ -202,10 +224,8 @@ impl Ledger {
         }
         let mut covered = approval.covered(staged);
         covered.retain(|item| !record.spent_on.contains(&item.id));
-        let deadline = approval
-            .expires
-            .unwrap_or_else(|| record.first_seen.checked_add(terms.ttl).unwrap_or(Timestamp::MAX));
-        let is_expired = terms.now >= deadline;
+        let deadline = record.deadline(approval, terms.ttl);
+        let is_expired = record.expired || terms.now >= deadline;
         if !record.spent_on.is_empty() && (covered.is_empty() || is_expired) {
             return Ruling::Spent(format!(
                 "it was spent on {}",

@@ -113,6 +113,12 @@ impl Audit {
         append().map_err(StoreError::writing(&current))
     }
 
+    pub fn contains(&self, entry: &Entry) -> bool {
+        let Ok(wanted) = serde_json::to_vec(entry) else { return false };
+        let mut logs = self.paths().into_iter().rev().flat_map(fs::read);
+        logs.any(|log| log.rsplit(|byte| *byte == b'\n').any(|line| line == wanted))
+    }
+
     /// Oldest first. Lines that were cut short are left out.
     pub fn entries(&self) -> Result<Vec<Entry>, StoreError> {
         let mut entries = Vec::new();

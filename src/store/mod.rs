@@ -2,20 +2,24 @@
 
 pub mod approvals;
 mod audit;
+mod clock;
 mod files;
 mod image;
+mod json;
 mod snapshots;
 mod state;
 mod usage;
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use nix::libc;
 use serde::{Deserialize, Serialize};
 
 pub use audit::{Approved, Audit, Entry};
+pub use clock::Boot;
 pub use files::{create_private_dir, write_atomically};
 pub use snapshots::{Occasion, Snapshot, Snapshots};
 pub use state::{
@@ -24,10 +28,9 @@ pub use state::{
 pub use usage::Usage;
 
 use crate::config::Paths;
-use crate::ruleset::Ruleset;
+use crate::ruleset::{Digest, Ruleset};
+use clock::boot_id;
 
-/// Of the JSON files.
-const VERSION: u32 = 1;
 const STATE: &str = "state.json";
 const USAGE: &str = "usage.json";
 const HOLD: &str = "hold.json";
@@ -48,7 +51,11 @@ pub enum StoreError {
 
 impl StoreError {
     fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { doing: "read", path: path.into(), source }
+        move |source| match source.raw_os_error() {
+            // A bad sector, or a file system's own checks.
+            Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN) => Self::damaged(path, source),
+            _ => Self::Io { doing: "read", path: path.into(), source },
+        }
     }
 
     fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
@@ -71,13 +78,6 @@ fn plain(error: &io::Error) -> String {
         io::ErrorKind::PermissionDenied => "permission denied; run this as root".into(),
         _ => error.to_string(),
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    content: T,
 }
 
 /// The agent's tables after the last pass.
@@ -134,26 +134,26 @@ impl Store {
     }
 
     pub fn state(&self) -> Result<Option<State>, StoreError> {
-        read_json(&self.folder.join(STATE))
+        json::read(&self.folder.join(STATE))
     }
 
     pub fn save_state(&self, state: &State) -> Result<(), StoreError> {
-        write_json(&self.folder.join(STATE), state)
+        json::write(&self.folder.join(STATE), state)
     }
 
     /// Use that cannot be read is use that is not known.
     pub fn usage(&self) -> Usage {
-        read_json(&self.folder.join(USAGE)).ok().flatten().unwrap_or_default()
+        json::read(&self.folder.join(USAGE)).ok().flatten().unwrap_or_default()
     }
 
     pub fn save_usage(&self, usage: &Usage) -> Result<(), StoreError> {
-        write_json(&self.folder.join(USAGE), usage)
+        json::write(&self.folder.join(USAGE), usage)
     }
 
     /// A hold that cannot be read still holds.
     pub fn hold(&self) -> Option<Hold> {
         [&self.run, &self.folder].into_iter().find_map(|folder| {
-            read_json(&folder.join(HOLD)).unwrap_or_else(|error| {
+            json::read(&folder.join(HOLD)).unwrap_or_else(|error| {
                 let (since, by) = (jiff::Timestamp::UNIX_EPOCH, "unknown".into());
                 Some(Hold {
                     kind: HoldKind::Manual,
@@ -169,12 +169,13 @@ impl Store {
     /// With the disk full, a hold goes to the run folder, or else is an empty file.
     pub fn set_hold(&self, hold: &Hold) -> Result<(), StoreError> {
         let (lasting, fallback) = (self.folder.join(HOLD), self.run.join(HOLD));
-        let Err(error) = write_json(&lasting, hold) else {
+        let Err(error) = json::write(&lasting, hold) else {
             return files::remove_if_there(&fallback);
         };
         let marked = File::create(&lasting).is_ok();
-        let noted =
-            files::create_private_dir(&self.run).and_then(|()| write_json(&fallback, hold)).is_ok();
+        let noted = files::create_private_dir(&self.run)
+            .and_then(|()| json::write(&fallback, hold))
+            .is_ok();
         if marked || noted { Ok(()) } else { Err(error) }
     }
 
@@ -185,12 +186,50 @@ impl Store {
     }
 
     pub fn seen(&self) -> Result<Option<Seen>, StoreError> {
-        let found = image::read::<SeenHeader>(&self.folder.join(LAST_SEEN))?;
+        let found = match image::read::<SeenHeader>(&self.spare_seen()) {
+            Ok(Some(spare)) => Some(spare),
+            _ => image::read(&self.folder.join(LAST_SEEN))?,
+        };
         Ok(found.map(|(header, ruleset)| Seen { ruleset, same_boot: header.boot == boot_id() }))
     }
 
+    /// If this fails, a spare copy in the run folder serves until the disk takes it or the host stops.
     pub fn save_seen(&self, ruleset: &Ruleset) -> Result<(), StoreError> {
-        image::write(&self.folder.join(LAST_SEEN), &SeenHeader { boot: boot_id() }, ruleset)
+        let (header, spare) = (SeenHeader { boot: boot_id() }, self.spare_seen());
+        let save_spare = || {
+            files::create_private_dir(&self.run)
+                .and_then(|()| image::write(&spare, &header, ruleset))
+        };
+        // The spare is read first, so at no moment may it be the older one.
+        if self.is_seen_only_spare() && save_spare().is_err() {
+            files::remove_if_there(&spare)?;
+        }
+        match image::write(&self.folder.join(LAST_SEEN), &header, ruleset) {
+            Ok(()) => files::remove_if_there(&spare),
+            Err(error) => {
+                let _ = save_spare();
+                Err(error)
+            }
+        }
+    }
+
+    /// Whether a reboot would lose the last seen state.
+    pub fn is_seen_only_spare(&self) -> bool {
+        self.spare_seen().exists()
+    }
+
+    /// Moves the spare copy, if there is one, to the disk.
+    pub fn secure_seen(&self) -> Result<(), StoreError> {
+        let spare = self.spare_seen();
+        let Ok(bytes) = fs::read(&spare) else { return Ok(()) };
+        files::write_atomically(&self.folder.join(LAST_SEEN), 0o600, &[&bytes])?;
+        files::remove_if_there(&spare)
+    }
+
+    /// Named after the state folder, in case two configs share a run folder.
+    fn spare_seen(&self) -> PathBuf {
+        let folder: PathBuf = self.folder.components().collect();
+        self.run.join(format!("{:.8}-{LAST_SEEN}", Digest::of([folder.as_os_str().as_bytes()])))
     }
 
     /// Makes a snapshot the last seen state. A second name for a file takes no space.
@@ -214,32 +253,4 @@ impl Store {
     pub fn clear_pending(&self) -> Result<(), StoreError> {
         files::remove_if_there(&self.folder.join(PENDING))
     }
-}
-
-fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
-    let Some(bytes) = files::read_if_there(path)? else { return Ok(None) };
-    #[derive(Deserialize)]
-    struct Version {
-        version: u32,
-    }
-    let damaged = |error| StoreError::damaged(path, error);
-    StoreError::check_version(
-        path,
-        serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.version,
-        VERSION,
-    )?;
-    serde_json::from_slice(&bytes).map(Some).map_err(damaged)
-}
-
-fn write_json(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
-    let json = serde_json::to_vec(&Versioned { version: VERSION, content });
-    files::write_atomically(
-        path,
-        0o600,
-        &[&json.map_err(|error| StoreError::writing(path)(error.into()))?, b"\n"],
-    )
 }

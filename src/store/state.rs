@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::{Boot, Entry};
 use crate::plan::{Id, Kind, Ledger, Line};
 use crate::ruleset::Digest;
 use crate::traffic::Direction;
@@ -27,6 +27,8 @@ pub struct State {
     pub pins: BTreeMap<String, PinCount>,
     pub alerts: Vec<Alert>,
     pub probation: Option<Probation>,
+    /// What the timers in `alerts` and `probation` go by.
+    pub boot: Option<Boot>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
