@@ -6,9 +6,11 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/tools
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) * 2)))
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 NETWORK_TOOLS := cc git ip mount nft ssh sshd unshare
+FAULT_TOOLS := faketime strace
+SOAK ?= 1000
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test soak lint bench
 
 build:
 	@scripts/need cc
@@ -20,10 +22,15 @@ demo:
 	scripts/demo $(TARGET)/debug/fwagent
 
 test:
-	@scripts/need $(NETWORK_TOOLS) iptables-legacy promtool
+	@scripts/need $(NETWORK_TOOLS) $(FAULT_TOOLS) iptables-legacy promtool
 	@scripts/unpack-firewalls
 	cargo test --locked
 	@scripts/test-scale
+
+# The fault tests at full length: SOAK random kills, and as many applies and rollbacks.
+soak:
+	@scripts/need $(NETWORK_TOOLS) $(FAULT_TOOLS)
+	FWAGENT_TEST_SOAK=$(SOAK) cargo test --locked --test kernel faults::
 
 # Needs root, for the kernel's larger netlink buffers.
 bench: build

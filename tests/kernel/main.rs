@@ -13,6 +13,7 @@ mod emergency;
 mod errors;
 mod evidence;
 mod explain;
+mod faults;
 mod feeds;
 mod formats;
 mod git;

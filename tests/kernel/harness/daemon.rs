@@ -25,6 +25,12 @@ impl Host {
     /// Returns once the daemon has said that it is ready.
     #[track_caller]
     pub fn start_daemon(&self) -> Daemon {
+        self.start_daemon_under("")
+    }
+
+    /// The wrapper must leave its process id to the daemon.
+    #[track_caller]
+    pub fn start_daemon_under(&self, wrapper: &str) -> Daemon {
         let socket_path = format!("{LAB}/notify.sock");
         let _ = fs::remove_file(&socket_path);
         let socket = UnixDatagram::bind(&socket_path).unwrap();
@@ -41,7 +47,7 @@ impl Host {
         // systemd names the process that the watchdog is for, and only the shell knows its id.
         write("supervise", "export WATCHDOG_PID=$$ WATCHDOG_USEC=400000; exec \"$@\"");
         let log = File::create("daemon.log").unwrap();
-        let mut command = self.fwagent_command("sh supervise", "run");
+        let mut command = self.fwagent_command(&format!("sh supervise {wrapper}"), "run");
         command.env("NOTIFY_SOCKET", socket_path).stdout(log.try_clone().unwrap()).stderr(log);
         let mut daemon = Daemon { process: self.spawn(&mut command), notifications };
         eventually("the daemon is ready", || {

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use super::run::run;
 
 pub struct SmallDisk {
+    folder: String,
     ballast: String,
 }
 
@@ -13,13 +14,18 @@ impl SmallDisk {
     pub fn mount(folder: &str) -> Self {
         fs::create_dir_all(folder).unwrap();
         run(&format!("mount -t tmpfs -o size=4m,mode=700 tmpfs {folder}"));
-        Self { ballast: format!("{folder}/ballast") }
+        Self { folder: folder.into(), ballast: format!("{folder}/ballast") }
     }
 
     pub fn fill(&self) {
         let mut ballast = File::create(&self.ballast).unwrap();
         let error = io::copy(&mut io::repeat(1), &mut ballast).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::StorageFull);
+    }
+
+    /// `ro` or `rw`.
+    pub fn remount(&self, mode: &str) {
+        run(&format!("mount -o remount,bind,{mode} {}", self.folder));
     }
 
     pub fn free(&self) {

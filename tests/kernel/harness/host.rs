@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs;
 use std::ops::Deref;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
@@ -25,6 +26,8 @@ const FWAGENT: &str = env!("CARGO_BIN_EXE_fwagent");
 pub struct Host {
     pub network: Network,
     pub(super) probes: Probes,
+    /// Goes right before every run of fwagent.
+    pub(super) wrapper: OnceLock<String>,
     sandbox: Sandbox,
 }
 
@@ -44,7 +47,12 @@ impl Host {
         // Commands go by this link, since the binary's own path may hold spaces.
         std::os::unix::fs::symlink(FWAGENT, "fwagent").unwrap();
         run(&format!("git init --quiet --initial-branch=main {REPO}"));
-        Self { network: Network::new(sandbox), probes: Probes::default(), sandbox }
+        Self {
+            network: Network::new(sandbox),
+            probes: Probes::default(),
+            wrapper: OnceLock::new(),
+            sandbox,
+        }
     }
 
     /// An empty kernel to load things into for comparison.
@@ -130,14 +138,12 @@ impl Host {
 
     /// Runs fwagent through a wrapper such as `env` or `setpriv`.
     pub fn fwagent_under(&self, wrapper: &str, arguments: &str) -> Run {
-        let run = Run::of(self.spawn(&mut self.fwagent_command(wrapper, arguments)));
-        eprintln!("{:.4000}[exit {:?}]", run.output(), run.code);
-        assert!(!run.stderr.contains("panicked at"), "fwagent panicked");
-        run
+        Run::of(self.spawn(&mut self.fwagent_command(wrapper, arguments))).shown()
     }
 
     pub(super) fn fwagent_command(&self, wrapper: &str, arguments: &str) -> Command {
-        let mut command = command(&format!("{wrapper} ./fwagent {arguments}"));
+        let usual = self.wrapper.get().map_or("", String::as_str);
+        let mut command = command(&format!("{wrapper} {usual} ./fwagent {arguments}"));
         command.args(["--config", CONFIG, "--state-dir", STATE]);
         command
     }

@@ -9,6 +9,7 @@
 //!
 //! A failing test prints every command it ran, with the output.
 
+mod clock;
 mod daemon;
 mod disk;
 mod flow;
@@ -20,7 +21,9 @@ mod report;
 mod run;
 mod sandbox;
 mod servers;
+mod soak;
 mod source;
+mod steps;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -37,7 +40,9 @@ pub use run::{Run, read, run, write, write_script};
 pub use sandbox::{LAB, Privilege};
 pub use serde_json::json;
 pub use servers::{Webhook, git_daemon, ssh_keygen, sshd};
+pub use soak::{figure, soak_size};
 pub use source::Source;
+pub use steps::{Step, Then};
 
 /// How long to wait for what must happen. Only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
@@ -103,12 +103,15 @@ impl Host {
 
     /// Tries new exchanges without pause during `work`: each of `open` must be answered and none
     /// of `closed`. Use UDP, as TCP would hide a lost packet by sending it again.
-    pub fn throughout(&self, open: &[Flow], closed: &[Flow], work: impl FnOnce()) {
+    /// Gives the number of tries of each.
+    pub fn throughout(&self, open: &[Flow], closed: &[Flow], work: impl FnOnce()) -> [usize; 2] {
         self.require_control(closed);
         let done = AtomicBool::new(false);
+        let tries = [0, 0].map(AtomicUsize::new);
         let watch = |flow, expected, wait| {
             for _ in (0..4000).take_while(|round| *round == 0 || !done.load(Relaxed)) {
                 assert_eq!(self.try_one(flow, wait), expected, "{flow:?}");
+                tries[usize::from(expected == Outcome::Dropped)].fetch_add(1, Relaxed);
                 thread::sleep(Duration::from_millis(1));
             }
         };
@@ -122,6 +125,7 @@ impl Host {
             work();
             done.store(true, Relaxed);
         });
+        tries.map(AtomicUsize::into_inner)
     }
 
     #[track_caller]

@@ -47,6 +47,13 @@ impl Run {
         }
     }
 
+    /// Puts a run of fwagent in the test's output, and fails if it panicked.
+    pub(super) fn shown(self) -> Self {
+        eprintln!("{:.4000}[exit {:?}]", self.output(), self.code);
+        assert!(!self.stderr.contains("panicked at"), "fwagent panicked");
+        self
+    }
+
     pub fn output(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use super::run::{run, write};
+use super::soak::{show_figures, soak_size};
 
 /// The test's working directory, on a private tmpfs.
 pub const LAB: &str = "/run/lab";
@@ -69,7 +70,11 @@ fn run_again(privilege: Privilege) {
     let _lifeline = child.stdin.take();
     let output = child.wait_with_output().unwrap();
 
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let log = String::from_utf8_lossy(&output.stderr);
+    eprint!("{log}");
+    if soak_size().is_some() {
+        show_figures(&name, &log);
+    }
     let passed = String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed");
     assert!(output.status.success() && passed, "{name} failed in its namespaces, as shown above");
 }
@@ -98,7 +103,8 @@ fn exit_when_abandoned() {
         process::exit(1);
     });
     thread::spawn(|| {
-        thread::sleep(patiently(TIME_LIMIT));
+        let soaking = Duration::from_secs(5 * soak_size().unwrap_or(0) as u64);
+        thread::sleep(patiently(TIME_LIMIT + soaking));
         eprintln!("the test hung");
         process::exit(1);
     });

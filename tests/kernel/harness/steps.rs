@@ -1,0 +1,116 @@
+//! Stops fwagent before each system call that changes a file or the firewall.
+//!
+//! strace can inject a fault too, but it counts each call and each thread apart, and cannot fill a
+//! disk at that moment.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+
+use nix::libc;
+use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::host::Host;
+use super::run::{Run, spawn, write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Creating, writing or syncing a file that nobody reads yet.
+    Draft,
+    /// Writing to a file under its real name.
+    Write,
+    /// A rename, link, unlink or mkdir.
+    Name,
+    /// A transaction for the kernel to check or to commit.
+    Transaction,
+    Exit,
+}
+
+pub enum Then {
+    Continue,
+    Kill,
+}
+
+impl Host {
+    /// Calls `before` ahead of each step of each thread. The programs that fwagent starts run freely.
+    pub fn fwagent_stepwise(
+        &self,
+        arguments: &str,
+        before: impl FnMut(Step) -> Then + Send,
+    ) -> Run {
+        write("gate", "read -r _; exec \"$@\"");
+        let mut command = self.fwagent_command("sh gate", arguments);
+        let run = self.enter(|| {
+            #[expect(clippy::zombie_processes, reason = "`follow` waits for it")]
+            let mut child = spawn(command.stdin(Stdio::piped()));
+            let pid = Pid::from_raw(child.id().cast_signed());
+            let options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACECLONE;
+            ptrace::seize(pid, options).expect("these tests need ptrace");
+            ptrace::interrupt(pid).unwrap();
+            drop(child.stdin.take());
+            Run {
+                code: follow(pid, before),
+                stdout: io::read_to_string(child.stdout.unwrap()).unwrap(),
+                stderr: io::read_to_string(child.stderr.unwrap()).unwrap(),
+            }
+        });
+        run.shown()
+    }
+}
+
+/// Gives the exit code, or `None` after a kill.
+fn follow(process: Pid, mut before: impl FnMut(Step) -> Then) -> Option<i32> {
+    let only_ours = WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD;
+    loop {
+        let (thread, signal) = match waitpid(None, Some(only_ours)).unwrap() {
+            WaitStatus::Exited(pid, code) if pid == process => return Some(code),
+            WaitStatus::Signaled(pid, ..) if pid == process => return None,
+            WaitStatus::PtraceSyscall(thread) => {
+                if let Some(Then::Kill) = next_step(thread).map(&mut before) {
+                    kill(process, Signal::SIGKILL).unwrap();
+                }
+                (thread, None)
+            }
+            WaitStatus::PtraceEvent(thread, ..) => (thread, None),
+            WaitStatus::Stopped(thread, signal) => (thread, Some(signal)),
+            _ => continue,
+        };
+        // This fails for a thread that has just been killed.
+        let _ = ptrace::syscall(thread, signal);
+    }
+}
+
+fn next_step(thread: Pid) -> Option<Step> {
+    if ptrace::syscall_info(thread).ok()?.op != libc::PTRACE_SYSCALL_INFO_ENTRY {
+        return None;
+    }
+    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
+    let words: Vec<_> = call.split_whitespace().collect();
+    let argument = |index: usize| u64::from_str_radix(words.get(index + 1)?.get(2..)?, 16).ok();
+    match words.first()?.parse().ok()? {
+        libc::SYS_write | libc::SYS_writev | libc::SYS_pwrite64 => {
+            let file = fs::read_link(format!("/proc/{thread}/fd/{}", argument(0)?)).ok()?;
+            let is_draft = file.file_name()?.as_encoded_bytes().starts_with(b".");
+            file.starts_with("/run").then_some(if is_draft { Step::Draft } else { Step::Write })
+        }
+        libc::SYS_openat => (argument(2)? & libc::O_CREAT as u64 != 0).then_some(Step::Draft),
+        libc::SYS_fsync | libc::SYS_fdatasync => Some(Step::Draft),
+        libc::SYS_renameat | libc::SYS_renameat2 => Some(Step::Name),
+        libc::SYS_linkat | libc::SYS_unlinkat | libc::SYS_mkdirat => Some(Step::Name),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_rename | libc::SYS_link | libc::SYS_unlink | libc::SYS_mkdir => Some(Step::Name),
+        libc::SYS_sendto => {
+            // A netlink message's type follows its length.
+            let (memory, mut kind) = (File::open(format!("/proc/{thread}/mem")).ok()?, [0; 2]);
+            memory.read_exact_at(&mut kind, argument(1)? + 4).ok()?;
+            (i32::from(u16::from_ne_bytes(kind)) == libc::NFNL_MSG_BATCH_BEGIN)
+                .then_some(Step::Transaction)
+        }
+        libc::SYS_exit_group => Some(Step::Exit),
+        _ => None,
+    }
+}
