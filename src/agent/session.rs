@@ -311,11 +311,9 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Whether the kernel is nearer to what a journal was about to commit than to what was before it.
 fn has_landed(store: &Store, journal: &Journal, next: &Ruleset, live: &Ruleset) -> bool {
     let before = journal.entry.snapshot.as_ref().and_then(|id| store.snapshots.load(id).ok());
-    let from_before = before.map_or(0, |(_, before)| distance(live, &before));
-    !live.tables.is_empty() && distance(live, next) < from_before.max(1)
+    crate::plan::has_landed(before.as_ref().map(|(_, before)| before), next, live)
 }
 
 /// The handles that `next` was given in the kernel are not known, apart from the tables'.

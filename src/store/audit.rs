@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StoreError, files};
 use crate::plan::{Id, Line};
+use crate::traffic::words::count;
 
 const VERSION: u32 = 1;
 /// At this size the log starts again, and the one before it is kept.
@@ -124,11 +125,13 @@ impl Audit {
         let mut entries = Vec::new();
         for path in self.paths() {
             let bytes = files::read_if_there(&path)?.unwrap_or_default();
-            entries.extend(
-                bytes
-                    .split(|byte| *byte == b'\n')
-                    .filter_map(|line| serde_json::from_slice::<Entry>(line).ok()),
-            );
+            let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+            let expected = entries.len() + lines.clone().count();
+            entries.extend(lines.filter_map(|line| serde_json::from_slice::<Entry>(line).ok()));
+            if entries.len() < expected {
+                let lost = count(expected - entries.len(), "line");
+                tracing::warn!("{} is damaged: {lost} cannot be read", path.display());
+            }
         }
         Ok(entries)
     }

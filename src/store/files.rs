@@ -27,6 +27,8 @@ pub fn create_subdir(path: &Path) -> Result<(), StoreError> {
         let owner = fs::metadata(parent_of(path)).map_err(StoreError::writing(path))?;
         // Only root can, and only root needs to.
         let _ = lchown(path, Some(owner.uid()), Some(owner.gid()));
+        let synced = File::open(parent_of(path)).and_then(|parent| parent.sync_all());
+        synced.map_err(StoreError::writing(path))?;
     }
     Ok(())
 }

@@ -143,7 +143,9 @@ impl Store {
 
     /// Use that cannot be read is use that is not known.
     pub fn usage(&self) -> Usage {
-        json::read(&self.folder.join(USAGE)).ok().flatten().unwrap_or_default()
+        let read = json::read(&self.folder.join(USAGE));
+        let read = read.inspect_err(|error| tracing::warn!("{error}; use is counted afresh"));
+        read.ok().flatten().unwrap_or_default()
     }
 
     pub fn save_usage(&self, usage: &Usage) -> Result<(), StoreError> {

@@ -8,6 +8,7 @@ use super::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    FirstSync,
     Addition,
     ApprovalFile,
     ApproveCommand,
@@ -34,19 +35,24 @@ struct Records {
 impl<'a> Change<'a> {
     /// Makes the change once, undisturbed, to learn where it leads.
     pub fn rehearse(host: &'a Host, kind: Kind) -> Self {
-        let item = leave_things_waiting(host);
         let command = match kind {
+            Kind::FirstSync => {
+                fs::create_dir(STATE).unwrap();
+                host.commit(with_admin());
+                "sync".into()
+            }
             Kind::Addition => {
+                leave_things_waiting(host);
                 host.commit(with_admin().set("staff", &[CLIENT, OFFICE]).allow("api", "port: 82"));
                 "sync".into()
             }
             Kind::ApprovalFile => {
-                approve_by_file(host, &item);
+                approve_by_file(host, &leave_things_waiting(host));
                 "sync".into()
             }
-            Kind::ApproveCommand => format!("approve --item {item}"),
+            Kind::ApproveCommand => format!("approve --item {}", leave_things_waiting(host)),
             Kind::Rollback => {
-                approve_by_file(host, &item);
+                approve_by_file(host, &leave_things_waiting(host));
                 host.sync();
                 "rollback".into()
             }
@@ -124,9 +130,12 @@ impl<'a> Change<'a> {
             report = host.sync();
         }
         host.assert_contents(&self.new);
-        let is_rollback = self.kind == Kind::Rollback;
-        assert_eq!(report.held, is_rollback);
-        report.waits(if is_rollback { &["drift", "remove"] } else { &["drift"] });
+        assert_eq!(report.held, self.kind == Kind::Rollback);
+        report.waits(match self.kind {
+            Kind::FirstSync => &["restrict"],
+            Kind::Rollback => &["drift", "remove"],
+            _ => &["drift"],
+        });
     }
 
     pub fn assert_recorded_once(&self) {
@@ -135,7 +144,7 @@ impl<'a> Change<'a> {
     }
 
     pub fn assert_rolls_back(&self) {
-        if self.kind != Kind::Rollback {
+        if !matches!(self.kind, Kind::FirstSync | Kind::Rollback) {
             self.host.fwagent("rollback").exits(0);
             self.host.assert_contents(&self.old);
         }
@@ -143,7 +152,7 @@ impl<'a> Change<'a> {
 
     /// Once the removal is rolled back, its approval does not make it again.
     pub fn assert_approval_is_spent(&self) {
-        if self.kind != Kind::Addition {
+        if !matches!(self.kind, Kind::FirstSync | Kind::Addition) {
             let report: Report = self.host.fwagent("resume --json").exits(0).json();
             assert!(!report.changed, "{report:#?}");
             assert_eq!(report.waits(&["drift", "remove"]).approval(".yaml").state, "spent");

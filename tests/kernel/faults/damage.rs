@@ -51,16 +51,14 @@ impl Damage {
 }
 
 /// The host has a removal that waits again, beside the approval that was spent on it before.
-fn removes_nothing(file: &str, is_named: bool) {
+fn removes_nothing(file: &str) {
     scenario(|host| {
         let change = Change::rehearse(host, Kind::Rollback);
         for damage in Damage::all() {
             change.rewind();
             host.fwagent("rollback").exits(0);
             let run = host.assert_untouched(|| damage.meets(host, file, "resume").exits(0));
-            if is_named {
-                damage.is_named_in(run, file);
-            }
+            damage.is_named_in(run, file);
             let report = host.assert_untouched(|| host.sync());
             assert!(report.items().len() == 2 && report.warnings.is_empty(), "{report:#?}");
             change.reboot();
@@ -72,17 +70,35 @@ fn removes_nothing(file: &str, is_named: bool) {
 
 #[test]
 fn a_damaged_state_file_removes_nothing() {
-    removes_nothing("state.json", true);
+    removes_nothing("state.json");
 }
 
 #[test]
 fn a_damaged_last_seen_state_removes_nothing() {
-    removes_nothing("last-seen.ruleset", true);
+    removes_nothing("last-seen.ruleset");
+}
+
+#[test]
+fn a_boot_with_a_damaged_last_seen_state_closes_nothing_and_says_how_to_go_on() {
+    scenario(|host| {
+        leave_things_waiting(host);
+        let before = host.contents();
+        host.commit(without_admin().allow("api", "port: 82"));
+        host.sync();
+        let advice = format!("rollback --to {}", host.snapshots()[0]);
+
+        host.reboot();
+        host.assert_untouched(|| {
+            Damage::CutShort.meets(host, "last-seen.ruleset", "restore").exits(1).says(&advice)
+        });
+        host.fwagent(&advice).exits(0);
+        host.assert_contents(&before);
+    });
 }
 
 #[test]
 fn a_damaged_record_of_use_removes_nothing() {
-    removes_nothing("usage.json", false);
+    removes_nothing("usage.json");
 }
 
 #[test]
@@ -91,7 +107,10 @@ fn a_damaged_audit_log_takes_new_entries() {
         host.deploy(with_admin());
         for damage in Damage::all().iter().filter(|damage| **damage != Damage::Unreadable) {
             damage.meets(host, "audit.jsonl", &format!("hold --reason {damage:?}")).exits(0);
-            host.fwagent("log -n 1").exits(0).says(&format!("{damage:?}"));
+            let log = host.fwagent("log -n 1").exits(0).says(&format!("{damage:?}"));
+            if *damage == Damage::CutShort {
+                damage.is_named_in(log, "audit.jsonl");
+            }
         }
     });
 }
@@ -137,10 +156,7 @@ fn g6_an_approval_is_not_spent_twice_when_the_journal_of_a_killed_sync_is_damage
         let change = Change::rehearse(host, Kind::ApprovalFile);
         for damage in Damage::all().iter().filter(|damage| **damage != Damage::Deleted) {
             change.rewind();
-            let generation = host.generation();
-            host.fwagent_stepwise("sync", |_| {
-                if host.generation() == generation { Then::Continue } else { Then::Kill }
-            });
+            kill_right_after_the_commit(host, "sync");
             assert!(change.has_landed());
 
             damage.is_named_in(damage.meets(host, "pending.ruleset", "sync"), "pending.ruleset");

@@ -82,6 +82,26 @@ fn a_read_only_disk_stops_an_approval_but_no_repair_or_rollback() {
 }
 
 #[test]
+fn a_fetch_that_cannot_write_says_why_and_the_next_one_works() {
+    scenario(|host| {
+        let disk = SmallDisk::mount(STATE);
+        host.configure("source", json!({ "url": format!("file://{REPO}") }));
+        leave_things_waiting(host);
+        host.commit(without_admin().allow("api", "port: 82"));
+
+        host.assert_untouched(|| {
+            disk.fill();
+            host.fwagent("sync").exits(1).says("cannot fetch").says("space");
+            disk.free();
+            disk.remount("ro");
+            host.fwagent("sync").exits(1).says("read-only");
+            disk.remount("rw");
+        });
+        assert!(host.sync().waits(&["drift", "remove"]).added("api"));
+    });
+}
+
+#[test]
 fn g9_a_hand_rule_added_while_the_disk_is_full_outlasts_a_flush() {
     scenario(|host| {
         let disk = SmallDisk::mount(STATE);

@@ -24,6 +24,11 @@ fn kill_at_each_step(kind: Kind) {
 }
 
 #[test]
+fn at_each_step_of_the_first_sync() {
+    kill_at_each_step(Kind::FirstSync);
+}
+
+#[test]
 fn at_each_step_of_a_sync() {
     kill_at_each_step(Kind::Addition);
 }
@@ -48,6 +53,20 @@ fn at_each_step_of_an_approval_by_file_with_a_reboot_to_follow() {
             assert_survived(&change);
         };
         change.at_each_step(|| Then::Kill, check);
+    });
+}
+
+#[test]
+fn g6_a_rule_put_back_by_hand_after_a_killed_approval_is_not_removed_again() {
+    scenario(|host| {
+        leave_things_waiting(host);
+        approve_by_file(host, &host.sync().item_id("9000"));
+        kill_right_after_the_commit(host, "sync");
+        assert!(!host.ruleset().contains("9000"));
+
+        host.add_by_hand("input tcp dport 9000 accept");
+        let report = host.assert_untouched(|| host.sync()).waits(&["drift", "remove"]);
+        assert_eq!(report.approval("change.yaml").state, "spent");
     });
 }
 

@@ -32,6 +32,14 @@ fn approve_by_file(host: &Host, item: &str) {
     host.drop_approval("change.yaml", format!("items: [\"{item}\"]"));
 }
 
+fn kill_right_after_the_commit(host: &Host, command: &str) {
+    let generation = host.generation();
+    let run = host.fwagent_stepwise(command, |_| {
+        if host.generation() == generation { Then::Continue } else { Then::Kill }
+    });
+    assert_eq!(run.code, None);
+}
+
 #[track_caller]
 fn wait_for_log(daemon: &Daemon, text: &str) {
     eventually(&format!("the daemon logs {text:?}"), || daemon.log().contains(text));
