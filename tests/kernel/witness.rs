@@ -65,7 +65,7 @@ fn a_gap_between_two_transactions_is_noticed() {
         host.throughout(&[], &[flow], || reload(&format!("flush ruleset\n{block}")));
         let in_two_steps =
             || (0..20).for_each(|_| ["flush ruleset", &block].into_iter().for_each(reload));
-        assert!(fails(|| _ = host.throughout(&[], &[flow], in_two_steps)));
+        assert!(fails(|| host.throughout(&[], &[flow], in_two_steps)));
     });
 }
 

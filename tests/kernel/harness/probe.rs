@@ -103,8 +103,18 @@ impl Host {
 
     /// Tries new exchanges without pause during `work`: each of `open` must be answered and none
     /// of `closed`. Use UDP, as TCP would hide a lost packet by sending it again.
-    /// Gives the number of tries of each.
-    pub fn throughout(&self, open: &[Flow], closed: &[Flow], work: impl FnOnce()) -> [usize; 2] {
+    pub fn throughout(&self, open: &[Flow], closed: &[Flow], work: impl FnOnce()) {
+        self.every(Duration::from_millis(1), open, closed, work);
+    }
+
+    /// The same, with a pause between a flow's tries. Gives the numbers of open and closed tries.
+    pub fn every(
+        &self,
+        pause: Duration,
+        open: &[Flow],
+        closed: &[Flow],
+        work: impl FnOnce(),
+    ) -> [usize; 2] {
         self.require_control(closed);
         let done = AtomicBool::new(false);
         let tries = [0, 0].map(AtomicUsize::new);
@@ -112,7 +122,7 @@ impl Host {
             for _ in (0..4000).take_while(|round| *round == 0 || !done.load(Relaxed)) {
                 assert_eq!(self.try_one(flow, wait), expected, "{flow:?}");
                 tries[usize::from(expected == Outcome::Dropped)].fetch_add(1, Relaxed);
-                thread::sleep(Duration::from_millis(1));
+                thread::sleep(pause);
             }
         };
         thread::scope(|scope| {
