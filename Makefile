@@ -10,7 +10,7 @@ FAULT_TOOLS := faketime strace
 SOAK ?= 1000
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
-.PHONY: build demo test soak lint bench
+.PHONY: build demo test soak lint bench fuzz
 
 build:
 	@scripts/need cc
@@ -37,6 +37,12 @@ bench: build
 	@scripts/need git ip nft
 	benches/sync $(TARGET)/release/fwagent
 	benches/daemon $(TARGET)/release/fwagent
+
+FUZZ_SECONDS ?= 600
+
+fuzz:
+	@scripts/need cc g++
+	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint:
 	@scripts/need cc git shellcheck

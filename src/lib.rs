@@ -24,4 +24,7 @@ mod import;
 
 mod cli;
 
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
+
 pub use cli::main;

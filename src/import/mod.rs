@@ -37,6 +37,8 @@ use facts::Scope;
 use finding::Finding;
 use firewall::Firewall;
 use names::Names;
+#[cfg(any(fuzzing, test))]
+pub use readback::FAILURE as READBACK_FAILURE;
 use translate::Translation;
 
 #[derive(Serialize)]

@@ -64,7 +64,8 @@ pub fn forget<'a>(
     Ok(())
 }
 
-fn read(attrs: Attrs<'_>) -> Option<Connection> {
+/// `None` for an entry that is not an open connection.
+pub fn read(attrs: Attrs<'_>) -> Option<Connection> {
     let tcp_state = attrs.nested(PROTOCOL_INFO).nested(1).u8(1);
     if tcp_state.is_some_and(|state| !OPEN_TCP_STATES.contains(&state)) {
         return None;

@@ -8,6 +8,8 @@ pub mod sockets;
 
 use nix::errno::Errno;
 
+#[cfg(any(fuzzing, test))]
+pub use monitor::Commits;
 pub use monitor::{Event, Monitor};
 
 use crate::ruleset::wire::abi::{any, elements, flag, generation, message};

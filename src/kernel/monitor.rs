@@ -15,6 +15,12 @@ const NFTABLES_GROUP: u32 = 1 << 6;
 
 pub struct Monitor {
     socket: Socket,
+    commits: Commits,
+}
+
+/// Gathers the notices of each commit into one event.
+#[derive(Default)]
+pub struct Commits {
     /// Whether the commit that is being reported has touched our tables so far.
     touched: bool,
 }
@@ -33,7 +39,7 @@ impl Monitor {
     pub fn open() -> Result<Self, KernelError> {
         let socket = Socket::netfilter(NFTABLES_GROUP)?;
         socket.enlarge_receive_buffer(4 << 20)?;
-        Ok(Self { socket, touched: false })
+        Ok(Self { socket, commits: Commits::default() })
     }
 
     /// Everything that has been reported since the last call.
@@ -49,26 +55,7 @@ impl Monitor {
                 }
                 Err(errno) => return Err(errno.into()),
             };
-            for notice in Message::all_in(datagram) {
-                let attrs = notice.attrs();
-                if notice.kind == message::NEW_GENERATION {
-                    let process = attrs.text(generation::PROCESS).unwrap_or_default();
-                    events.push(Event::Commit {
-                        generation: Generation(attrs.u32(generation::ID).unwrap_or(0)),
-                        touched_ours: std::mem::take(&mut self.touched),
-                        by: format!(
-                            "{} (pid {})",
-                            process.escape_debug(),
-                            attrs.u32(generation::PID).unwrap_or(0)
-                        ),
-                    });
-                } else if !self.touched {
-                    self.touched = Table::is_ours(
-                        notice.family(),
-                        &attrs.text(any::TABLE).unwrap_or_default(),
-                    );
-                }
-            }
+            events.extend(self.commits.read(datagram));
         }
     }
 
@@ -99,6 +86,32 @@ impl Monitor {
             }
         }
         Ok(latest)
+    }
+}
+
+impl Commits {
+    /// The commits that end in `datagram`.
+    pub fn read(&mut self, datagram: &[u8]) -> Vec<Event> {
+        let mut events = Vec::new();
+        for notice in Message::all_in(datagram) {
+            let attrs = notice.attrs();
+            if notice.kind == message::NEW_GENERATION {
+                let process = attrs.text(generation::PROCESS).unwrap_or_default();
+                events.push(Event::Commit {
+                    generation: Generation(attrs.u32(generation::ID).unwrap_or(0)),
+                    touched_ours: std::mem::take(&mut self.touched),
+                    by: format!(
+                        "{} (pid {})",
+                        process.escape_debug(),
+                        attrs.u32(generation::PID).unwrap_or(0)
+                    ),
+                });
+            } else if !self.touched {
+                self.touched =
+                    Table::is_ours(notice.family(), &attrs.text(any::TABLE).unwrap_or_default());
+            }
+        }
+        events
     }
 }
 

@@ -8,6 +8,7 @@ mod error;
 mod folder;
 mod git;
 mod hosts;
+mod memory;
 mod mirror;
 mod origin;
 mod read;
@@ -72,6 +73,11 @@ impl Source {
     /// Reads the files in a folder as they are, committed or not.
     pub fn read(location: &Path) -> Result<Self, SourceError> {
         read::source(&folder::Folder::open(location)?)
+    }
+
+    /// Reads files that are given by name and content.
+    pub fn from_files(files: &[(&str, &[u8])]) -> Result<Self, SourceError> {
+        read::source(&memory::InMemory(files))
     }
 
     /// Reads `directory`, which is relative to `repo`, as it is in a git revision.

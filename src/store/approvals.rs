@@ -138,7 +138,7 @@ fn trust(what: &str, found: &Metadata) -> Result<(), String> {
     }
 }
 
-fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
     let file = File::decode(name, bytes)?;
     let root = file.document()?;
     let fields = root.fields(KEYS)?;

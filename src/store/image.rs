@@ -21,13 +21,16 @@ pub fn write(path: &Path, header: &impl Serialize, ruleset: &Ruleset) -> Result<
 }
 
 pub fn read<H: DeserializeOwned>(path: &Path) -> Result<Option<(H, Ruleset)>, StoreError> {
-    let Some(bytes) = files::read_if_there(path)? else { return Ok(None) };
+    files::read_if_there(path)?.map(|bytes| decode(path, &bytes)).transpose()
+}
+
+pub fn decode<H: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<(H, Ruleset), StoreError> {
     let mut lines = bytes.splitn(3, |byte| *byte == b'\n');
     let [first, header, body] = std::array::from_fn(|_| lines.next().unwrap_or_default());
     if checksum(path, first)? != Hash::of([header, body]) {
         return Err(StoreError::damaged(path, "its checksum is wrong"));
     }
-    Ok(Some((parse(path, header)?, wire::load(body))))
+    Ok((parse(path, header)?, wire::load(body)))
 }
 
 /// The header alone, unchecked.

@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 pub use audit::{Approved, Audit, Entry};
 pub use clock::Boot;
 pub use files::{create_private_dir, write_atomically};
+#[cfg(any(fuzzing, test))]
+pub use image::decode as decode_image;
 pub use snapshots::{Occasion, Snapshot, Snapshots};
 pub use state::{
     Alert, AlertKind, Hold, HoldKind, Journal, LastChange, PinCount, Probation, StagedAt, State,

@@ -1,0 +1,1 @@
+../../../tests/formats/1/approvals/change.yaml
