@@ -12,7 +12,6 @@ use crate::import::{self, Import};
 use crate::input::{File, Problem};
 use crate::kernel::Kernel;
 use crate::plan::{Desired, LastSeen, Observation};
-use crate::source::SourceError;
 use crate::store::Store;
 
 const LARGEST_FILE: u64 = 256 << 20;
@@ -41,13 +40,9 @@ pub fn import(args: &ImportArgs) -> Result<Output, Failure> {
 
 pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
     let config = setup.load()?;
-    let (origin, store) = (origin(&config), Store::new(&config.paths));
+    let store = Store::new(&config.paths);
     let mut kernel = Kernel::open()?;
-    let revision = match origin.load() {
-        Err(SourceError::NeverFetched(_)) => origin.fetch().and_then(|_| origin.load()),
-        other => other,
-    };
-    let source = revision?.source;
+    let source = origin(&config).load_or_fetch()?.source;
     let policy = source.policy_for(&config.labels)?;
 
     let (seen, (live, _)) = {

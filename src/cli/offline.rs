@@ -10,7 +10,7 @@ use super::output::{Failure, Output, green};
 use crate::agent::{Setup, checks, origin};
 use crate::config::Config;
 use crate::ruleset::{compile, to_json};
-use crate::source::{Source, SourceError};
+use crate::source::Source;
 use crate::traffic::words::count;
 
 pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
@@ -52,12 +52,7 @@ pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Outpu
         Some(dir) => (Source::read(dir)?, config_or_defaults(setup)?),
         None => {
             let config = setup.load()?;
-            let origin = origin(&config);
-            let revision = match origin.load() {
-                Err(SourceError::NeverFetched(_)) => origin.fetch().and_then(|_| origin.load()),
-                other => other,
-            };
-            (revision?.source, (config, true))
+            (origin(&config).load_or_fetch()?.source, (config, true))
         }
     };
     let policy = source.policy_for(&labels_of(Some(&config).filter(|_| is_the_hosts), labels))?;

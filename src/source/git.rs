@@ -128,6 +128,18 @@ impl Git {
         Ok(self.ask("compare two commits", command)?.is_some())
     }
 
+    /// The id of the commit that `revision` names, and whether it is `old` or descends from it.
+    pub fn resolve_after(&self, revision: &str, old: &str) -> Result<(String, bool), SourceError> {
+        // For `a...b`, one run prints b, a, and each of their merge bases behind a `^`.
+        let command = self.command(["rev-parse", &format!("{old}...{revision}^{{commit}}"), "--"]);
+        let action = format!("read `{revision}` in {}", self.folder.display());
+        let printed = String::from_utf8_lossy(&self.stdout(&action, command, None)?).into_owned();
+        let Some(new) = printed.lines().next().filter(|id| is_commit_id(id)) else {
+            return Err(SourceError::Git { action, words: "there is no such commit".into() });
+        };
+        Ok((new.into(), printed.lines().any(|line| line.strip_prefix('^') == Some(old))))
+    }
+
     /// Passes only an SSH signature by a key in `signers`.
     pub fn verify(&self, commit: &str, signers: &Path) -> Result<(), SourceError> {
         fs::File::open(signers).map_err(SourceError::io("read `allowed_signers` at", signers))?;

@@ -87,16 +87,10 @@ impl<'a> Mirror<'a> {
 
     fn fetch_and_seal(&self) -> Result<Fetched, SourceError> {
         let _turn = self.wait_for_turn().map_err(SourceError::io("write to", &self.home))?;
-        let seal = Seal::read(&self.clone).ok();
-        let commit = match &seal {
-            Some(seal) if self.fits(seal) => self.update(seal)?,
-            _ => self.rebuild()?,
-        };
-        let forced = match seal.map(|seal| seal.commit).filter(|old| *old != commit) {
-            Some(old) if !self.git(&self.clone).descends_from(&commit, &old)? => Some(old),
-            _ => None,
-        };
-        Ok(Fetched { forced })
+        match Seal::read(&self.clone).ok() {
+            Some(seal) if self.fits(&seal) => self.update(seal),
+            seal => self.rebuild(seal.map(|seal| seal.commit)),
+        }
     }
 
     fn wait_for_turn(&self) -> io::Result<File> {
@@ -117,19 +111,21 @@ impl<'a> Mirror<'a> {
             && fingerprint(&self.clone).is_ok_and(|now| now == seal.fingerprint)
     }
 
-    fn update(&self, seal: &Seal) -> Result<String, SourceError> {
+    fn update(&self, seal: Seal) -> Result<Fetched, SourceError> {
         let git = self.git(&self.clone);
         if let Err(error) = self.remote.fetch(&git) {
             // The fault may be ours: a disk can spoil a file without changing its size or age.
             let history = git.command(["rev-list", "--objects", "--quiet", &seal.commit]);
             let damaged = matches!(error, SourceError::Git { .. })
                 && matches!(git.stdout("check", history, None), Err(SourceError::Git { .. }));
-            return if damaged { self.rebuild() } else { Err(error) };
+            return if damaged { self.rebuild(Some(seal.commit)) } else { Err(error) };
         }
-        if self.fits(seal) {
-            return Ok(seal.commit.clone());
+        if self.fits(&seal) {
+            return Ok(Fetched::default());
         }
-        let commit = git.resolve(LOCAL_REF)?;
+        let Ok((commit, follows)) = git.resolve_after(LOCAL_REF, &seal.commit) else {
+            return self.rebuild(Some(seal.commit));
+        };
         Seal::write(&self.clone, &commit)?;
         if self.packs() > MAX_PACKS {
             let _alone = self.without_readers()?;
@@ -137,10 +133,11 @@ impl<'a> Mirror<'a> {
             git.stdout("compact the clone", repack, None)?;
             Seal::write(&self.clone, &commit)?;
         }
-        Ok(commit)
+        Ok(Fetched { forced: (!follows).then_some(seal.commit) })
     }
 
-    fn rebuild(&self) -> Result<String, SourceError> {
+    /// `old` is the commit from before, if one is known.
+    fn rebuild(&self, old: Option<String>) -> Result<Fetched, SourceError> {
         let fresh = self.home.join("new.git");
         remove(&fresh).map_err(SourceError::io("remove", &fresh))?;
         let git = self.git(&fresh);
@@ -148,11 +145,15 @@ impl<'a> Mirror<'a> {
         git.stdout(&format!("create {}", fresh.display()), init, None)?;
         self.remote.fetch(&git)?;
         let commit = git.resolve(LOCAL_REF)?;
+        let forced = match old.filter(|old| *old != commit) {
+            Some(old) if !git.descends_from(&commit, &old)? => Some(old),
+            _ => None,
+        };
         Seal::write(&fresh, &commit)?;
 
         let _alone = self.without_readers()?;
         self.replace_clones_with(&fresh).map_err(SourceError::io("replace", &self.clone))?;
-        Ok(commit)
+        Ok(Fetched { forced })
     }
 
     /// The clones of earlier URLs and branches go too.

@@ -14,8 +14,8 @@ use super::{Source, SourceError, read};
 use crate::config::{Location, SourceConfig};
 use crate::input::without_credentials;
 
-/// Only [`fetch`](Self::fetch) and [`reachable`](Self::reachable) use the network. The other
-/// methods are safe while any thread or process fetches.
+/// Only the methods that fetch, and [`reachable`](Self::reachable), use the network. The others are
+/// safe while any thread or process fetches.
 #[derive(Clone)]
 pub struct Origin {
     config: SourceConfig,
@@ -100,6 +100,14 @@ impl Origin {
             Storage::Mirror(mirror) => self.load_mirror(&mirror),
             Storage::Checkout(git, path) => self.load_checkout(&git, path),
             Storage::Folder(path) => self.load_folder(path),
+        }
+    }
+
+    /// Like [`load`](Self::load), but fetches first if that has never been done.
+    pub fn load_or_fetch(&self) -> Result<Revision, SourceError> {
+        match self.load() {
+            Err(SourceError::NeverFetched(_)) => self.fetch().and_then(|_| self.load()),
+            loaded => loaded,
         }
     }
 

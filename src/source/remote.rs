@@ -77,7 +77,7 @@ impl<'a> Remote<'a> {
         command.args(arguments);
         let on_this_host = Path::new(url.strip_prefix("file://").unwrap_or(&url));
         if on_this_host.is_absolute() && is_wholly_roots(on_this_host) {
-            command.arg("--upload-pack=git -c 'safe.directory=*' upload-pack");
+            command.arg("--upload-pack=exec git -c 'safe.directory=*' upload-pack");
         }
         command.args(["--", &url, name]);
         match (git.stdout(&format!("{verb} {url}"), command, None), login) {

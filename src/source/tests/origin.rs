@@ -58,6 +58,20 @@ fn a_force_push_is_followed_and_reported_once() {
 }
 
 #[test]
+fn an_unrelated_history_is_reported_as_forced_with_or_without_a_new_clone() {
+    let (upstream, state, origin) = fetched();
+    for (branch, is_damaged) in [("second", false), ("third", true)] {
+        let before = origin.head().unwrap();
+        upstream.git(&["checkout", "--orphan", branch]);
+        upstream.publish(branch);
+        if is_damaged {
+            fs::write(clone_in(&state).join("stranger"), "").unwrap();
+        }
+        assert_eq!((origin.fetch().unwrap().forced, loaded(&origin)), (before, branch.into()));
+    }
+}
+
+#[test]
 fn another_url_or_branch_never_gets_the_old_commit() {
     let (upstream, state, _) = fetched();
     let on = |branch: &str| {
