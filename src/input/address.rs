@@ -3,28 +3,36 @@
 use std::net::IpAddr;
 
 use super::{Node, Problem, Warnings, whole_number};
+use crate::policy::Addresses;
 use crate::traffic::{Family, Span, largest};
 
-/// One entry of a set or of a list of addresses.
-pub struct Member {
-    pub family: Family,
-    pub span: Span,
+/// Gathers the entries of a set or of a list of addresses.
+#[derive(Default)]
+pub struct Members {
+    v4: Vec<Span>,
+    v6: Vec<Span>,
+}
+
+struct Member {
+    family: Family,
+    span: Span,
     /// Whether a prefix was written with bits set beyond its length.
     host_bits: bool,
 }
 
-impl Member {
-    pub fn read(node: &Node, warnings: &mut Warnings) -> Result<(Family, Span), Problem> {
-        Self::parse(node.text()?, warnings, |problem| node.locate(problem))
+impl Members {
+    pub fn read(&mut self, node: &Node, warnings: &mut Warnings) -> Result<(), Problem> {
+        self.parse(node.text()?, warnings, |problem| node.locate(problem))
     }
 
     /// `locate` gives an error or a warning its place.
     pub fn parse(
+        &mut self,
         text: &str,
         warnings: &mut Warnings,
         locate: impl Fn(Problem) -> Problem,
-    ) -> Result<(Family, Span), Problem> {
-        let Self { family, span, host_bits } = Self::from_text(text).map_err(&locate)?;
+    ) -> Result<(), Problem> {
+        let Member { family, span, host_bits } = Member::from_text(text).map_err(&locate)?;
         if host_bits {
             warnings.add(|| {
                 let block = family.describe(span);
@@ -32,9 +40,24 @@ impl Member {
                 locate(Problem::new(message).hint("for the one address, leave out the length"))
             });
         }
-        Ok((family, span))
+        match family {
+            Family::V4 => self.v4.push(span),
+            Family::V6 => self.v6.push(span),
+        }
+        Ok(())
     }
 
+    pub fn finish(self) -> Addresses {
+        let [v4, v6] = [self.v4, self.v6].map(|spans| {
+            let mut spans = Span::disjoint(spans);
+            spans.shrink_to_fit();
+            spans
+        });
+        Addresses { v4, v6 }
+    }
+}
+
+impl Member {
     fn from_text(text: &str) -> Result<Self, Problem> {
         if let Some((base, length)) = text.split_once('/') {
             Self::prefix(text, base, length.trim())

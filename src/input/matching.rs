@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fields, Member, Node, Problem, Warnings, service};
+use super::spread::Spread;
+use super::{Fields, Members, Node, Problem, Warnings, service};
 use crate::policy::{Endpoint, Match, Service, SetName};
 use crate::traffic::{Direction, Family, Protocol};
 
@@ -27,15 +28,28 @@ pub struct Scope {
     /// By lower-case name. They take precedence over the built-in ones.
     pub services: BTreeMap<String, Vec<Service>>,
     pub warnings: Warnings,
+    pub(super) spread: Spread,
 }
 
 impl Scope {
     pub fn read_match(&mut self, node: &Node) -> Result<Match, Problem> {
-        self.read_fields(&stated(node)?, None)
+        self.read_stated(node, None)
     }
 
     pub fn read_exception(&mut self, node: &Node, rule: &Match) -> Result<Match, Problem> {
-        self.read_fields(&stated(node)?, Some(rule))
+        self.read_stated(node, Some(rule))
+    }
+
+    fn read_stated(&mut self, node: &Node, rule: Option<&Match>) -> Result<Match, Problem> {
+        let fields = node.fields(MATCH_KEYS)?;
+        if fields.entries().is_empty() {
+            return Err(node.problem("there is nothing to match on").hint(
+                "give at least one of `port`, `service`, `protocol`, `from`, `to` or `interface`",
+            ));
+        }
+        let matches = self.read_fields(&fields, rule)?;
+        self.spread.add(&matches).map_err(|problem| node.locate(problem))?;
+        Ok(matches)
     }
 
     pub(super) fn read_fields(
@@ -95,15 +109,15 @@ impl Scope {
     }
 
     fn endpoint(&mut self, node: &Node) -> Result<Endpoint, Problem> {
-        let (mut members, mut sets) = (Vec::new(), Vec::new());
+        let (mut members, mut sets) = (Members::default(), Vec::new());
         for item in node.list()? {
             match item.text()?.parse::<SetName>() {
                 Ok(name) if self.sets.contains(&name) => sets.push(name),
                 Ok(_) => return Err(self.unknown_set(item, item.text()?)),
-                Err(_) => members.push(Member::read(item, &mut self.warnings)?),
+                Err(_) => members.read(item, &mut self.warnings)?,
             }
         }
-        Ok(Endpoint { addresses: members.into_iter().collect(), sets: sorted(sets) })
+        Ok(Endpoint { addresses: members.finish(), sets: sorted(sets) })
     }
 
     fn unknown_set(&self, node: &Node, name: &str) -> Problem {
@@ -118,16 +132,6 @@ impl Scope {
         let problem = node.problem(format!("unknown set `{name}`")).hint(hint);
         problem.suggest(name, known.iter().map(String::as_str))
     }
-}
-
-fn stated<'a>(node: &'a Node<'a>) -> Result<Fields<'a>, Problem> {
-    let fields = node.fields(MATCH_KEYS)?;
-    if fields.entries().is_empty() {
-        return Err(node.problem("there is nothing to match on").hint(
-            "give at least one of `port`, `service`, `protocol`, `from`, `to` or `interface`",
-        ));
-    }
-    Ok(fields)
 }
 
 /// A template that renders to nothing must not open a rule to everyone.

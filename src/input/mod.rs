@@ -13,6 +13,7 @@ mod node;
 mod packet;
 mod problem;
 mod service;
+mod spread;
 mod yaml;
 
 #[cfg(test)]
@@ -24,8 +25,9 @@ pub use flags::{match_from_flags, packet_from_flags};
 pub use node::{Entry, Node};
 pub use problem::Problem;
 
-pub(crate) use address::Member;
+pub(crate) use address::Members;
 pub(crate) use matching::{MATCH_KEYS, Scope};
 pub(crate) use node::whole_number;
 pub(crate) use problem::{Warnings, without_credentials};
 pub(crate) use service::read_definition as read_service;
+pub(crate) use yaml::documents;

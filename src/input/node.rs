@@ -141,12 +141,14 @@ impl<'a> Node<'a> {
     /// Reads one value or each of a list, which may not be empty.
     pub fn each<T>(
         &self,
-        read: impl FnMut(&Self) -> Result<T, Problem>,
+        mut read: impl FnMut(&Self) -> Result<T, Problem>,
     ) -> Result<Vec<T>, Problem> {
         match self.list()? {
             [] => {
                 Err(self.problem("this list is empty").hint("give it a value, or remove the key"))
             }
+            // Most lists hold one item, and `collect` would make room for four.
+            [only] => Ok(vec![read(only)?]),
             items => items.iter().map(read).collect(),
         }
     }
@@ -180,11 +182,12 @@ impl<'a> Node<'a> {
 
 impl<'a> Entry<'a> {
     pub(super) fn new(key: Cow<'a, str>, line: usize, value: Node<'a>) -> Self {
+        let key = if key.trim().len() < key.len() { key.trim().to_owned().into() } else { key };
         Self { key, line, value }
     }
 
     pub fn key(&self) -> &str {
-        self.key.trim()
+        &self.key
     }
 
     pub fn lowercase_key(&self) -> String {

@@ -65,7 +65,10 @@ impl fmt::Display for Problem {
         if !self.excerpt.is_empty() {
             write!(f, "\n{:>5} | {}", self.line, printable(&self.excerpt))?;
         }
-        self.hint.iter().try_for_each(|hint| write!(f, "\n      = hint: {}", printable(hint)))
+        if let Some(hint) = &self.hint {
+            write!(f, "\n      = hint: {}", printable(hint))?;
+        }
+        Ok(())
     }
 }
 

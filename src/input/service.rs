@@ -1,6 +1,6 @@
 //! Resolves `protocol`, `port`, `source_port`, `icmp_type` and `service` to a list of services.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fields, Node, Problem, catalog, whole_number};
 use crate::policy::Service;
@@ -151,10 +151,10 @@ fn port(node: &Node) -> Result<Span, Problem> {
             Err(refusal("several ports go in brackets, as in `[80, 443]`"))
         } else if text.contains('/') {
             Err(refusal("the protocol has its own key, as in `protocol: udp, port: 53`"))
-        } else if catalog::service(&text.to_ascii_lowercase()).is_some() {
-            Err(refusal(&format!("did you mean `service: {text}`?")))
         } else if is_numeric(text) {
             range(text, "port", 1, u16::MAX)
+        } else if catalog::service(&text.to_ascii_lowercase()).is_some() {
+            Err(refusal(&format!("did you mean `service: {text}`?")))
         } else {
             Err(refusal("use a number from 1 to 65535, or a range such as `8000-8100`"))
         }
@@ -169,7 +169,7 @@ fn range(text: &str, what: &str, least: u16, most: u16) -> Result<Span, Problem>
             .hint(format!("use a number from {least} to {most}"))),
         Err(problem) => Err(Problem { message: format!("{what} {}", problem.message), ..problem }),
     };
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let Some((first, last)) = text.split_once('-') else { return number(text).map(Span::one) };
     let span = Span::new(number(first)?, number(last)?);
     if span.first > span.last {
         return Err(Problem::new(format!("the range `{text}` runs backwards")));
@@ -187,8 +187,13 @@ fn named(
     protocols: Option<Vec<Protocol>>,
     defined: &BTreeMap<String, Vec<Service>>,
 ) -> Result<Vec<Service>, Problem> {
+    let mut seen = BTreeSet::new();
     let each = names.each(|node| {
         let name = node.text()?.to_ascii_lowercase();
+        // Each repeat would be another copy of what may be a long list.
+        if !seen.insert(name.clone()) {
+            return Ok(Vec::new());
+        }
         let Some(mut services) = defined.get(&name).cloned().or_else(|| catalog::service(&name))
         else {
             let known = defined.keys().map(String::as_str).chain(catalog::service_names());
@@ -248,6 +253,9 @@ fn icmp_type(text: &str, versions: &[Protocol]) -> Result<Vec<Service>, Problem>
 
 /// Sorts `services`, and joins those that differ only in ports or only in ICMP types.
 fn joined(mut services: Vec<Service>) -> Vec<Service> {
+    if services.len() < 2 {
+        return services;
+    }
     services.sort_by(|a, b| (a.protocol, &a.source_ports).cmp(&(b.protocol, &b.source_ports)));
     let groups =
         services.chunk_by(|a, b| (a.protocol, &a.source_ports) == (b.protocol, &b.source_ports));

@@ -52,6 +52,14 @@ fn a_quoted_line_has_no_password_escape_code_or_endless_tail() {
 }
 
 #[test]
+fn every_line_of_a_long_file_is_quoted_as_it_is() {
+    let file = File::new("a", &String::from_iter((1..=192).map(|line| format!("é{line}\n"))));
+    let quoted = |line| file.locate(line, Problem::new("bad")).excerpt;
+    assert!((1..=192).all(|line| quoted(line) == format!("é{line}")));
+    assert_eq!([0, 193, 999].map(quoted), ["", "", ""]);
+}
+
+#[test]
 fn credentials_are_cut_from_urls() {
     for (url, clean) in [
         ("https://token@host/r.git", "https://host/r.git"),
@@ -96,7 +104,7 @@ fn bombs_of_aliases_and_of_nesting_are_refused() {
         let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(copies));
         "a0: &a0 x\n".to_owned() + &(1..levels).map(level).collect::<String>()
     };
-    assert_refused(read(&chain(9, 20)), "aliases expand to more than");
+    assert_refused(read(&chain(9, 20)), "more than 5000000 values");
     assert_refused(read(&chain(1, 40)), "more than 32 levels");
     assert_refused(read("port: &a [*a]"), "a value that contains it");
     let nested = |depth| File::new("a", &("[".repeat(depth) + &"]".repeat(depth)));

@@ -9,30 +9,31 @@ use super::node::{Entry, Value};
 use super::{File, Node, Problem};
 
 const MAX_NESTING: usize = 32;
-/// How many values the aliases of one file may stand for in all.
-const ALIAS_BUDGET: usize = 5_000_000;
+/// In all files that are read together, with each alias written out.
+const MAX_VALUES: usize = 5_000_000;
 
-pub fn documents(file: &File) -> Result<Vec<Node<'_>>, Problem> {
-    // Parsers take a NUL for the end of the text, which would drop the rest unseen.
-    if let Some((before, _)) = file.text().split_once('\0') {
-        let problem = Problem::new("the file holds a NUL byte").hint("save it as UTF-8 text");
-        return Err(file.locate(before.split('\n').count(), problem));
-    }
-    let mut builder = Builder {
-        file,
-        parser: Parser::new_from_str(file.text()),
-        anchors: HashMap::new(),
-        values: 0,
-        aliased: 0,
-        deepest: 0,
-    };
-    let mut documents = Vec::new();
-    while let Some(root) = builder.next_node(0)? {
-        if !root.is_null() {
-            documents.push(root);
+/// The documents that are not empty.
+pub fn documents(files: &[File]) -> Result<Vec<Node<'_>>, Problem> {
+    let (mut documents, mut values) = (Vec::new(), 0);
+    for file in files {
+        refuse_nul(file)?;
+        let parser = Parser::new_from_str(file.text());
+        let mut builder = Builder { file, parser, anchors: HashMap::new(), values, deepest: 0 };
+        while let Some(root) = builder.next_node(0)? {
+            if !root.is_null() {
+                documents.push(root);
+            }
         }
+        values = builder.values;
     }
     Ok(documents)
+}
+
+/// Parsers take a NUL for the end of the text, which would drop the rest unseen.
+fn refuse_nul(file: &File) -> Result<(), Problem> {
+    let Some((before, _)) = file.text().split_once('\0') else { return Ok(()) };
+    let problem = Problem::new("the file holds a NUL byte").hint("save it as UTF-8 text");
+    Err(file.locate(before.split('\n').count(), problem))
 }
 
 struct Builder<'a> {
@@ -41,8 +42,6 @@ struct Builder<'a> {
     anchors: HashMap<usize, Anchored<'a>>,
     /// Values so far, as if every alias were written out. Long text counts as several.
     values: usize,
-    /// The part of `values` that came from aliases.
-    aliased: usize,
     /// The greatest depth reached inside the node being built.
     deepest: usize,
 }
@@ -78,10 +77,10 @@ impl<'a> Builder<'a> {
         }
         let values_before = self.values;
         let deepest_outside = std::mem::replace(&mut self.deepest, depth);
-        self.values += 1;
+        self.count(1, line)?;
         let value = match event {
             Event::Scalar { value, style, .. } => {
-                self.values += value.len() / 64;
+                self.count(value.len() / 64, line)?;
                 scalar(value, untagged && matches!(style, ScalarStyle::Plain { .. }))
             }
             Event::SequenceStart { .. } => self.list(self.descend(depth + 1, line)?)?,
@@ -110,6 +109,8 @@ impl<'a> Builder<'a> {
         self.deepest = depth;
         let mut entries = Vec::new();
         while let Some(key) = self.next_node(depth)? {
+            // A key counts as part of its value.
+            self.values -= 1;
             let line = key.line;
             let Value::Text(key) = key.value else {
                 return Err(self
@@ -137,14 +138,21 @@ impl<'a> Builder<'a> {
             return Err(self.problem(line, "this alias refers to a value that contains it"));
         };
         self.deepest = self.descend(depth + anchored.height, line)?;
-        self.values += anchored.values;
-        self.aliased += anchored.values;
-        if self.aliased > ALIAS_BUDGET {
-            return Err(self
-                .problem(line, format!("aliases expand to more than {ALIAS_BUDGET} values"))
-                .hint("put long lists of addresses under `sets` and refer to them by name"));
-        }
+        // The alias itself has been counted as one.
+        self.count(anchored.values - 1, line)?;
         Ok(anchored.node.value)
+    }
+
+    fn count(&mut self, values: usize, line: usize) -> Result<(), Problem> {
+        self.values += values;
+        if self.values > MAX_VALUES {
+            let message =
+                format!("the YAML has more than {MAX_VALUES} values, with aliases written out");
+            return Err(self
+                .problem(line, message)
+                .hint("put long lists of addresses in list files, and name their sets"));
+        }
+        Ok(())
     }
 
     fn descend(&self, depth: usize, line: usize) -> Result<usize, Problem> {

@@ -1,6 +1,7 @@
 //! A source in a git commit, read without a work tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
@@ -18,8 +19,8 @@ pub struct Commit<'a> {
     git: &'a Git,
     description: String,
     objects: BTreeMap<PathBuf, Object>,
-    /// The contents read so far, by object id.
-    blobs: HashMap<String, Vec<u8>>,
+    /// Contents by object id, kept because each miss costs a run of git.
+    blobs: RefCell<HashMap<String, Vec<u8>>>,
 }
 
 struct Object {
@@ -56,13 +57,13 @@ impl<'a> Commit<'a> {
         }
         let description =
             if at_top { short } else { format!("{} in {short}", directory.display()) };
-        let mut commit = Self { git, description, objects, blobs: HashMap::new() };
-        commit.blobs = commit.read_blobs(&commit.likely_needed())?;
+        let commit = Self { git, description, objects, blobs: RefCell::default() };
+        commit.read_blobs(commit.likely_needed())?;
         Ok(commit)
     }
 
     /// The ids of the YAML files, the links and the small other files.
-    fn likely_needed(&self) -> Vec<&str> {
+    fn likely_needed(&self) -> BTreeSet<&str> {
         let (mut yaml_room, mut other_room) = (tree::MAX_FILE_BYTES, READ_AHEAD_BYTES);
         let fits = |(path, object): &(&PathBuf, &Object)| {
             let room = match object.kind {
@@ -75,17 +76,22 @@ impl<'a> Commit<'a> {
         self.objects.iter().filter(fits).map(|(_, object)| object.id.as_str()).collect()
     }
 
-    fn read_blobs(&self, ids: &[&str]) -> Result<HashMap<String, Vec<u8>>, SourceError> {
+    fn read_blobs(&self, ids: BTreeSet<&str>) -> Result<(), SourceError> {
         let request: String = ids.iter().flat_map(|id| [id, "\n"]).collect();
         let command = self.git.command(["cat-file", "--batch", "--buffer"]);
         let action = format!("read {}", self.description);
         let output = self.git.stdout(&action, command, Some(request.as_bytes()))?;
         let mut rest = &output[..];
-        let next = |id: &&str| match take_blob(&mut rest) {
-            Some(content) => Ok((id.to_string(), content.to_vec())),
-            None => Err(garbled(&self.description, rest)),
-        };
-        ids.iter().map(next).collect()
+        for id in ids {
+            let content = take_blob(&mut rest).ok_or_else(|| garbled(&self.description, rest))?;
+            self.blobs.borrow_mut().insert(id.into(), content.into());
+        }
+        Ok(())
+    }
+
+    fn object(&self, path: &Path) -> Result<&Object, Problem> {
+        let missing = || Problem::in_file(&path.to_string_lossy(), "this is not in the commit");
+        self.objects.get(path).ok_or_else(missing)
     }
 }
 
@@ -105,17 +111,20 @@ impl Tree for Commit<'_> {
         Ok(children.filter_map(|path| path.file_name()).map(OsStr::to_owned).collect())
     }
 
+    fn size(&self, file: &Path) -> Result<u64, SourceError> {
+        Ok(self.object(file)?.size)
+    }
+
     fn read(&self, file: &Path) -> Result<Vec<u8>, SourceError> {
-        let missing = || Problem::in_file(&file.to_string_lossy(), "this is not in the commit");
-        let object = self.objects.get(file).ok_or_else(missing)?;
-        tree::check_size(file, object.size)?;
-        match self.blobs.get(&object.id) {
-            Some(content) => Ok(content.clone()),
-            None => Ok(self.read_blobs(&[&object.id])?.remove(&object.id).ok_or_else(missing)?),
+        let id = self.object(file)?.id.as_str();
+        if !self.blobs.borrow().contains_key(id) {
+            self.read_blobs([id].into())?;
         }
+        Ok(self.blobs.borrow()[id].clone())
     }
 
     fn link_target(&self, link: &Path) -> Result<PathBuf, SourceError> {
+        tree::Allowance::default().admit(self, link)?;
         Ok(OsString::from_vec(self.read(link)?).into())
     }
 }

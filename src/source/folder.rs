@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::SourceError;
-use super::tree::{Kind, Tree, check_size};
+use super::tree::{Kind, Tree};
 
 pub struct Folder(PathBuf);
 
@@ -41,9 +41,13 @@ impl Tree for Folder {
             .map_err(SourceError::io("list the folder", &folder))
     }
 
+    fn size(&self, file: &Path) -> Result<u64, SourceError> {
+        let path = self.0.join(file);
+        Ok(path.metadata().map_err(SourceError::io("read", &path))?.len())
+    }
+
     fn read(&self, file: &Path) -> Result<Vec<u8>, SourceError> {
         let path = self.0.join(file);
-        check_size(file, path.metadata().map_err(SourceError::io("read", &path))?.len())?;
         fs::read(&path).map_err(SourceError::io("read", &path))
     }
 

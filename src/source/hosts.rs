@@ -9,6 +9,9 @@ use crate::input::{Node, Problem};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// A file's labels are copied into each of its rules.
+const MAX_LABELS: usize = 32;
+
 /// Bounds on the search for representative hosts.
 const MOST_HOSTS: usize = 1000;
 const MOST_PAIRS: usize = 20_000;
@@ -31,6 +34,9 @@ impl Selector {
             return Err(node
                 .problem("`hosts` takes labels and their values")
                 .hint("write `hosts: { role: web }` or `hosts: { name: web-* }`"));
+        }
+        if let Some(excess) = entries.get(MAX_LABELS) {
+            return Err(excess.problem(format!("`hosts` has more than {MAX_LABELS} labels")));
         }
         let conditions = entries.iter().map(|entry| {
             let patterns = entry.value.each(pattern)?;

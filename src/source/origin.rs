@@ -185,7 +185,11 @@ fn uncommitted(
     paths.extend(source.lists.iter().cloned());
     // A checkout may have converted the line ends.
     let text = |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|&byte| byte != b'\r'));
-    let differs = |path: &&PathBuf| match (commit.read(path), folder.read(path)) {
+    let present = |path: &Path| {
+        tree::Allowance::default().admit(&folder, path)?;
+        folder.read(path)
+    };
+    let differs = |path: &&PathBuf| match (commit.read(path), present(path)) {
         (Ok(committed), Ok(present)) => committed != present && text(&committed) != text(&present),
         _ => true,
     };

@@ -5,20 +5,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::hosts::Selector;
-use super::tree::{self, Kind, Tree};
+use super::tree::{self, Allowance, Kind, Tree};
 use super::{Scoped, Source, SourceError, rule};
-use crate::input::{Entry, Fields, File, Member, Node, Problem, Scope, read_service};
+use crate::input::{self, Entry, Fields, File, Members, Node, Problem, Scope, read_service};
 use crate::policy::{Place, SetName};
-use crate::traffic::{Family, Span};
 
 const KEYS: &[&str] = &["defaults", "sets", "services", "rules", "tests", "hosts"];
 const MAX_RULES: usize = 100_000;
 const MAX_MEMBERS: usize = 2_000_000;
 
 pub fn source(tree: &impl Tree) -> Result<Source, SourceError> {
+    let (paths, mut allowance) = (tree::yaml_files(tree)?, Allowance::default());
+    paths.iter().try_for_each(|path| allowance.admit(tree, path))?;
     let mut files = Vec::new();
-    for path in tree::yaml_files(tree)? {
-        files.push(File::decode(&path.to_string_lossy(), &tree.read(&path)?)?);
+    for path in paths {
+        files.push(File::decode(&path.to_string_lossy(), tree.read(&path)?)?);
     }
     if files.is_empty() {
         let problem = Problem::in_file(&tree.describe(), "there are no *.yaml or *.yml files here");
@@ -26,6 +27,7 @@ pub fn source(tree: &impl Tree) -> Result<Source, SourceError> {
     }
     let reader = Reader {
         tree,
+        allowance,
         source: Source::default(),
         scope: Scope::default(),
         service_places: BTreeMap::new(),
@@ -37,6 +39,7 @@ pub fn source(tree: &impl Tree) -> Result<Source, SourceError> {
 
 struct Reader<'a, T> {
     tree: &'a T,
+    allowance: Allowance,
     source: Source,
     scope: Scope,
     service_places: BTreeMap<String, Place>,
@@ -46,14 +49,10 @@ struct Reader<'a, T> {
 
 impl<T: Tree> Reader<'_, T> {
     fn read(mut self, files: &[File]) -> Result<Source, SourceError> {
-        let mut roots = Vec::new();
-        for file in files {
-            let documents = file.documents()?;
-            if file.text().trim().is_empty() {
-                self.scope.warnings.add(|| Problem::in_file(file.name(), "the file is empty"));
-            }
-            roots.extend(documents);
+        for file in files.iter().filter(|file| file.text().trim().is_empty()) {
+            self.scope.warnings.add(|| Problem::in_file(file.name(), "the file is empty"));
         }
+        let roots = input::documents(files)?;
         let documents: Vec<_> =
             roots.iter().map(|root| root.fields(KEYS)).collect::<Result<_, _>>()?;
 
@@ -76,10 +75,11 @@ impl<T: Tree> Reader<'_, T> {
         for item in rule::defaults(document)? {
             self.source.defaults.push(Scoped { hosts: hosts.clone(), item });
         }
-        for node in rules(document)? {
-            if self.source.rules.len() == MAX_RULES {
-                return Err(node.problem(format!("the source has more than {MAX_RULES} rules")));
-            }
+        let rules = rules(document)?;
+        if let Some(excess) = rules.get(MAX_RULES - self.source.rules.len()) {
+            return Err(excess.problem(format!("the source has more than {MAX_RULES} rules")));
+        }
+        for node in rules {
             self.source.rules.push(rule::rule(node, &hosts, &mut self.scope)?);
         }
         for node in document.filled("tests").map_or(Ok(&[][..]), Node::list)? {
@@ -106,18 +106,18 @@ impl<T: Tree> Reader<'_, T> {
         let items = entry.value.list().map_err(|_| {
             entry.problem(format!("set `{name}` has no value")).hint("an empty set is written `[]`")
         })?;
-        let mut members = Vec::new();
+        let mut members = Members::default();
         for item in items {
             if item.is_map() {
                 let file = self.list_file(item.fields(&["file"])?.required("file", Ok)?)?;
                 self.list_members(&file, &mut members)?;
             } else {
                 self.count_member().map_err(|problem| item.locate(problem))?;
-                members.push(Member::read(item, &mut self.scope.warnings)?);
+                members.read(item, &mut self.scope.warnings)?;
             }
         }
         self.scope.sets.insert(name.clone());
-        self.source.sets.insert(name, (entry.place(), Arc::new(members.into_iter().collect())));
+        self.source.sets.insert(name, (entry.place(), Arc::new(members.finish())));
         Ok(())
     }
 
@@ -132,22 +132,19 @@ impl<T: Tree> Reader<'_, T> {
             Ok(_) => return Err(refuse("is not a file").into()),
             Err(dead_end) => return Err(refuse(dead_end.reason()).into()),
         };
-        let file = File::decode(name, &self.tree.read(&path)?)?;
+        self.allowance.admit(self.tree, &path)?;
+        let file = File::decode(name, self.tree.read(&path)?)?;
         self.source.lists.insert(path);
         Ok(file)
     }
 
-    fn list_members(
-        &mut self,
-        file: &File,
-        members: &mut Vec<(Family, Span)>,
-    ) -> Result<(), Problem> {
+    fn list_members(&mut self, file: &File, members: &mut Members) -> Result<(), Problem> {
         for (index, line) in file.text().lines().enumerate() {
             let locate = |problem| file.locate(index + 1, problem);
             let text = line.split(['#', ';']).next().unwrap_or_default().trim();
             if !text.is_empty() {
                 self.count_member().map_err(locate)?;
-                members.push(Member::parse(text, &mut self.scope.warnings, locate)?);
+                members.parse(text, &mut self.scope.warnings, locate)?;
             }
         }
         Ok(())

@@ -9,6 +9,8 @@ use super::SourceError;
 use crate::input::Problem;
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
+/// A list file counts each time that it is named.
+const MAX_TOTAL_BYTES: u64 = 256 << 20;
 const MAX_LINKS: usize = 40;
 
 /// Paths are relative to the source's `directory`, and lead through no link.
@@ -17,7 +19,7 @@ pub trait Tree {
     fn describe(&self) -> String;
     fn kind(&self, path: &Path) -> Result<Option<Kind>, SourceError>;
     fn children(&self, folder: &Path) -> Result<Vec<OsString>, SourceError>;
-    /// Fails for a file above [`MAX_FILE_BYTES`].
+    fn size(&self, file: &Path) -> Result<u64, SourceError>;
     fn read(&self, file: &Path) -> Result<Vec<u8>, SourceError>;
     fn link_target(&self, link: &Path) -> Result<PathBuf, SourceError>;
 }
@@ -134,10 +136,23 @@ fn has_extension(path: &Path, wanted: &[&str]) -> bool {
     path.extension().is_some_and(|found| wanted.iter().any(|one| found.eq_ignore_ascii_case(one)))
 }
 
-pub fn check_size(file: &Path, bytes: u64) -> Result<(), Problem> {
-    if bytes > MAX_FILE_BYTES {
-        let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        return Err(Problem::in_file(&file.to_string_lossy(), message));
+/// Counts the bytes that are about to be read.
+#[derive(Default)]
+pub struct Allowance {
+    used: u64,
+}
+
+impl Allowance {
+    pub fn admit(&mut self, tree: &impl Tree, file: &Path) -> Result<(), SourceError> {
+        let size = tree.size(file)?;
+        self.used = self.used.saturating_add(size);
+        let message = if size > MAX_FILE_BYTES {
+            format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)
+        } else if self.used > MAX_TOTAL_BYTES {
+            format!("with this file, the source is larger than {} MiB", MAX_TOTAL_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Problem::in_file(&file.to_string_lossy(), message).into())
     }
-    Ok(())
 }

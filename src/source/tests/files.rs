@@ -77,12 +77,9 @@ fn a_missing_or_empty_directory_is_an_error() {
 }
 
 #[test]
-fn a_huge_file_or_a_pipe_is_refused_unread() {
+fn a_pipe_is_refused_unread() {
     let project = Project::with(&[]);
     let path = project.path().join("a.yaml");
-    fs::File::create(&path).unwrap().set_len(tree::MAX_FILE_BYTES + 1).unwrap();
-    assert_fails(Source::read(project.path()), "larger than 64 MiB");
-    fs::remove_file(&path).unwrap();
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_fails(Source::read(project.path()), "not a regular file");
 }

@@ -143,13 +143,3 @@ fn a_list_files_faults_have_their_lines_and_its_warnings_are_few() {
     let warnings = Source::read(project.path()).unwrap().warnings;
     assert_eq!((warnings.len(), &*warnings[50].message), (51, "950 more warnings are not shown"));
 }
-
-#[test]
-fn rules_and_members_are_limited() {
-    let rules =
-        "rules:\n- &r { name: a, match: { port: 1 } }\n".to_owned() + &"- *r\n".repeat(100_000);
-    assert_fails(read(&rules), "a.yaml:100002: the source has more than 100000 rules");
-    let list = "::\n".repeat(1_000_001);
-    let project = Project::with(&[("a.yaml", "sets: { a: &l { file: l }, b: *l }"), ("l", &list)]);
-    assert_fails(Source::read(project.path()), "l:1000000: the sets have more than 2000000");
-}

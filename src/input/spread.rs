@@ -1,0 +1,81 @@
+//! How far the lists of a match multiply, so that a few lines cannot stand for millions of rules.
+
+use super::Problem;
+use crate::policy::{Endpoint, Match, Service};
+use crate::traffic::{Direction, Family};
+
+const MAX_COMBINATIONS: u64 = 1_000_000;
+const MAX_ENTRIES: u64 = 10_000_000;
+
+/// The totals of the matches so far.
+#[derive(Default)]
+pub struct Spread {
+    /// Each becomes one kernel rule.
+    combinations: u64,
+    /// The addresses and ports that those rules list, at most.
+    entries: u64,
+}
+
+impl Spread {
+    pub fn add(&mut self, matches: &Match) -> Result<(), Problem> {
+        let combinations = combinations(matches);
+        self.combinations = self.combinations.saturating_add(combinations);
+        self.entries = self.entries.saturating_add(combinations.saturating_mul(entries(matches)));
+        let excess = if self.combinations > MAX_COMBINATIONS {
+            format!("{MAX_COMBINATIONS} kernel rules")
+        } else if self.entries > MAX_ENTRIES {
+            format!("{MAX_ENTRIES} addresses and ports")
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(format!("the matches up to here multiply to more than {excess}")).hint(
+            "a match's lists combine each with each; name one set, a range or `eth*` instead",
+        ))
+    }
+}
+
+fn combinations(matches: &Match) -> u64 {
+    let ways = |direction: &Direction| match direction {
+        // There, each port and each range is tested by itself.
+        Direction::Published => {
+            matches.services.iter().map(|one| each_with_each(spans(one))).sum::<u64>().max(1)
+        }
+        _ => each_with_each([matches.services.len()]),
+    };
+    let ways: u64 = matches.directions.iter().map(ways).sum();
+    let interfaces = each_with_each([matches.interfaces.len(), matches.out_interfaces.len()]);
+    ways.saturating_mul(interfaces).saturating_mul(address_pairs(matches))
+}
+
+/// Each set counts by itself, and each family's addresses count together.
+fn address_pairs(matches: &Match) -> u64 {
+    if ends(matches).next().is_none() {
+        return 1;
+    }
+    let pairs = |family| {
+        let choices = |end: &Endpoint| end.sets.len() + end.addresses.of(family).len().min(1);
+        ends(matches).map(|end| choices(end) as u64).product::<u64>()
+    };
+    let is_wanted = |family: &Family| matches.family.is_none_or(|only| only == *family);
+    Family::ALL.into_iter().filter(is_wanted).map(pairs).sum()
+}
+
+/// The most that one combination lists.
+fn entries(matches: &Match) -> u64 {
+    let addresses = ends(matches).map(|end| end.addresses.v4.len() + end.addresses.v6.len());
+    let ports = matches.services.iter().map(|one| spans(one).iter().sum::<usize>()).max();
+    addresses.chain(ports).sum::<usize>() as u64
+}
+
+fn ends(matches: &Match) -> impl Iterator<Item = &Endpoint> {
+    matches.from.iter().chain(&matches.to)
+}
+
+fn spans(service: &Service) -> [usize; 3] {
+    [service.ports.len(), service.source_ports.len(), service.icmp_types.len()]
+}
+
+/// An empty list asks for nothing, which is one way to match.
+fn each_with_each(lengths: impl IntoIterator<Item = usize>) -> u64 {
+    lengths.into_iter().map(|length| length.max(1) as u64).product()
+}
