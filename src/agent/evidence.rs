@@ -87,7 +87,7 @@ impl Surroundings {
             open.iter().filter(|socket| socket.is_listening() && !socket.local.ip().is_loopback());
         let mut listeners: Vec<_> =
             reachable.map(listener).filter(|(_, probe)| probe.may_be_in(&concerned)).collect();
-        let ssh = if listeners.is_empty() { Vec::new() } else { ssh_ports() };
+        let ssh = if listeners.is_empty() { Vec::new() } else { ssh_ports(sockets::tcp_listeners) };
         listeners.iter_mut().for_each(|(listener, _)| {
             listener.ssh = listener.protocol == "tcp" && ssh.contains(&listener.port)
         });

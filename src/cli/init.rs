@@ -13,6 +13,7 @@ use crate::agent::Setup;
 use crate::config::init::{NewConfig, ssh_ports};
 use crate::config::{Config, Paths};
 use crate::input::without_credentials;
+use crate::kernel::sockets;
 use crate::store::write_atomically;
 
 pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
@@ -28,7 +29,7 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
     let new = NewConfig {
         source: args.source,
         labels: args.labels.pairs,
-        ssh_ports: ssh_ports(),
+        ssh_ports: ssh_ports(sockets::tcp_listeners),
         health_port: args.health_port,
         pin_from: args.pin_from,
         paths: Some(paths(&file, setup.state_dir.as_deref()))

@@ -1,13 +1,16 @@
 //! Writes a first config.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::source::is_remote;
 use super::{Paths, sshd};
 
 /// The ports on which sshd can be reached, sorted. If nothing says otherwise, that is 22.
-pub fn ssh_ports() -> Vec<u16> {
-    sshd::ports(Path::new("/"))
+///
+/// `listeners` tells where the programs of some names listen.
+pub fn ssh_ports(listeners: fn(&[&str]) -> Vec<SocketAddr>) -> Vec<u16> {
+    sshd::ports(Path::new("/"), &listeners(sshd::PROGRAMS))
 }
 
 #[derive(Clone, Debug, Default)]

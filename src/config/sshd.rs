@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
@@ -16,48 +16,18 @@ const UNIT_FOLDERS: [&str; 5] = [
     "lib/systemd/system",
 ];
 
-/// What is listening beats what is configured. `root` is `/`, except in tests.
-pub fn ports(root: &Path) -> Vec<u16> {
-    let mut ports = listening(root);
+pub const PROGRAMS: &[&str] = &["sshd", "dropbear"];
+
+/// Where it is `listening` beats what is configured. `root` is `/`, except in tests.
+pub fn ports(root: &Path, listening: &[SocketAddr]) -> Vec<u16> {
+    // What sshd opens on loopback is an X11 or port forward.
+    let reachable = listening.iter().filter(|address| !address.ip().is_loopback());
+    let mut ports: BTreeSet<_> = reachable.map(SocketAddr::port).collect();
     ports.extend(["ssh.socket", "sshd.socket"].iter().flat_map(|unit| socket_unit(root, unit)));
     if ports.is_empty() {
         ports = configured(root);
     }
     if ports.is_empty() { vec![22] } else { ports.into_iter().collect() }
-}
-
-/// The ports of the listening sockets that an sshd holds in this network namespace.
-fn listening(root: &Path) -> BTreeSet<u16> {
-    let is_sshd =
-        |process: &PathBuf| matches!(text(&process.join("comm")).trim(), "sshd" | "dropbear");
-    let held: BTreeSet<_> = children(&root.join("proc"))
-        .into_iter()
-        .filter(is_sshd)
-        .flat_map(|process| children(&process.join("fd")))
-        .filter_map(|descriptor| fs::read_link(descriptor).ok())
-        .collect();
-
-    let tables = text(&root.join("proc/net/tcp")) + &text(&root.join("proc/net/tcp6"));
-    let port = |row: &str| {
-        const LISTEN: &str = "0A";
-        let columns = Vec::from_iter(row.split_whitespace());
-        let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] = columns[..] else { return None };
-        let (address, port) = local.split_once(':')?;
-        // What sshd opens on loopback is an X11 or port forward.
-        let wanted = held.contains(Path::new(&format!("socket:[{inode}]")))
-            && !proc_address(address)?.to_canonical().is_loopback();
-        u16::from_str_radix(port, 16).ok().filter(|_| wanted)
-    };
-    tables.lines().filter_map(port).collect()
-}
-
-/// `/proc` prints an address as 32-bit words in the machine's byte order.
-fn proc_address(digits: &str) -> Option<IpAddr> {
-    let bytes = hex::decode(digits).ok()?;
-    let words = bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word));
-    let bytes: Vec<u8> = words.flat_map(u32::to_ne_bytes).collect();
-    let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()
 }
 
 /// The ports of a socket unit that is enabled or active.

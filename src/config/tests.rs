@@ -1,5 +1,3 @@
-use std::os::unix::fs::symlink;
-
 use tempfile::{TempDir, tempdir};
 
 use super::init::NewConfig;
@@ -171,26 +169,9 @@ fn a_folder_becomes_a_path_and_a_bare_repository_a_url() {
 
 #[test]
 fn only_what_sshd_listens_on_beyond_loopback_is_found() {
-    let row =
-        |local: &str, state: &str, inode: u8| format!("0: {local} 0:0 {state} 0 0 0 0 0 {inode}\n");
-    let loopback = format!("{:08X}:177A", u32::from_ne_bytes([127, 0, 0, 1]));
-    let v4 = row("00000000:08AE", "0A", 1)
-        + &row(&loopback, "0A", 2)
-        + &row("00000000:0001", "01", 3)
-        + &row("00000000:0050", "0A", 5);
-    let root = folder_with(&[
-        ("proc/net/tcp", &v4),
-        ("proc/net/tcp6", &row(&format!("{:032}:08AF", 0), "0A", 4)),
-        ("proc/7/comm", "sshd\n"),
-        ("proc/8/comm", "nginx\n"),
-        ("etc/ssh/sshd_config", "Port 99\n"),
-    ]);
-    for (process, inode) in [(7, 1), (7, 2), (7, 3), (7, 4), (8, 5)] {
-        let descriptors = root.path().join(format!("proc/{process}/fd"));
-        fs::create_dir_all(&descriptors).unwrap();
-        symlink(format!("socket:[{inode}]"), descriptors.join(inode.to_string())).unwrap();
-    }
-    assert_eq!(sshd::ports(root.path()), [2222, 2223]);
+    let listeners = ["0.0.0.0:2222", "127.0.0.1:6010", "[::]:2223"].map(|one| one.parse().unwrap());
+    let root = folder_with(&[("etc/ssh/sshd_config", "Port 99\n")]);
+    assert_eq!(sshd::ports(root.path(), &listeners), [2222, 2223]);
 }
 
 #[test]
@@ -204,7 +185,7 @@ fn a_socket_unit_counts_only_when_enabled_or_active() {
             ("etc/ssh/sshd_config", "Port 99\n"),
             (switch, ""),
         ]);
-        sshd::ports(root.path())
+        sshd::ports(root.path(), &[])
     };
     assert_eq!(ports("etc/systemd/system/sockets.target.wants/ssh.socket"), [2200, 2201]);
     assert_eq!(ports("run/systemd/units/invocation:ssh.socket"), [2200, 2201]);
@@ -219,7 +200,7 @@ fn sshd_config_is_read_with_its_includes() {
             ("etc/ssh/conf.d/a.conf", "port=2022\n"),
             ("etc/ssh/conf.d/a.conf.old", "Port 1\n"),
         ]);
-        sshd::ports(root.path())
+        sshd::ports(root.path(), &[])
     };
     assert_eq!(ports("#Port 5\nInclude /etc/ssh/conf.d/*.conf\nPort 23"), [23, 2022]);
     assert_eq!(ports("Include conf.d/*.conf sshd_config"), [2022]);

@@ -63,6 +63,17 @@ pub fn list() -> Vec<OpenSocket> {
     tables.into_iter().flat_map(read).collect()
 }
 
+/// The addresses on which programs of these names listen for TCP.
+pub fn tcp_listeners(programs: &[&str]) -> Vec<SocketAddr> {
+    let held = owners_named(|name| programs.contains(&name));
+    let is_wanted = |socket: &OpenSocket| {
+        socket.protocol == Protocol::TCP
+            && socket.is_listening()
+            && held.contains_key(&socket.inode)
+    };
+    list().into_iter().filter(is_wanted).map(|socket| socket.local).collect()
+}
+
 /// The TCP connections among `sockets`. Conntrack misses those that were idle since it was turned on.
 pub fn connections(sockets: &[OpenSocket]) -> Vec<Connection> {
     let tcp = || sockets.iter().filter(|socket| socket.protocol == Protocol::TCP);
@@ -89,6 +100,10 @@ pub fn connections(sockets: &[OpenSocket]) -> Vec<Connection> {
 
 /// The name and id of the process that holds each socket. It takes root to see other users'.
 pub fn owners() -> BTreeMap<u64, (String, u32)> {
+    owners_named(|_| true)
+}
+
+fn owners_named(is_wanted: impl Fn(&str) -> bool) -> BTreeMap<u64, (String, u32)> {
     let mut owners = BTreeMap::new();
     for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(pid) = process.file_name().to_str().and_then(|name| name.parse().ok()) else {
@@ -99,6 +114,9 @@ pub fn owners() -> BTreeMap<u64, (String, u32)> {
             .trim_end()
             .escape_debug()
             .to_string();
+        if !is_wanted(&name) {
+            continue;
+        }
         let links = fs::read_dir(process.path().join("fd"))
             .into_iter()
             .flatten()
