@@ -45,8 +45,8 @@ pub struct Diff {
 }
 
 pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
-    let (config, is_the_hosts) = config_or_defaults(setup)?;
-    let labels = labels_of(Some(&config).filter(|_| is_the_hosts), args.labels);
+    let config = config_or_defaults(setup)?;
+    let labels = labels_of(&config, args.labels);
     let read = |version: &str| match Path::new(version).is_dir() {
         true => Source::read(&Path::new(version).join(&args.directory)),
         false => Source::at_revision(&args.repo, version, &args.directory),

@@ -73,17 +73,15 @@ fn read(path: &Path) -> Result<File, Problem> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
     let mut bytes = Vec::new();
+    let problem = |message| Problem::in_file(&name, message);
+    let mut fill = |input: &mut dyn Read| input.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
     let length = match is_stdin {
-        true => std::io::stdin().take(LARGEST_FILE).read_to_end(&mut bytes),
-        false => std::fs::File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes)),
+        true => fill(&mut std::io::stdin()),
+        false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
     };
-    match length {
-        Ok(length) if (length as u64) < LARGEST_FILE => File::decode(&name, &bytes),
-        Ok(_) => Err(Problem::in_file(
-            &name,
-            format!("the file is larger than {} MiB", LARGEST_FILE >> 20),
-        )),
-        Err(error) => Err(Problem::in_file(&name, format!("cannot read the file: {error}"))),
+    let length = length.map_err(|error| problem(format!("cannot read the file: {error}")))?;
+    if length as u64 > LARGEST_FILE {
+        return Err(problem(format!("the file is larger than {} MiB", LARGEST_FILE >> 20)));
     }
+    File::decode(&name, bytes)
 }

@@ -16,8 +16,7 @@ use crate::traffic::words::count;
 pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
     let source = Source::read(dir)?;
     // `check` needs no config, so a broken one is no reason to stop.
-    let config =
-        config_or_defaults(setup).map_or_else(|_| default_config(), |(config, _)| Ok(config))?;
+    let config = config_or_defaults(setup).or_else(|_| default_config())?;
     let warnings: Vec<_> =
         checks::check(&source, &config.pins)?.iter().map(ToString::to_string).collect();
     let (rules, files, tests) = (source.rules().count(), source.files(), source.tests.len());
@@ -35,33 +34,34 @@ pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
     Ok(Output { warnings, ..output })
 }
 
-/// The config that `--config` names, and `true`; or else what an empty one says, and `false`.
+/// The config that `--config` names, or else the defaults.
 ///
 /// The machine that reviews a source is rarely one of the hosts that it is for.
-pub fn config_or_defaults(setup: &Setup) -> Result<(Config, bool), Failure> {
+pub fn config_or_defaults(setup: &Setup) -> Result<Config, Failure> {
     let is_named = setup.config != Path::new(super::DEFAULT_CONFIG);
-    Ok((if is_named { setup.load()? } else { default_config()? }, is_named))
+    if is_named { Ok(setup.load()?) } else { default_config() }
 }
 
+/// It has no labels, not even this machine's name.
 fn default_config() -> Result<Config, Failure> {
-    Ok(Config::parse("", "source: { path: / }")?)
+    Ok(Config { labels: BTreeMap::new(), ..Config::parse("", "source: { path: / }")? })
 }
 
 pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Output, Failure> {
-    let (source, (config, is_the_hosts)) = match dir {
+    let (source, config) = match dir {
         Some(dir) => (Source::read(dir)?, config_or_defaults(setup)?),
         None => {
             let config = setup.load()?;
-            (origin(&config).load_or_fetch()?.source, (config, true))
+            (origin(&config).load_or_fetch()?.source, config)
         }
     };
-    let policy = source.policy_for(&labels_of(Some(&config).filter(|_| is_the_hosts), labels))?;
+    let policy = source.policy_for(&labels_of(&config, labels))?;
     let json = to_json(&compile(Some(&policy), &config.pins));
     let output = Output::new(String::new(), &json);
     Ok(Output { text: output.json.clone() + "\n", ..output })
 }
 
 /// The config's labels, overridden by those on the command line.
-pub fn labels_of(config: Option<&Config>, labels: Labels) -> BTreeMap<String, String> {
-    config.into_iter().flat_map(|config| config.labels.clone()).chain(labels.pairs).collect()
+pub fn labels_of(config: &Config, labels: Labels) -> BTreeMap<String, String> {
+    config.labels.clone().into_iter().chain(labels.pairs).collect()
 }

@@ -163,9 +163,10 @@ fn blame(
     for ((rule, strayed), alone) in strays.iter().zip(&alone) {
         let part = alone | &(strayed & &unexplained);
         if part.overlaps(&scope.checked) {
-            let doubts = Some(rule.doubts.join(" or ")).filter(|doubts| !doubts.is_empty());
-            let reason =
-                doubts.map_or(UNSTATED.into(), |what| format!("a source cannot state {what}"));
+            let reason = match &rule.doubts[..] {
+                [] => UNSTATED.into(),
+                doubts => format!("a source cannot state {}", doubts.join(" or ")),
+            };
             report(&rule.origin, &reason, &part);
         }
     }

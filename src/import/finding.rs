@@ -53,18 +53,14 @@ impl fmt::Display for Finding {
             Effect::RefusedDifferently => "drop and reject differ",
             Effect::NotImported => "not imported",
         };
-        let lines = [
-            format!("{}: {effect}: {}", self.origin.place, self.reason),
-            Some(&self.origin.text)
-                .filter(|text| !text.is_empty())
-                .map_or(String::new(), |text| format!("    rule: {text}")),
-            if self.traffic.is_empty() {
-                String::new()
-            } else {
-                format!("    for: {}", self.traffic_in_words())
-            },
-        ];
-        let lines = lines.iter().filter(|line| !line.is_empty()).map(|line| printable(line));
+        let mut lines = vec![format!("{}: {effect}: {}", self.origin.place, self.reason)];
+        if !self.origin.text.is_empty() {
+            lines.push(format!("    rule: {}", self.origin.text));
+        }
+        if !self.traffic.is_empty() {
+            lines.push(format!("    for: {}", self.traffic_in_words()));
+        }
+        let lines = lines.iter().map(|line| printable(line));
         f.write_str(&Vec::from_iter(lines).join("\n"))
     }
 }

@@ -56,10 +56,9 @@ impl Reader<'_> {
         let place = Place::in_chain(&self.table.title(), &chain.name, None);
         let mut read = match &chain.hook {
             Some(hook) if hook.number == Hook::INGRESS => {
-                return self
-                    .firewall
-                    .unread
-                    .push((Origin { place, text: String::new() }, BELOW_IP.into()));
+                let origin = Origin { place, text: String::new() };
+                self.firewall.unread.push((origin, BELOW_IP.into()));
+                return;
             }
             Some(hook) => {
                 Chain::base(&chain.name, hook.clone(), chain.drops_by_policy, place.clone())

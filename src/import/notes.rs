@@ -8,7 +8,7 @@ use super::walk::{Verdicts, Walk};
 use crate::input::Problem;
 use crate::policy::Action;
 use crate::ruleset::layout::opposite;
-use crate::traffic::words::{count, listing};
+use crate::traffic::words::count;
 use crate::traffic::{Family, Key, Pattern, Span, Traffic};
 
 /// Says what happens to a family that the input does not speak for.
@@ -28,11 +28,13 @@ pub fn missing_family(firewall: &Firewall) -> Option<String> {
 pub fn logging(firewall: &Firewall) -> Option<String> {
     let places =
         Vec::from_iter(firewall.rules().filter(|rule| rule.logs).map(|rule| &rule.origin.place));
-    (!places.is_empty()).then(|| {
-        let first = listing(places.iter().take(1).map(ToString::to_string));
-        let more = if places.len() > 1 { format!(" and {} more", places.len() - 1) } else { String::new() };
-        format!("{first}{more}: only rules with `log: true` log now, under their own names; a default never does")
-    })
+    let (first, others) = places.split_first()?;
+    let more =
+        if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Some(format!(
+        "{first}{more}: only rules with `log: true` log now, under their own names; \
+         a default never does"
+    ))
 }
 
 /// Adds the allowed connections that could not work before, because their replies were dropped.

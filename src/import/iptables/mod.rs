@@ -63,7 +63,9 @@ impl Reader {
         } else {
             let mut words = options::words(text)?;
             // Counters, as `iptables-save -c` prints them.
-            words.drain(..usize::from(words.first().is_some_and(Word::is_counters)));
+            if words.first().is_some_and(Word::is_counters) {
+                words.remove(0);
+            }
             command(table, options::parse(words)?, origin)?;
         }
         Ok(())

@@ -233,12 +233,8 @@ impl<'a> Reader<'a> {
     fn limit(&mut self, rate: &Opt, burst: &str, per_source: bool) -> Result<(), Problem> {
         let limit = values::rate(rate.value()?)?;
         let burst = self.find(burst).map(|option| values::positive(option.value()?)).transpose()?;
-        if self
-            .rule
-            .limit
-            .replace(Limit { burst: burst.unwrap_or(limit.burst), per_source, ..limit })
-            .is_some()
-        {
+        let limit = Limit { burst: burst.unwrap_or(limit.burst), per_source, ..limit };
+        if self.rule.limit.replace(limit).is_some() {
             self.rule.require_excess("two limits in one rule", true);
         }
         Ok(())
