@@ -34,8 +34,9 @@ soak:
 
 # Needs root, for the kernel's larger netlink buffers.
 bench: build
-	@scripts/need git ip nft
-	benches/sync $(TARGET)/release/fwagent
+	@scripts/need git ip ipset iptables-legacy nft time
+	@scripts/unpack-firewalls
+	benches/compare $(TARGET)/release/fwagent
 	benches/daemon $(TARGET)/release/fwagent
 
 FUZZ_SECONDS ?= 600

@@ -1,9 +1,9 @@
 #!/bin/bash
-# Sourced by the benchmarks: moves into a network namespace of its own, with an empty git source.
+# Sourced by the benchmarks: moves into namespaces of its own, with an empty git source.
 
 export PATH="$PATH:/usr/sbin:/sbin"
 if [ "${FWAGENT_BENCH_OUTSIDE:-}" = "" ]; then
-    FWAGENT_BENCH_OUTSIDE=$(readlink /proc/self/ns/net) exec unshare --net "$0" "$@"
+    FWAGENT_BENCH_OUTSIDE=$(readlink /proc/self/ns/net) exec unshare --net --mount "$0" "$@"
 fi
 [ "$(readlink /proc/self/ns/net)" != "$FWAGENT_BENCH_OUTSIDE" ] || exit 1
 
@@ -44,6 +44,6 @@ median() {
 # Prints how many milliseconds a command took.
 timed() {
     local start=${EPOCHREALTIME/./}
-    "$@" >/dev/null
+    "$@" >/dev/null || return
     echo $(((${EPOCHREALTIME/./} - start) / 1000))
 }
