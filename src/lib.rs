@@ -13,6 +13,7 @@ mod plan;
 
 mod input;
 mod process;
+mod progress;
 
 mod config;
 mod kernel;

@@ -1,12 +1,17 @@
 //! The one way into the kernel: snapshot, journal, commit, read back, record.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::AgentError;
 use super::session::Session;
 use crate::kernel::KernelError;
+use crate::kernel::Known;
+use crate::plan::rule_counts;
 use crate::plan::{Id, Trials, distance, is_same_record, recall};
+use crate::progress;
 use crate::ruleset::{Digest, Ruleset, Table, Transaction};
+use crate::ruleset::{POLICY_TABLE, Set};
 use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot, StoreError};
 
 /// How many snapshots are kept when there is no config to say.
@@ -32,13 +37,14 @@ impl Commit {
 }
 
 impl Session<'_> {
-    /// What it takes to get from the kernel's tables to `next`, locked or not as they should be.
+    /// What it takes to get from the kernel's tables to `next`, split and locked as it should be.
     pub fn transaction(&self, next: &mut Ruleset) -> Transaction {
         let wants_lock = self.agent.config.as_ref().ok().map(|config| config.lock);
         for table in &mut next.tables {
+            table.split_large_sets();
             let live =
                 self.observed.live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
-            table.flags = match (self.agent.is_daemon(), wants_lock) {
+            table.flags = match (self.agent.is_daemon, wants_lock) {
                 (true, Some(true)) => Table::LOCKED,
                 (true, _) => 0,
                 // A lock ends with its socket, so a single command neither takes one nor breaks one.
@@ -52,16 +58,22 @@ impl Session<'_> {
     /// Makes the kernel hold `commit.next`, and says whether that took a change.
     pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
         let Commit { next, trials, occasion, mut entry, spent, mut probation, restored } = commit;
-        let only_counts = self.transaction(&mut self.observed.trials.added_to(&next)).is_empty();
+        let had_trials = &self.observed.trials;
+        let as_counted =
+            (!trials.is_empty() || !had_trials.is_empty()).then(|| had_trials.added_to(&next));
         let mut next = trials.added_to(&next);
+        let transaction = self.transaction(&mut next);
+        let only_counts = transaction.is_empty()
+            || as_counted.is_some_and(|mut next| self.transaction(&mut next).is_empty());
         if self.is_dry {
             self.report.changed |= !only_counts;
             return Ok(!only_counts);
         }
         if only_counts {
-            return self.adjust_trials(next).map(|()| false);
+            return self.adjust_trials(next, &transaction).map(|()| false);
         }
-        let transaction = self.transaction(&mut next);
+
+        progress::step("saving a snapshot");
 
         let (id, commit) = (self.agent.store.snapshots.next_id(), self.state.commit.clone());
         let snapshot = Snapshot {
@@ -96,10 +108,9 @@ impl Session<'_> {
             other => self.tolerate(other),
         }
 
+        progress::step("committing");
         match self.agent.kernel.commit(&transaction, self.generation) {
-            Ok(generation) => {
-                self.agent.witness.iter_mut().for_each(|witness| witness.committed(generation))
-            }
+            Ok(generation) => self.generation = generation,
             // The next turn finds out from the journal.
             Err(error @ KernelError::Unclear) => return Err(error.into()),
             Err(error) => return Err(self.abandon(&snapshot, error.into())),
@@ -129,11 +140,13 @@ impl Session<'_> {
     }
 
     /// Count-only rules decide nothing, so changing only them takes no snapshot and no log entry.
-    fn adjust_trials(&mut self, mut next: Ruleset) -> Result<(), AgentError> {
-        let transaction = self.transaction(&mut next);
+    fn adjust_trials(
+        &mut self,
+        next: Ruleset,
+        transaction: &Transaction,
+    ) -> Result<(), AgentError> {
         if !transaction.is_empty() {
-            let generation = self.agent.kernel.commit(&transaction, self.generation)?;
-            self.agent.witness.iter_mut().for_each(|witness| witness.committed(generation));
+            self.generation = self.agent.kernel.commit(transaction, self.generation)?;
             self.read_back(next);
             let saved =
                 self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
@@ -152,11 +165,28 @@ impl Session<'_> {
             .is_some_and(|(saved, seen)| distance(&saved.ruleset, &seen.ruleset) == 0)
     }
 
+    /// The sets of `next` that are as they were before the commit, in a table of their own.
+    fn untouched_sets(&self, next: &Ruleset) -> Option<Table> {
+        let (before, after) = (self.observed.live.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?);
+        let is_untouched = |set: &&Set| {
+            before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
+        };
+        let sets = after.address_sets().filter(is_untouched).cloned().collect();
+        Some(Table { sets, ..Table::default() })
+    }
+
     fn read_back(&mut self, next: Ruleset) {
-        let mut live = match self.agent.kernel.read() {
-            Ok((live, generation)) => {
-                self.generation = generation;
-                live
+        progress::step("reading back");
+        let untouched = self.untouched_sets(&next);
+        let known = untouched.as_ref().map(|table| Known {
+            generation: self.generation,
+            table,
+            with_rules: false,
+        });
+        let mut live = match self.agent.kernel.read(known) {
+            Ok(reading) => {
+                (self.generation, self.has_old_counters) = (reading.generation, false);
+                reading.ruleset
             }
             Err(error) => {
                 self.report.warnings.push(format!("the change could not be read back: {error}"));
@@ -164,16 +194,19 @@ impl Session<'_> {
             }
         };
         for table in &mut live.tables {
-            next.table(&table.name).into_iter().for_each(|next| drop(recall(table, next)));
+            if let Some(next) = next.table(&table.name) {
+                recall(table, next);
+            }
         }
         let is_as_sent = distance(&live, &next) == 0;
         self.observed.live = live.clone();
         // If someone has been quicker, the next pass takes their change for what it is: drift.
-        let ruleset = if is_as_sent { live } else { super::session::as_committed(next, &live) };
+        let ruleset = if is_as_sent { live } else { next.with_table_handles_of(&live) };
         if !is_as_sent {
             self.report.warnings.push("the tables differ from what was just committed".into());
         }
-        self.count_rules(&ruleset);
+        self.count_rules(rule_counts(&ruleset));
+        self.has_seen_it_all = is_as_sent;
         self.observed.base = ruleset.clone();
         self.observed.trials = Trials::take(&mut self.observed.base);
         self.seen = Some(Seen { ruleset, same_boot: true });
@@ -181,7 +214,7 @@ impl Session<'_> {
 
     /// Records tables that needed no change, since hand edits in them must survive a flush too.
     fn remember(&mut self, ruleset: Ruleset) {
-        let ruleset = super::session::as_committed(ruleset, &self.observed.live);
+        let ruleset = ruleset.with_table_handles_of(&self.observed.live);
         if self
             .seen
             .as_ref()
@@ -189,8 +222,8 @@ impl Session<'_> {
         {
             let saved = self.agent.store.save_seen(&ruleset);
             self.tolerate(saved);
-            self.seen = Some(Seen { ruleset, same_boot: true });
         }
+        (self.seen, self.has_seen_it_all) = (Some(Seen { ruleset, same_boot: true }), true);
     }
 
     fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {

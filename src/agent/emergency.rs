@@ -7,6 +7,7 @@ use super::{AgentError, connections};
 use crate::input::match_from_flags;
 use crate::plan::{Desired, Emergency, Plan, Unattended, gained, pins};
 use crate::policy::{Action, SetName};
+use crate::ruleset::Table;
 use crate::ruleset::layout::source_set_name;
 use crate::ruleset::{Memory, POLICY_TABLE};
 use crate::store::{Entry, Occasion};
@@ -28,12 +29,7 @@ impl Session<'_> {
         let memory = Memory::default();
         let plan = |ruleset| Plan::new(ruleset, desired, Unattended::PinsOnly, &memory);
         let before = plan(&self.observed.base)?;
-        let sets = before
-            .next
-            .table(POLICY_TABLE)
-            .into_iter()
-            .flat_map(|table| &table.sets)
-            .filter(|set| set.ours && !set.is_volatile());
+        let sets = before.next.table(POLICY_TABLE).into_iter().flat_map(Table::address_sets);
         let sets: Vec<SetName> =
             sets.filter_map(|set| source_set_name(&set.name).parse().ok()).collect();
         let flags: Vec<_> =

@@ -2,9 +2,13 @@
 
 use super::AgentError;
 use super::session::Session;
+use crate::kernel::Known;
 use crate::plan::{Id, Item, Kind, Line, Plan, Staged, counters};
+use crate::plan::{recall, rule_counts};
+use crate::ruleset::{Digest, POLICY_TABLE};
 use crate::store::{Alert, AlertKind, Entry, StagedAt, Usage, approvals};
 use crate::traffic::words::{count, listing};
+use std::collections::BTreeMap;
 
 pub fn suspicion(staged: &Staged, threshold: usize) -> Option<Alert> {
     let (plan, removals) = (staged.id(), staged.removals());
@@ -63,7 +67,7 @@ impl Session<'_> {
             );
             self.happened(Alert::new(AlertKind::Drift, message).on("fight").about("fight"));
         }
-        self.count_rules(&self.observed.live.clone());
+        self.count_rules(rule_counts(&self.observed.live));
     }
 
     pub fn note_drift(&mut self, staged: &Staged) {
@@ -161,15 +165,29 @@ impl Session<'_> {
         files
     }
 
-    /// Brings the record of each rule's use up to date.
-    pub fn record_usage(&mut self) -> Usage {
+    /// Brings the record of each rule's use up to date. Old counters are read again if `is_needed`.
+    pub fn record_usage(&mut self, is_needed: bool) -> Usage {
+        let counters = match (self.has_old_counters, is_needed) {
+            (false, _) => Some(counters(&self.observed.base)),
+            (true, true) => self.current_counters(),
+            (true, false) => None,
+        };
+        let Some(counters) = counters else { return Usage::default() };
         let known = self.agent.store.usage();
-        let usage = known.updated(&counters(&self.observed.base), self.now);
+        let usage = known.updated(&counters, self.now);
         if usage != known && !self.is_dry {
             let saved = self.agent.store.save_usage(&usage);
             self.tolerate(saved);
         }
         usage
+    }
+
+    fn current_counters(&mut self) -> Option<BTreeMap<Digest, u64>> {
+        let (generation, table) = (self.generation, self.observed.live.table(POLICY_TABLE)?);
+        let known = Known { generation, table, with_rules: false };
+        let mut live = self.agent.kernel.read(Some(known)).ok()?.ruleset;
+        recall(live.table_mut(POLICY_TABLE)?, table);
+        Some(counters(&live))
     }
 
     pub fn fail(&mut self, error: &AgentError) {

@@ -19,7 +19,6 @@ pub mod report;
 mod rescue;
 mod session;
 mod wanted;
-mod witness;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -121,8 +120,9 @@ pub struct Agent {
 
     /// How each probe did when it last ran.
     probes: probes::Results,
-    /// Only the daemon has one.
-    witness: Option<witness::Witness>,
+    is_daemon: bool,
+    /// The daemon's memory of the last turn, if that left the kernel and the disk alike.
+    recent: Option<session::Recent>,
     /// The state, while it cannot be written to disk.
     unsaved: Option<State>,
     /// Whether another tool keeps undoing the daemon's repairs.
@@ -179,7 +179,8 @@ impl Agent {
             notifier: Notifier::new(String::new(), None),
 
             probes: probes::Results::new(),
-            witness: None,
+            is_daemon: false,
+            recent: None,
             unsaved: None,
             is_fought: false,
 
@@ -280,6 +281,9 @@ impl Agent {
             Err(error) => session.fail(&error),
             Ok(()) => {}
         }
+        let alike = wanted.desired.split_like(&session.observed.base).map(Arc::new);
+        let alike = alike.map(|desired| Wanted { desired, ..wanted.clone() });
+        let wanted = alike.as_ref().unwrap_or(wanted);
         match check_sets(&session.observed.base, &wanted.desired) {
             Ok(()) => pass::run(session, wanted, options),
             Err(error) => pass::run(
@@ -338,10 +342,6 @@ impl Agent {
         };
         let hold = self.store.hold();
         Report { host: self.host_name(), held: hold.is_some(), hold, ..Report::failure(error) }
-    }
-
-    fn is_daemon(&self) -> bool {
-        self.witness.is_some()
     }
 
     fn restart_notifier(&mut self) {

@@ -1,5 +1,6 @@
 //! One turn at the host: the lock is held, the state is loaded, and the kernel has been read.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,17 +8,30 @@ use jiff::Timestamp;
 use super::report::Report;
 use super::{Agent, AgentError, alerts};
 use crate::kernel::Generation;
-use crate::plan::{Desired, LastSeen, Ledger, Observation, distance, rule_counts};
+use crate::kernel::{Known, Reading};
+use crate::plan::{Desired, LastSeen, Ledger, Observation, distance};
+use crate::progress;
 use crate::ruleset::Ruleset;
+use crate::ruleset::{POLICY_TABLE, Role};
+use crate::store::Stamp;
 use crate::store::{
     Alert, AlertKind, Boot, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
     StoreError,
 };
+use crate::traffic::Direction;
 
 /// How long the daemon shows an alert about a moment, such as a table that it put back.
 const LINGER: Duration = Duration::from_secs(600);
 const NO_RECORD: &str = "there is no record of the tables in the kernel; \
                          whatever the source does not state is kept, as if added by hand";
+
+/// The last seen tables, which were also the kernel's at this generation.
+pub struct Recent {
+    seen: Seen,
+    generation: Generation,
+    /// Of the file that has them, in case another command has written it since.
+    stamp: Stamp,
+}
 
 pub struct Session<'a> {
     pub agent: &'a mut Agent,
@@ -33,6 +47,11 @@ pub struct Session<'a> {
     pub seen: Option<Seen>,
     pub observed: Observation,
     pub generation: Generation,
+    /// Whether the policy's rules come from an earlier turn's reading.
+    pub has_old_counters: bool,
+    /// Whether `seen` is what the kernel holds, to the last handle.
+    pub has_seen_it_all: bool,
+    has_failed_to_write: bool,
     /// The process whose edit this turn is the first to see, if the daemon heard of one.
     pub culprit: Option<String>,
     pub report: Report,
@@ -52,10 +71,16 @@ impl<'a> Session<'a> {
         let lock = agent.store.lock()?;
         let mut report = Report { host: agent.host_name(), ..Report::default() };
         let saved = salvage(agent.store.state(), &mut report)?;
-        let mut seen = salvage(agent.store.seen(), &mut report)?;
-        let (live, generation) = agent.kernel.read()?;
-
-        let culprit = agent.witness.as_mut().and_then(|witness| witness.culprit(generation));
+        let recent =
+            agent.recent.take().filter(|recent| agent.store.seen_stamp() == Some(recent.stamp));
+        progress::step("reading the kernel");
+        let Reading { ruleset: live, generation, has_old_counters } =
+            agent.kernel.read(recent.as_ref().and_then(Recent::known))?;
+        let culprit = agent.kernel.watch().and_then(|watch| watch.culprit(generation));
+        let mut seen = match recent {
+            Some(recent) => Some(recent.seen),
+            None => salvage(agent.store.seen(), &mut report)?,
+        };
 
         let (mut landed, hold, pending) = (None, agent.store.hold(), agent.store.pending());
         let is_journal_lost = matches!(pending, Err(StoreError::Damaged { .. }));
@@ -65,7 +90,7 @@ impl<'a> Session<'a> {
             {
                 landed = Some(journal);
             } else if has_landed(&agent.store, &journal, &next, &live) {
-                seen = Some(Seen { ruleset: as_committed(next, &live), same_boot: true });
+                seen = Some(Seen { ruleset: next.with_table_handles_of(&live), same_boot: true });
                 landed = Some(journal);
             } else if hold.is_some() && !journal.spent.is_empty() {
                 // No approval counts while held, so this landed, and was rolled back on a full disk.
@@ -110,6 +135,9 @@ impl<'a> Session<'a> {
             was_disabled: hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled),
             saved: saved.unwrap_or_default(),
             alerts: Vec::new(),
+            has_seen_it_all: false,
+            has_failed_to_write: false,
+            has_old_counters,
             _lock: lock,
             agent,
             by,
@@ -236,6 +264,7 @@ impl<'a> Session<'a> {
 
     /// For bookkeeping that must not stand in the way of a rollback or a repair.
     pub fn tolerate(&mut self, result: Result<(), StoreError>) {
+        self.has_failed_to_write |= result.is_err();
         if let Err(error) = result.map_err(|error| error.to_string())
             && !self.report.warnings.contains(&error)
         {
@@ -245,7 +274,7 @@ impl<'a> Session<'a> {
 
     /// Raises an alert about something that happened, rather than something that lasts.
     pub fn happened(&mut self, alert: Alert) {
-        let until = if self.agent.is_daemon() {
+        let until = if self.agent.is_daemon {
             self.now.checked_add(LINGER).unwrap_or(self.now)
         } else {
             self.now
@@ -254,11 +283,11 @@ impl<'a> Session<'a> {
         self.alerts.push(Alert { until: Some(until), ..alert });
     }
 
-    /// Takes note of how many rules `ruleset` has, and alerts on a sharp fall.
-    pub fn count_rules(&mut self, ruleset: &Ruleset) {
+    /// Takes note of how many rules there are, and alerts on a sharp fall.
+    pub fn count_rules(&mut self, counts: BTreeMap<Direction, usize>) {
         let threshold =
             self.agent.config.as_ref().map_or(usize::MAX, |config| config.alert_threshold);
-        let counts = rule_counts(ruleset);
+
         for (direction, before) in std::mem::replace(&mut self.state.rule_counts, counts.clone()) {
             let now = counts.get(&direction).copied().unwrap_or(0);
             if before.saturating_sub(now) > threshold {
@@ -286,6 +315,11 @@ impl<'a> Session<'a> {
             let saved = self.save_state();
             self.tolerate(saved);
         }
+        if self.agent.is_daemon && self.has_seen_it_all && !self.has_failed_to_write {
+            let on_disk = self.seen.zip(self.agent.store.seen_stamp());
+            self.agent.recent =
+                on_disk.map(|(seen, stamp)| Recent { seen, stamp, generation: self.generation });
+        }
         let probation = self.state.probation;
         Report {
             held: self.hold.is_some(),
@@ -311,17 +345,19 @@ impl<'a> Session<'a> {
     }
 }
 
+impl Recent {
+    fn known(&self) -> Option<Known<'_>> {
+        let table = self.seen.ruleset.table(POLICY_TABLE)?;
+        // Hand rules can hold state, such as a quota, and count-only rules are there to be read.
+        let with_rules =
+            table.rules().all(|(_, rule)| rule.role().is_some_and(|role| role != Role::Trial));
+        Some(Known { generation: self.generation, table, with_rules })
+    }
+}
+
 fn has_landed(store: &Store, journal: &Journal, next: &Ruleset, live: &Ruleset) -> bool {
     let before = journal.entry.snapshot.as_ref().and_then(|id| store.snapshots.load(id).ok());
     crate::plan::has_landed(before.as_ref().map(|(_, before)| before), next, live)
-}
-
-/// The handles that `next` was given in the kernel are not known, apart from the tables'.
-pub fn as_committed(mut next: Ruleset, live: &Ruleset) -> Ruleset {
-    for table in &mut next.tables {
-        table.handle = live.table(&table.name).map_or(0, |live| live.handle);
-    }
-    next
 }
 
 /// A damaged record is reported and done without. One from a later version is never overwritten.

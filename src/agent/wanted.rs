@@ -6,6 +6,7 @@ use super::checks;
 use crate::config::Config;
 use crate::kernel::sockets;
 use crate::plan::{Desired, Feeds};
+use crate::progress;
 use crate::source::{Origin, SourceError};
 
 #[derive(Clone)]
@@ -31,6 +32,7 @@ pub enum Fetch {
 
 impl Fetch {
     pub fn run(config: &Config) -> Self {
+        progress::step("fetching the source");
         match origin(config).fetch() {
             Ok(fetched) => Self::Done { forced: fetched.forced },
             Err(error) => Self::Failed(error.to_string()),
@@ -59,6 +61,7 @@ impl Wanted {
     }
 
     fn read(config: &Config) -> Result<Self, SourceError> {
+        progress::step("reading the source");
         let revision = origin(config).load()?;
         let policy = revision.source.policy_for(&config.labels)?;
         checks::run_tests(&revision.source)?;

@@ -88,6 +88,7 @@ fn is_meant(items: &[&ItemReport]) -> bool {
     if risky.is_empty() {
         return true;
     }
+    crate::progress::hide();
     let _ = write!(
         anstream::stderr(),
         "{}\n\nApprove anyway? [y/N] ",

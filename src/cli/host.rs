@@ -21,6 +21,7 @@ fn send(setup: &Setup, request: &Request) -> Report {
     let daemon = if request.is_dry() { Contact::NoDaemon } else { contact(&setup.paths()) };
     match daemon {
         Contact::Ready(connection) => {
+            crate::progress::step("waiting for the daemon");
             return connection.call(&Call { by: user(), request: request.clone() });
         }
         Contact::Silent => tracing::warn!(

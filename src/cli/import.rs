@@ -45,9 +45,9 @@ pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
     let source = origin(&config).load_or_fetch()?.source;
     let policy = source.policy_for(&config.labels)?;
 
-    let (seen, (live, _)) = {
+    let (seen, live) = {
         let _lock = store.lock()?;
-        (store.seen()?, kernel.read()?)
+        (store.seen()?, kernel.read(None)?.ruleset)
     };
     let last =
         seen.as_ref().map(|seen| LastSeen { ruleset: &seen.ruleset, same_boot: seen.same_boot });
@@ -76,7 +76,10 @@ fn read(path: &Path) -> Result<File, Problem> {
     let problem = |message| Problem::in_file(&name, message);
     let mut fill = |input: &mut dyn Read| input.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
     let length = match is_stdin {
-        true => fill(&mut std::io::stdin()),
+        true => {
+            crate::progress::hide();
+            fill(&mut std::io::stdin())
+        }
         false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
     };
     let length = length.map_err(|error| problem(format!("cannot read the file: {error}")))?;

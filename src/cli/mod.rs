@@ -21,6 +21,7 @@ use clap::Parser;
 
 use crate::agent::{Request, Setup, daemon};
 use crate::policy::Action;
+use crate::progress;
 use args::{Cli, Command};
 use output::{Failure, Output};
 
@@ -31,9 +32,14 @@ pub fn main() -> ExitCode {
     let Cli { command, config, state_dir, json } = Cli::parse();
     match command {
         Command::Run => logging::for_daemon(),
-        _ => logging::for_command(),
+        _ => {
+            logging::for_command();
+            progress::show();
+        }
     }
-    run(command, Setup { config, state_dir }).unwrap_or_else(Output::failure).print(json)
+    let output = run(command, Setup { config, state_dir }).unwrap_or_else(Output::failure);
+    progress::hide();
+    output.print(json)
 }
 
 fn run(command: Command, setup: Setup) -> Result<Output, Failure> {

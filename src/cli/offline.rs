@@ -9,7 +9,7 @@ use super::args::Labels;
 use super::output::{Failure, Output, green};
 use crate::agent::{Setup, checks, origin};
 use crate::config::Config;
-use crate::ruleset::{compile, to_json};
+use crate::ruleset::{Table, compile, to_json};
 use crate::source::Source;
 use crate::traffic::words::count;
 

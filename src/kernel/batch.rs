@@ -23,21 +23,17 @@ pub enum Mode {
 
 pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Result<(), KernelError> {
     let body = transaction.messages();
-    let Some(last) = Message::all_in(body).last() else { return Ok(()) };
-    let mut batch = Writer::default();
-    batch.message(BEGIN, flag::REQUEST, 0, NFTABLES, |out| {
+    if body.is_empty() {
+        return Ok(());
+    }
+    let (mut begin, mut end) = (Writer::default(), Writer::default());
+    begin.message(BEGIN, flag::REQUEST, 0, NFTABLES, |out| {
         if let Mode::Commit(generation) = mode {
             out.u32(GENERATION, generation.0);
+            end.message(END, flag::REQUEST, 0, NFTABLES, |_| {});
         }
     });
-    // Only the last message is acknowledged: one answer for each would overflow the socket.
-    let flags_at = batch.bytes.len() + last.sequence as usize + 6;
-    batch.raw(body);
-    batch.bytes[flags_at..flags_at + 2].copy_from_slice(&(last.flags | flag::ACK).to_ne_bytes());
-    if let Mode::Commit(_) = mode {
-        batch.message(END, flag::REQUEST, 0, NFTABLES, |_| {});
-    }
-    socket.send(&batch.bytes)?;
+    socket.send(&[&begin.bytes, body, &end.bytes])?;
 
     // The kernel has answered by the time `send` returns.
     let (mut acknowledged, mut refusal) = (false, None);

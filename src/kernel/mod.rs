@@ -2,25 +2,29 @@
 
 mod batch;
 pub mod conntrack;
+mod dump;
 mod monitor;
 mod socket;
 pub mod sockets;
+mod watch;
 
 use nix::errno::Errno;
 
+pub use dump::Known;
 #[cfg(any(fuzzing, test))]
 pub use monitor::Commits;
-pub use monitor::{Event, Monitor};
+pub use watch::Watch;
 
-use crate::ruleset::wire::abi::{any, elements, flag, generation, message};
-use crate::ruleset::wire::{Message, Reader, Writer};
+use crate::ruleset::wire::abi::{generation, message};
 use crate::ruleset::{INET, Ruleset, Table, Transaction};
 use crate::traffic::Family;
 use batch::Mode;
-use socket::{Dump, Socket};
+use socket::Socket;
 
-/// How often a read or a commit is tried while others keep changing the ruleset.
+/// How often a read is tried while others keep changing the ruleset.
 const ATTEMPTS: usize = 50;
+/// A commit needs a pause in which nobody changes any table, and a large one needs a long pause.
+const COMMIT_ATTEMPTS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
@@ -77,13 +81,23 @@ impl Generation {
 pub struct Kernel {
     /// A locked table belongs to this socket.
     socket: Socket,
-    /// Opened once other programs get in the way, to tell their commits from edits of our tables.
-    watch: Option<Monitor>,
+    /// Tells other programs' commits from edits of our tables.
+    watch: Option<Watch>,
+    /// A listener makes the kernel describe all that it commits, so the watch is otherwise closed.
+    keeps_watch: bool,
+}
+
+/// The agent's tables, all as they were at one generation.
+pub struct Reading {
+    pub ruleset: Ruleset,
+    pub generation: Generation,
+    /// Whether the policy's rules were known, and so were not listed.
+    pub has_old_counters: bool,
 }
 
 impl Kernel {
     pub fn open() -> Result<Self, KernelError> {
-        let mut kernel = Self { socket: Socket::netfilter(0)?, watch: None };
+        let mut kernel = Self { socket: Socket::netfilter(0)?, watch: None, keeps_watch: false };
         match kernel.generation() {
             Err(KernelError::Netlink(Errno::EINVAL | Errno::EOPNOTSUPP)) => {
                 Err(KernelError::Unsupported)
@@ -92,14 +106,31 @@ impl Kernel {
         }
     }
 
-    /// The agent's tables, all as they were at one generation.
-    pub fn read(&mut self) -> Result<(Ruleset, Generation), KernelError> {
+    /// From now on, hears of every commit.
+    pub fn keep_watch(&mut self) -> Result<(), KernelError> {
+        self.keeps_watch = true;
+        self.opened_watch().map(drop)
+    }
+
+    /// The watch that [`Kernel::keep_watch`] asked for.
+    pub fn watch(&mut self) -> Option<&mut Watch> {
+        self.watch.as_mut().filter(|_| self.keeps_watch)
+    }
+
+    /// Reads the agent's tables. What is `known` is not listed, unless they have been edited since.
+    pub fn read(&mut self, mut known: Option<Known<'_>>) -> Result<Reading, KernelError> {
         for _ in 0..ATTEMPTS {
-            self.watch.as_mut().map(Monitor::drain).transpose()?;
+            self.opened_watch()?.listen();
             let before = self.generation()?;
-            let ruleset = self.dump(INET, Table::is_ours)?;
-            if let Some((ruleset, now)) = ruleset.zip(self.unchanged_since(before)?) {
-                return Ok((ruleset, now));
+            let watch = self.opened_watch()?;
+            known = known.filter(|known| watch.vouches(known.generation, before));
+            if known.is_none() || !watch.is_steady() {
+                watch.start_at(before);
+            }
+            let ruleset = dump::tables(&mut self.socket, INET, Table::is_ours, known)?;
+            if let Some((ruleset, generation)) = ruleset.zip(self.unchanged_since(before)?) {
+                let has_old_counters = known.is_some_and(|known| known.with_rules);
+                return Ok(Reading { ruleset, generation, has_old_counters });
             }
         }
         Err(KernelError::Stale)
@@ -114,7 +145,7 @@ impl Kernel {
         for attempt in 1..=ATTEMPTS {
             let before = self.generation()?;
             // These are only advice, so on a busy host a nearly consistent read will do.
-            if let Some(ruleset) = self.dump(0, is_other)?
+            if let Some(ruleset) = dump::tables(&mut self.socket, 0, is_other, None)?
                 && (attempt >= 3 || self.generation()? == before)
             {
                 return Ok(ruleset);
@@ -129,14 +160,19 @@ impl Kernel {
         transaction: &Transaction,
         mut read_at: Generation,
     ) -> Result<Generation, KernelError> {
-        for _ in 0..ATTEMPTS {
+        self.watch.take_if(|watch| !self.keeps_watch && !watch.has_heard_any());
+        for _ in 0..COMMIT_ATTEMPTS {
             match batch::send(&mut self.socket, transaction, Mode::Commit(read_at)) {
                 Err(KernelError::Stale) => {
-                    read_at = self.unchanged_since(read_at)?.ok_or(KernelError::Stale)?
+                    self.keeps_watch = true;
+                    read_at = self.unchanged_since(read_at)?.ok_or(KernelError::Stale)?;
                 }
-                result => {
-                    self.watch = None;
-                    return result.map(|()| read_at.next());
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    if let Some(watch) = &mut self.watch {
+                        watch.committed(read_at.next());
+                    }
+                    return Ok(read_at.next());
                 }
             }
         }
@@ -159,73 +195,11 @@ impl Kernel {
     /// The current generation, if our tables are known to be as they were at `then`.
     fn unchanged_since(&mut self, then: Generation) -> Result<Option<Generation>, KernelError> {
         let now = self.generation()?;
-        match &mut self.watch {
-            _ if now == then => Ok(Some(now)),
-            Some(watch) => watch.spared_ours_until(now),
-            None => {
-                self.watch = Some(Monitor::open()?);
-                Ok(None)
-            }
-        }
+        Ok(self.opened_watch()?.vouches(then, now).then_some(now))
     }
 
-    /// `None` if a commit disturbed it.
-    fn dump(
-        &mut self,
-        family: u8,
-        wanted: impl Fn(u8, &str) -> bool,
-    ) -> Result<Option<Ruleset>, KernelError> {
-        match self.try_dump(family, wanted) {
-            Err(Errno::ENOENT | Errno::EAGAIN) => Ok(None),
-            other => Ok(Some(other?)),
-        }
-    }
-
-    fn try_dump(&mut self, family: u8, wanted: impl Fn(u8, &str) -> bool) -> nix::Result<Ruleset> {
-        let (mut reader, mut tables) = (Reader::default(), Vec::new());
-        for table in Message::all_in(&self.list(message::GET_TABLE, family)?) {
-            let name = table.attrs().text(any::TABLE).unwrap_or_default();
-            if wanted(table.family(), &name) {
-                tables.push((table.family(), name));
-                reader.add(table);
-            }
-        }
-        if tables.is_empty() {
-            return Ok(reader.finish());
-        }
-        for kind in [message::GET_CHAIN, message::GET_OBJECT, message::GET_FLOWTABLE] {
-            Message::all_in(&self.list(kind, family)?).for_each(|entry| reader.add(entry));
-        }
-        // A dump of one table keeps its place through other tables' commits.
-        for (family, table) in &tables {
-            let filter = Writer::attrs(|out| out.text(any::TABLE, table));
-            for kind in [message::GET_SET, message::GET_RULE] {
-                self.socket.ask(kind, flag::DUMP, *family, &filter, |entry| reader.add(entry))?;
-            }
-        }
-        for (family, table, set) in reader.sets() {
-            let filter = Writer::attrs(|out| {
-                out.text(any::TABLE, &table);
-                out.text(elements::SET, &set);
-            });
-            self.socket.ask(message::GET_ELEMENTS, flag::DUMP, family, &filter, |entry| {
-                reader.add(entry)
-            })?;
-        }
-        Ok(reader.finish())
-    }
-
-    /// The messages of a dump that spans tables, which any commit can shift.
-    fn list(&mut self, kind: u16, family: u8) -> nix::Result<Vec<u8>> {
-        for _ in 0..ATTEMPTS {
-            let mut copy = Writer::default();
-            let keep = |entry: Message<'_>| {
-                copy.message(entry.kind, 0, entry.family(), 0, |out| out.raw(entry.attrs().0))
-            };
-            if self.socket.ask(kind, flag::DUMP, family, &[], keep)? == Dump::Whole {
-                return Ok(copy.bytes);
-            }
-        }
-        Err(Errno::EAGAIN)
+    fn opened_watch(&mut self) -> Result<&mut Watch, KernelError> {
+        let watch = self.watch.take().map_or_else(Watch::open, Ok)?;
+        Ok(self.watch.insert(watch))
     }
 }

@@ -48,7 +48,11 @@ impl Monitor {
         loop {
             let datagram = match self.socket.waiting() {
                 Ok(Some(datagram)) => datagram,
-                Ok(None) => return Ok(events),
+                Ok(None) => {
+                    // The end of the commit that touched them may be among what was lost.
+                    self.commits.touched &= !events.iter().any(|event| matches!(event, Event::Overflow));
+                    return Ok(events);
+                }
                 Err(Errno::ENOBUFS) => {
                     events.push(Event::Overflow);
                     continue;
@@ -63,29 +67,6 @@ impl Monitor {
     pub fn wait(&self, milliseconds: u16) -> bool {
         poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], milliseconds)
             .is_ok_and(|ready| ready > 0)
-    }
-
-    /// Waits for the commits up to `now`. Gives the last generation if none touched our tables.
-    pub(super) fn spared_ours_until(
-        &mut self,
-        now: Generation,
-    ) -> Result<Option<Generation>, KernelError> {
-        let mut latest = None;
-        // A commit is reported a moment after its generation can be read.
-        while latest.is_none_or(|latest: Generation| latest.is_before(now)) {
-            if !self.wait(500) {
-                return Ok(None);
-            }
-            for event in self.drain()? {
-                match event {
-                    Event::Commit { generation, touched_ours: false, .. } => {
-                        latest = Some(generation)
-                    }
-                    _ => return Ok(None),
-                }
-            }
-        }
-        Ok(latest)
     }
 }
 

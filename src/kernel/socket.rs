@@ -1,10 +1,11 @@
 //! A netfilter netlink socket.
 
+use std::io::IoSlice;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send,
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, sendmsg,
     setsockopt, socket, sockopt,
 };
 
@@ -47,14 +48,17 @@ impl Socket {
             .or_else(|_| setsockopt(&self.fd, sockopt::RcvBuf, &bytes))
     }
 
-    /// Sends `bytes` in one piece, since the kernel takes each `send` as one transaction.
-    pub fn send(&mut self, bytes: &[u8]) -> nix::Result<()> {
-        if bytes.len() > BUFFER {
+    /// Sends `parts` in one piece, since the kernel takes each call as one transaction.
+    pub fn send(&mut self, parts: &[&[u8]]) -> nix::Result<()> {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if len > BUFFER {
             // Only real root may exceed the system's limit.
-            setsockopt(&self.fd, sockopt::SndBufForce, &bytes.len())
-                .or_else(|_| setsockopt(&self.fd, sockopt::SndBuf, &bytes.len()))?;
+            setsockopt(&self.fd, sockopt::SndBufForce, &len)
+                .or_else(|_| setsockopt(&self.fd, sockopt::SndBuf, &len))?;
         }
-        uninterrupted(|| send(self.fd.as_raw_fd(), bytes, MsgFlags::empty())).map(drop)
+        let parts: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        uninterrupted(|| sendmsg::<()>(self.fd.as_raw_fd(), &parts, &[], MsgFlags::empty(), None))
+            .map(drop)
     }
 
     /// Asks for one thing or, with [`flag::DUMP`], for all, and hands each answer to `each`.
@@ -68,7 +72,7 @@ impl Socket {
     ) -> nix::Result<Dump> {
         let mut request = Writer::default();
         request.message(kind, flag::REQUEST | flags, family, 0, |out| out.raw(attrs));
-        self.send(&request.bytes)?;
+        self.send(&[&request.bytes])?;
         let mut dump = Dump::Whole;
         loop {
             for message in Message::all_in(self.receive(MsgFlags::empty())?) {
@@ -89,16 +93,13 @@ impl Socket {
     /// Sends a request that is not netfilter's, and waits for its acknowledgement.
     pub fn tell(&mut self, kind: u16, flags: u16, payload: &[u8]) -> nix::Result<()> {
         let len = 16 + payload.len() as u32;
-        self.send(
-            &[
-                &len.to_ne_bytes()[..],
-                &kind.to_ne_bytes(),
-                &(flag::REQUEST | flags).to_ne_bytes(),
-                &[0; 8],
-                payload,
-            ]
-            .concat(),
-        )?;
+        self.send(&[
+            &len.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &(flag::REQUEST | flags).to_ne_bytes(),
+            &[0; 8],
+            payload,
+        ])?;
         Message::all_in(self.receive(MsgFlags::empty())?)
             .find_map(|answer| outcome(&answer))
             .unwrap_or(Ok(()))

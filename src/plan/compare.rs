@@ -27,10 +27,9 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
         .collect();
 
     for table in &after.tables {
-        for set in table.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
-            let Some(had) =
-                before.table(&table.name).and_then(|table| table.set(&set.name)).map(Set::spans)
-            else {
+        for set in table.address_sets() {
+            let had = before.table(&table.name).and_then(|table| table.set(&set.name));
+            let Some(had) = had.filter(|had| had.elements != set.elements).map(Set::spans) else {
                 continue;
             };
             let members = set
@@ -59,11 +58,7 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
             .rules()
             .filter_map(|(.., rule)| rule.unit())
             .filter(|unit| unit.role > Role::Guard);
-        let sets = ruleset
-            .tables
-            .iter()
-            .flat_map(|table| &table.sets)
-            .filter(|set| set.ours && !set.is_volatile());
+        let sets = ruleset.tables.iter().flat_map(Table::address_sets);
         let members = sets
             .flat_map(|set| set.elements.iter())
             .filter(|element| element.ours)
@@ -132,7 +127,7 @@ pub fn distance(a: &Ruleset, b: &Ruleset) -> usize {
             });
             let sets =
                 table.sets.iter().map(|set| match other.and_then(|other| other.set(&set.name)) {
-                    Some(_) if set.is_volatile() => 0,
+                    Some(other) if set.is_volatile() || set.elements == other.elements => 0,
                     Some(other) => set
                         .elements
                         .iter()

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use super::feeds::Feeds;
 use crate::policy::{Addresses, Pin, Place, Policy, SetName};
 use crate::ruleset::layout::{set_name, source_set_name};
-use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Set, Unit, address_set, compile};
+use crate::ruleset::{Element, Parts};
+use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
 use crate::traffic::Family;
+use crate::traffic::Span;
 
+#[derive(Clone)]
 pub struct Desired {
     pub ruleset: Ruleset,
     pub feeds: Feeds,
     /// Where each rule is written, by name.
-    places: BTreeMap<String, Place>,
+    places: Arc<BTreeMap<String, Place>>,
     /// `None` without a usable source. Then only the pins are known.
     sets: Option<BTreeMap<SetName, Arc<Addresses>>>,
 }
@@ -28,7 +31,7 @@ impl Desired {
         Self {
             ruleset: compile(policy, pins),
             feeds: Feeds::default(),
-            places: places.collect(),
+            places: Arc::new(places.collect()),
             sets,
         }
     }
@@ -50,27 +53,40 @@ impl Desired {
         self.sets.is_some()
     }
 
+    /// The same with its sets split as those of `live` are, if any of these is.
+    pub fn split_like(&self, live: &Ruleset) -> Option<Self> {
+        let live = live.table(POLICY_TABLE).filter(|live| !Parts::of(live).is_empty())?;
+        let mut alike = self.clone();
+        alike.ruleset.table_mut(POLICY_TABLE)?.split_like(live);
+        Some(alike)
+    }
+
     /// The source's version of a live set, whether or not a rule here still uses it.
-    pub(super) fn version_of(&self, live: &Set) -> Set {
-        let compiled =
-            self.ruleset.table(POLICY_TABLE).and_then(|table| table.set(&live.name)).cloned();
+    pub(super) fn version_of(&self, live: &Set, parts: &Parts) -> Set {
+        let compiled = self.ruleset.table(POLICY_TABLE).and_then(|table| table.set(&live.name));
+        compiled.cloned().unwrap_or_else(|| {
+            let range = parts.range(live);
+            let members = range.overlaps(self.members_of(live)).iter();
+            let members = members.filter_map(|span| span.within(range)).map(Element::member);
+            Set { elements: Arc::new(members.collect()), ..live.clone() }
+        })
+    }
+
+    /// What the source has in the whole set that `live` is, or is a part of.
+    fn members_of(&self, live: &Set) -> &[Span] {
         let defined = || {
-            let (name, addresses) =
-                self.sets.as_ref()?.get_key_value(&source_set_name(&live.name).parse().ok()?)?;
-            let family =
-                Family::ALL.into_iter().find(|family| set_name(name, *family) == live.name)?;
-            Some(address_set(name, addresses, family))
+            let name = source_set_name(&live.name).parse().ok()?;
+            let is_it = |family: &Family| set_name(&name, *family) == live.whole_name();
+            Some(self.sets.as_ref()?.get(&name)?.of(Family::ALL.into_iter().find(is_it)?))
         };
-        compiled
-            .or_else(defined)
-            .unwrap_or_else(|| Set { elements: Arc::default(), ..live.clone() })
+        defined().unwrap_or_default()
     }
 
     /// Whether dropping `live` from the kernel would lose nothing that the source does not have.
     pub(super) fn has_every_member_of(&self, live: &Set) -> bool {
-        let members = self.version_of(live).spans();
+        let members = self.members_of(live);
         live.elements.iter().all(|element| {
-            element.ours && element.span().is_some_and(|span| span.without(&members).is_empty())
+            element.ours && element.span().is_some_and(|span| span.without(members).is_empty())
         })
     }
 }

@@ -3,6 +3,7 @@
 use super::advice::foreign_drops;
 use super::pins;
 use crate::policy::{Action, Match};
+use crate::ruleset::Parts;
 use crate::ruleset::layout::{base_chain, frame_direction};
 use crate::ruleset::{
     Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary,
@@ -24,7 +25,8 @@ impl Emergency {
         let Some(table) = next.table_mut(POLICY_TABLE) else {
             return Self { next, traffic, action };
         };
-        for (name, rule) in emergency_rules(matches, action, reason).into_iter().rev() {
+        let rules = emergency_rules(matches, action, reason, &Parts::of(table));
+        for (name, rule) in rules.into_iter().rev() {
             // A set is in the kernel only for the families that some rule needs.
             if rule
                 .references()

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use super::change::{Change, Edit, Kind, Line, Scope};
 use super::desired::Desired;
 use super::feeds::{Feeds, only_denies_use};
+use crate::ruleset::Parts;
 use crate::ruleset::layout::{frame_direction, source_set_name};
 use crate::ruleset::{
     Assumptions, Digest, Element, Judge, Memory, Name, Outcome, Role, Set, Table,
@@ -49,9 +50,10 @@ pub struct Differences(BTreeMap<String, Vec<Difference>>);
 impl Differences {
     pub fn new(live: &Table, desired: &Desired) -> Self {
         let mut differences: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for set in live.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
+        let parts = Parts::of(live);
+        for set in live.address_sets() {
             let wanted = match desired.has_policy() {
-                true => desired.version_of(set),
+                true => desired.version_of(set, &parts),
                 false => Set {
                     elements: Arc::new(
                         set.elements.iter().filter(|element| element.ours).cloned().collect(),
@@ -59,8 +61,8 @@ impl Differences {
                     ..set.clone()
                 },
             };
-            if !set.elements.iter().map(Element::span).eq(wanted.elements.iter().map(Element::span))
-            {
+            let [have, want] = [set, &wanted].map(|set| set.elements.iter().map(Element::span));
+            if !Arc::ptr_eq(&set.elements, &wanted.elements) && !have.eq(want) {
                 differences
                     .entry(source_set_name(&set.name).to_owned())
                     .or_default()
@@ -238,11 +240,10 @@ fn describe(name: &str, sets: &[Difference], part: Part) -> Option<Change> {
 }
 
 pub fn members_digest(members: &[Span]) -> Digest {
-    Digest::of([members
-        .iter()
-        .flat_map(|span| [span.first, span.last])
-        .flat_map(u128::to_be_bytes)
-        .collect::<Vec<_>>()])
+    let ends = Vec::from_iter(
+        members.iter().flat_map(|span| [span.first, span.last].map(u128::to_be_bytes)),
+    );
+    Digest::of([ends.as_flattened()])
 }
 
 impl Difference {

@@ -123,7 +123,7 @@ impl Plan {
             .collect();
         let next = apply::apply(&self.next, desired, granted.iter().flat_map(|item| &item.changes));
         let exposed =
-            Safety::new(&self.next, desired, memory).beyond_bound(&memory.allowed_remotely(&next));
+            Safety::new(&self.next, desired, memory).leaked(&memory.dropped_remotely(&next));
         if !exposed.is_empty() {
             return Err(PlanError::Exposes(exposed.in_words()));
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::merge::overlay;
-use super::ownership::{claim, presume_pins, recall};
+use super::ownership::{claim, presume_parts, presume_pins, recall};
 use super::pins;
 use super::trials::Trials;
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
@@ -68,7 +68,11 @@ impl Observation {
         }
         let trials = Trials::take(&mut base);
         for table in &mut base.tables {
-            desired.table(&table.name).into_iter().for_each(|desired| claim(table, desired));
+            let Some(desired) = desired.table(&table.name) else { continue };
+            if last.is_none() {
+                presume_parts(table, desired);
+            }
+            claim(table, desired);
         }
         if last.is_none() {
             presume_pins(&mut base);

@@ -14,6 +14,9 @@ use crate::traffic::words::count;
 
 /// For each of `rules`, the position of the same rule among `others`. No position is used twice.
 pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {
+    if Rule::are_the_same(rules, others) {
+        return (0..rules.len()).map(Some).collect();
+    }
     let mut by_handle: FxHashMap<_, _> = (0..)
         .zip(others)
         .filter_map(|(at, rule)| Some(((rule.handle?, rule.fingerprint()), at)))
@@ -47,9 +50,7 @@ pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
             seen_sets.get(&*set.name).filter(|before| before.ours && set.can_stand_for(before))
         {
             set.ours = true;
-            mark_members(set, |element| {
-                before.element(element.span()).is_some_and(|known| known.ours)
-            });
+            recall_members(set, before);
         }
     }
     losses(live, seen)
@@ -57,6 +58,15 @@ pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
 
 /// Marks as ours whatever is exactly what `desired` asks for, whoever put it there.
 pub fn claim(live: &mut Table, desired: &Table) {
+    let is_all_ours = live.chains.iter().all(|chain| chain.ours)
+        && live.rules().all(|(_, rule)| !rule.is_by_hand())
+        && live.sets.iter().all(|set| set.ours && set.elements.iter().all(|element| element.ours));
+    if is_all_ours {
+        return;
+    }
+    let mut desired = desired.clone();
+    desired.split_like(live);
+
     let (chains, sets) =
         (by_name(&desired.chains, |chain| &chain.name), by_name(&desired.sets, |set| &set.name));
     for chain in &mut live.chains {
@@ -77,6 +87,13 @@ pub fn claim(live: &mut Table, desired: &Table) {
                 });
             }
         }
+    }
+}
+
+/// With no record to go by, a set that is named as a part of a desired one is taken to be that.
+pub fn presume_parts(live: &mut Table, desired: &Table) {
+    for set in &mut live.sets {
+        set.ours |= desired.set(set.whole_name()).is_some_and(|whole| set.can_stand_for(whole));
     }
 }
 
@@ -117,6 +134,13 @@ pub fn absent<'a>(
 
 /// Gives each unowned rule the owner of its twin in `known`, unless it stands in the wrong place.
 fn take_owners(chain: &mut Chain, known: &[Rule]) {
+    if Rule::are_the_same(&chain.rules, known) {
+        for (rule, twin) in chain.rules.iter_mut().zip(known).filter(|(rule, _)| rule.is_by_hand())
+        {
+            rule.owner = twin.owner.clone();
+        }
+        return;
+    }
     let unowned: Vec<_> = chain.rules.iter().filter(|rule| rule.is_by_hand()).cloned().collect();
     let mut twins = pair(&unowned, known).into_iter().map(|at| at.map(|at| &known[at]));
     let mut moved = Vec::new();
@@ -138,6 +162,20 @@ fn take_owners(chain: &mut Chain, known: &[Rule]) {
     }
 }
 
+fn recall_members(set: &mut Set, before: &Set) {
+    let is_same = |(now, then): (&Element, &Element)| {
+        now.span() == then.span() && now.attrs() == then.attrs()
+    };
+    let is_unchanged = Arc::ptr_eq(&set.elements, &before.elements)
+        || (set.elements.len() == before.elements.len()
+            && set.elements.iter().zip(before.elements.iter()).all(is_same));
+    if is_unchanged {
+        set.elements = before.elements.clone();
+    } else {
+        mark_members(set, |element| before.element(element.span()).is_some_and(|known| known.ours));
+    }
+}
+
 fn mark_members(set: &mut Set, is_ours: impl Fn(&Element) -> bool) {
     for element in Arc::make_mut(&mut set.elements) {
         element.ours = element.ours || is_ours(element);
@@ -147,9 +185,10 @@ fn mark_members(set: &mut Set, is_ours: impl Fn(&Element) -> bool) {
 fn losses(live: &Table, seen: &Table) -> Vec<String> {
     let (chains, sets) =
         (by_name(&live.chains, |chain| &chain.name), by_name(&live.sets, |set| &set.name));
-    let rules = seen.chains.iter().flat_map(|before| {
-        absent(&before.rules, chains.get(&*before.name).map_or(&[], |chain| &chain.rules))
-    });
+    let now = |before: &Chain| chains.get(&*before.name).map_or(&[][..], |chain| &chain.rules);
+    let edited =
+        seen.chains.iter().filter(|before| !Rule::are_the_same(&before.rules, now(before)));
+    let rules = edited.flat_map(|before| absent(&before.rules, now(before)));
     let mut lost: Vec<_> = rules
         .filter_map(Rule::unit)
         .filter(|unit| unit.role != Role::Trial)
@@ -159,10 +198,13 @@ fn losses(live: &Table, seen: &Table) -> Vec<String> {
     lost.dedup();
 
     let mut members: BTreeMap<&str, usize> = BTreeMap::new();
-    for before in seen.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
-        let remains = |element: &Element| {
-            sets.get(&*before.name).is_some_and(|set| set.element(element.span()).is_some())
-        };
+    for before in seen.address_sets() {
+        let now = sets.get(&*before.name);
+        if now.is_some_and(|now| Arc::ptr_eq(&now.elements, &before.elements)) {
+            continue;
+        }
+        let remains =
+            |element: &Element| now.is_some_and(|set| set.element(element.span()).is_some());
         *members.entry(source_set_name(&before.name)).or_default() +=
             before.elements.iter().filter(|element| element.ours && !remains(element)).count();
     }

@@ -12,8 +12,9 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool) -> Ruleset 
     let is_pin = |rule: &Rule| rule.role().is_some_and(|role| role <= Role::Guard);
     let mut next = Ruleset::default();
     for empty in compile(None, &[]).tables {
-        let saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
+        let mut saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
         let mut live = current.table(&saved.name).cloned().unwrap_or_default();
+        saved.split_like(&live);
         if exact {
             forget_hand_made_things(&mut live, &saved);
         }

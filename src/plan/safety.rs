@@ -13,18 +13,23 @@ pub struct Safety<'a> {
     current: &'a Ruleset,
     desired: &'a Desired,
     memory: &'a Memory,
-    allowed: OnceCell<Traffic>,
-    bound: OnceCell<Traffic>,
+    dropped: OnceCell<Traffic>,
+    unwanted: OnceCell<Traffic>,
 }
 
 impl<'a> Safety<'a> {
     pub fn new(current: &'a Ruleset, desired: &'a Desired, memory: &'a Memory) -> Self {
-        Self { current, desired, memory, allowed: OnceCell::new(), bound: OnceCell::new() }
+        Self { current, desired, memory, dropped: OnceCell::new(), unwanted: OnceCell::new() }
     }
 
     /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
     /// Gives the result of the others, if there are any.
     pub fn settle(&self, changes: &mut [Change]) -> Option<Ruleset> {
+        // With nothing left waiting, the result is what was asked for, so it opens no more than that.
+        if !changes.is_empty() && changes.iter().all(Change::cannot_cut) {
+            return Some(apply(self.current, self.desired, &*changes));
+        }
+        let remote = Traffic::EVERYTHING.without_loopback();
         loop {
             let mut free: Vec<_> =
                 changes.iter_mut().filter(|change| change.waits_as.is_none()).collect();
@@ -37,18 +42,16 @@ impl<'a> Safety<'a> {
             if free.is_empty() {
                 return Some(next);
             }
-            let allowed = self.memory.allowed_remotely(&next);
-            let by_feeds = self
-                .cut_by(free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect());
-            let (cut, leaked) = (
-                (&(self.allowed() - &allowed) - &by_feeds).without_loopback(),
-                self.beyond_bound(&allowed),
+            let dropped = self.memory.dropped_remotely(&next);
+            let by_feeds = self.dropped_with(
+                free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect(),
             );
-            if cut.is_empty() && leaked.is_empty() {
+            let (cut, leaked) = (&(&dropped - self.dropped()) - &by_feeds, self.leaked(&dropped));
+            if !cut.overlaps(&remote) && leaked.is_empty() {
                 return Some(next);
             }
             for change in &mut free {
-                if !change.is_feed && change.scope.closes.overlaps(&cut) {
+                if !change.is_feed && (&change.scope.closes & &remote).overlaps(&cut) {
                     change.waits_as = Some(Kind::Restrict);
                 } else if change.scope.opens.overlaps(&leaked) {
                     change.waits_as =
@@ -62,12 +65,12 @@ impl<'a> Safety<'a> {
         }
     }
 
-    /// What `changes` cut by themselves.
-    fn cut_by(&self, changes: Vec<&Change>) -> Traffic {
+    /// What is dropped once `changes` alone are made, if there are any.
+    fn dropped_with(&self, changes: Vec<&Change>) -> Traffic {
         if changes.is_empty() {
             return Traffic::NOTHING;
         }
-        self.allowed() - &self.memory.allowed_remotely(&apply(self.current, self.desired, changes))
+        self.memory.dropped_remotely(&apply(self.current, self.desired, changes))
     }
 
     /// Groups waiting changes so that any choice of whole groups stays within the bound.
@@ -96,17 +99,14 @@ impl<'a> Safety<'a> {
             .filter(|(_, change)| !change.scope.opens.is_empty())
             .collect();
         if !closers.is_empty() && !openers.is_empty() {
-            let widest = match openers.iter().all(|(_, opener)| opener.scope.closes.is_empty()) {
-                true => self.memory.allowed_remotely(&apply(
-                    self.current,
-                    self.desired,
-                    openers.iter().map(|(_, opener)| *opener),
-                )),
-                false => Traffic::EVERYTHING,
-            };
+            let still_dropped =
+                match openers.iter().all(|(_, opener)| opener.scope.closes.is_empty()) {
+                    true => self.dropped_with(openers.iter().map(|(_, opener)| *opener).collect()),
+                    false => Traffic::NOTHING,
+                };
             let closable =
                 Traffic::union_of(closers.iter().map(|(_, closer)| closer.scope.closes.clone()));
-            let at_risk = self.beyond_bound(&(&widest & &closable));
+            let at_risk = self.unwanted_in(&(&(self.dropped() & &closable) - &still_dropped));
             for (at, opener) in &openers {
                 let exposed = &opener.scope.opens & &at_risk;
                 if !exposed.is_empty() {
@@ -119,18 +119,23 @@ impl<'a> Safety<'a> {
         groups.split(changes)
     }
 
-    /// Loopback is left out of all of this: the baseline keeps it open.
-    fn allowed(&self) -> &Traffic {
-        self.allowed.get_or_init(|| self.memory.allowed_remotely(self.current))
+    /// What is dropped now. Loopback is left out of all of this: the baseline keeps it open.
+    fn dropped(&self) -> &Traffic {
+        self.dropped.get_or_init(|| self.memory.dropped_remotely(self.current))
     }
 
-    /// The part of `traffic` that is neither allowed now nor asked for.
-    pub fn beyond_bound(&self, traffic: &Traffic) -> Traffic {
-        let gained = traffic - self.allowed();
-        if gained.is_empty() {
-            return gained;
+    /// What is neither allowed now nor asked for, and would get through if only `dropped` did not.
+    pub fn leaked(&self, dropped: &Traffic) -> Traffic {
+        self.unwanted_in(&(self.dropped() - dropped))
+    }
+
+    /// The part of `traffic` that is not asked for.
+    fn unwanted_in(&self, traffic: &Traffic) -> Traffic {
+        if traffic.is_empty() {
+            return Traffic::NOTHING;
         }
-        (&gained - self.bound.get_or_init(|| self.memory.allowed_remotely(&self.desired.ruleset)))
-            .without_loopback()
+        let unwanted =
+            self.unwanted.get_or_init(|| self.memory.dropped_remotely(&self.desired.ruleset));
+        (traffic & unwanted).without_loopback()
     }
 }

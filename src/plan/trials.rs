@@ -55,6 +55,10 @@ impl Trials {
         Self(taken)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.chains.is_empty() && self.0.sets.is_empty()
+    }
+
     /// `ruleset` with these in it.
     pub fn added_to(&self, ruleset: &Ruleset) -> Ruleset {
         let mut ruleset = ruleset.clone();
@@ -95,6 +99,7 @@ impl Trials {
         restricting.into_iter().for_each(|item| builder.item(item, &units));
 
         let mut parts = builder.parts;
+        parts.split_like(&self.0);
         for chain in &mut parts.chains {
             let old = self.0.chain(&chain.name).map_or(&[][..], |chain| &chain.rules);
             for (at, twin) in pair(&chain.rules, old).into_iter().enumerate() {

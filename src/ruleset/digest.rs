@@ -40,7 +40,9 @@ impl<const BYTES: usize> AsRef<[u8]> for Hash<BYTES> {
 
 impl<const BYTES: usize> fmt::Display for Hash<BYTES> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+        let mut digits = [[0; 2]; BYTES];
+        hex::encode_to_slice(self.0, digits.as_flattened_mut()).map_err(|_| fmt::Error)?;
+        f.pad(str::from_utf8(digits.as_flattened()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -6,6 +6,7 @@ mod digest;
 mod expr;
 mod json;
 mod meaning;
+mod parts;
 mod references;
 mod rule;
 mod table;
@@ -13,13 +14,13 @@ mod transaction;
 pub mod wire;
 
 pub use compile::{
-    UNANSWERED_SECONDS, address_set, compile, emergency_rules, is_local, layout, share_of, tally,
-    unanswered,
+    UNANSWERED_SECONDS, compile, emergency_rules, is_local, layout, share_of, tally, unanswered,
 };
 pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use json::to_json;
 pub use meaning::*;
+pub use parts::Parts;
 pub use references::Name;
 pub use rule::{Owner, Role, Rule, Unit};
 pub use table::*;

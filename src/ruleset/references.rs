@@ -31,30 +31,27 @@ impl fmt::Display for Name {
     }
 }
 
-impl Rule {
-    /// What it names, directly or through its anonymous sets and chains.
-    pub fn references(&self) -> Vec<Name> {
-        let mut names = Vec::new();
-        for expr in self.exprs() {
-            match (expr, expr.set(), expr.chain()) {
-                (_, Some(SetRef::Named(name)), _) => names.push(Name::Set(name.clone())),
-                (_, Some(SetRef::Inline(set)), _) => names.extend(set.references()),
-                (_, _, Some(ChainRef::Named(name))) => names.push(Name::Chain(name.clone())),
-                (_, _, Some(ChainRef::Inline(chain))) => {
-                    names.extend(chain.rules.iter().flat_map(Rule::references))
-                }
-                (Expr::Object { kind, name }, ..) => {
-                    names.push(Name::Object(ObjectKind::Stateful(*kind), name.clone()))
-                }
-                (Expr::Other { name, attrs }, ..) if name == "flow_offload" => {
-                    let flowtable = Attrs(attrs).text(abi::offload::FLOWTABLE);
-                    names.extend(flowtable.map(|name| Name::Object(ObjectKind::Flowtable, name)));
-                }
-                _ => {}
+pub(super) fn named_by(exprs: &[Expr]) -> Vec<Name> {
+    let mut names = Vec::new();
+    for expr in exprs {
+        match (expr, expr.set(), expr.chain()) {
+            (_, Some(SetRef::Named(name)), _) => names.push(Name::Set(name.clone())),
+            (_, Some(SetRef::Inline(set)), _) => names.extend(set.references()),
+            (_, _, Some(ChainRef::Named(name))) => names.push(Name::Chain(name.clone())),
+            (_, _, Some(ChainRef::Inline(chain))) => {
+                names.extend(chain.rules.iter().flat_map(Rule::references))
             }
+            (Expr::Object { kind, name }, ..) => {
+                names.push(Name::Object(ObjectKind::Stateful(*kind), name.clone()))
+            }
+            (Expr::Other { name, attrs }, ..) if name == "flow_offload" => {
+                let flowtable = Attrs(attrs).text(abi::offload::FLOWTABLE);
+                names.extend(flowtable.map(|name| Name::Object(ObjectKind::Flowtable, name)));
+            }
+            _ => {}
         }
-        names
     }
+    names
 }
 
 impl Set {
@@ -70,7 +67,9 @@ impl Set {
                 ChainRef::Inline(_) => None,
             },
         };
-        self.elements.iter().filter_map(name).collect()
+        let leads_anywhere =
+            object_kind.is_some() || Attrs(&self.attrs).get(abi::set::DATA_TYPE).is_some();
+        if leads_anywhere { self.elements.iter().filter_map(name).collect() } else { Vec::new() }
     }
 }
 

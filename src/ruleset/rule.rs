@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::references::{self, Name};
 use super::{ChainRef, Digest, Expr, Raw, Source, wire};
 use crate::policy::Action;
 
@@ -21,6 +22,8 @@ struct Body {
     exprs: Box<[Expr]>,
     userdata: Raw,
     fingerprint: Digest,
+    /// Most rules name nothing, and every pass asks.
+    references: Box<[Name]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,8 +64,9 @@ const COMMENT: u8 = 0;
 impl Rule {
     pub fn new(exprs: Vec<Expr>, userdata: Raw) -> Self {
         let fingerprint = wire::rule_fingerprint(&exprs, &userdata);
+        let references = references::named_by(&exprs).into();
         Self {
-            body: Arc::new(Body { exprs: exprs.into(), userdata, fingerprint }),
+            body: Arc::new(Body { exprs: exprs.into(), userdata, fingerprint, references }),
             handle: None,
             owner: None,
         }
@@ -78,8 +82,22 @@ impl Rule {
         )
     }
 
+    /// Whether two lists hold the very same kernel rules in the same order, as most readings do.
+    pub fn are_the_same(a: &[Self], b: &[Self]) -> bool {
+        let is_same = |(a, b): (&Self, &Self)| {
+            a.handle == b.handle
+                && (Arc::ptr_eq(&a.body, &b.body) || a.fingerprint() == b.fingerprint())
+        };
+        a.len() == b.len() && a.iter().zip(b).all(is_same)
+    }
+
     pub fn exprs(&self) -> &[Expr] {
         &self.body.exprs
+    }
+
+    /// What it names, directly or through its anonymous sets and chains.
+    pub fn references(&self) -> Vec<Name> {
+        self.body.references.to_vec()
     }
 
     pub fn userdata(&self) -> &[u8] {

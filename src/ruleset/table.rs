@@ -95,6 +95,14 @@ impl Ruleset {
         self.tables.iter_mut().find(|table| table.name == name)
     }
 
+    /// For a record of what was sent, whose rules' handles are not known.
+    pub fn with_table_handles_of(mut self, live: &Self) -> Self {
+        for table in &mut self.tables {
+            table.handle = live.table(&table.name).map_or(0, |live| live.handle);
+        }
+        self
+    }
+
     /// Every rule outside anonymous chains, with its place.
     pub fn rules(&self) -> impl Iterator<Item = (&Table, &Chain, &Rule)> {
         self.tables

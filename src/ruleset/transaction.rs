@@ -29,7 +29,7 @@ impl Transaction {
                 None => encoder.table(new),
             }
         }
-        Self { messages: encoder.out.bytes }
+        Self::of(encoder)
     }
 
     /// Builds `next` afresh, as restoring it into an empty kernel would.
@@ -37,7 +37,17 @@ impl Transaction {
         let mut encoder = Encoder::new(Purpose::Kernel);
         live.tables.iter().for_each(|old| delete_table(&mut encoder, old));
         next.tables.iter().for_each(|new| encoder.table(new));
-        Self { messages: encoder.out.bytes }
+        Self::of(encoder)
+    }
+
+    /// Only the last message is to be acknowledged: an answer for each would overflow the socket.
+    fn of(encoder: Encoder) -> Self {
+        let mut messages = encoder.out.bytes;
+        let last = wire::Message::all_in(&messages).last();
+        if let Some((at, flags)) = last.map(|last| (last.sequence as usize + 6, last.flags)) {
+            messages[at..at + 2].copy_from_slice(&(flags | abi::flag::ACK).to_ne_bytes());
+        }
+        Self { messages }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -139,6 +149,9 @@ struct RuleEdits<'a> {
 impl<'a> RuleEdits<'a> {
     fn new(old: Option<&Chain>, chain: &'a Chain) -> Self {
         let old_rules = old.map_or(&[][..], |old| &old.rules);
+        if Rule::are_the_same(old_rules, &chain.rules) {
+            return Self { chain, deleted: Vec::new(), added: Vec::new() };
+        }
         let positions: FxHashMap<_, _> = (0..)
             .zip(old_rules)
             .map(|(at, rule)| ((rule.handle, rule.fingerprint()), at))

@@ -76,8 +76,12 @@ impl<'a> Remote<'a> {
         let url = self.public_url();
         command.args(arguments);
         let on_this_host = Path::new(url.strip_prefix("file://").unwrap_or(&url));
-        if on_this_host.is_absolute() && is_wholly_roots(on_this_host) {
-            command.arg("--upload-pack=exec git -c 'safe.directory=*' upload-pack");
+        if on_this_host.is_absolute() {
+            // Nothing crosses a network, and compressing a large list takes longer than all the rest.
+            let trust = if is_wholly_roots(on_this_host) { "-c 'safe.directory=*'" } else { "" };
+            command.arg(format!(
+                "--upload-pack=exec git {trust} -c pack.compression=0 -c pack.window=0 upload-pack"
+            ));
         }
         command.args(["--", &url, name]);
         match (git.stdout(&format!("{verb} {url}"), command, None), login) {

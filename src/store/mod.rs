@@ -13,6 +13,7 @@ mod usage;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::libc;
@@ -94,6 +95,10 @@ struct SeenHeader {
     #[serde(default)]
     boot: String,
 }
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stamp(u64, u64, i64, i64);
 
 pub struct Store {
     folder: PathBuf,
@@ -195,6 +200,12 @@ impl Store {
             _ => image::read(&self.folder.join(LAST_SEEN))?,
         };
         Ok(found.map(|(header, ruleset)| Seen { ruleset, same_boot: header.boot == boot_id() }))
+    }
+
+    pub fn seen_stamp(&self) -> Option<Stamp> {
+        let file = fs::metadata(self.folder.join(LAST_SEEN)).ok()?;
+        let stamp = Stamp(file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        (!self.is_seen_only_spare()).then_some(stamp)
     }
 
     /// If this fails, a spare copy in the run folder serves until the disk takes it or the host stops.

@@ -50,7 +50,8 @@ enum Operation {
     Difference,
 }
 
-type Memo = FxHashMap<(*const Node, *const Node), Traffic>;
+type Pair = (*const Node, *const Node);
+type Memo = FxHashMap<Pair, Traffic>;
 
 impl Traffic {
     pub const NOTHING: Self = Self(Shape::Nothing);
@@ -61,11 +62,11 @@ impl Traffic {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        !(self & other).is_empty()
+        self.leaves_any(Operation::Intersection, other, &mut FxHashSet::default())
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        (self - other).is_empty()
+        !self.leaves_any(Operation::Difference, other, &mut FxHashSet::default())
     }
 
     pub fn union_of(parts: impl IntoIterator<Item = Self>) -> Self {
@@ -172,47 +173,93 @@ impl Traffic {
     }
 
     fn combine(&self, operation: Operation, other: &Self, memo: &mut Memo) -> Self {
-        use {Operation::*, Shape::*};
-        match (operation, &self.0, &other.0) {
-            (Union, Everything, _) | (Union | Difference, _, Nothing) => return self.clone(),
-            (Union, _, Everything) | (Union, Nothing, _) => return other.clone(),
-            (Intersection | Difference, Nothing, _) | (Intersection, _, Everything) => {
-                return self.clone();
-            }
-            (Intersection, _, Nothing) | (Intersection, Everything, _) => return other.clone(),
-            (Difference, _, Everything) => return Self::NOTHING,
-            (Difference, left, right) if left == right => return Self::NOTHING,
-            (_, left, right) if left == right => return self.clone(),
-            _ => {}
+        if let Some(result) = self.obvious(operation, other) {
+            return result.clone();
         }
-        // A node with one parent is met again only if its partner has several.
-        let is_shared = |traffic: &Self| matches!(&traffic.0, Branch(shared) if Rc::strong_count(&shared.0) > 2);
-        let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);
-        let key = (is_shared(self) || is_shared(other)).then(|| (address(self), address(other)));
+        let key = self.recurring_with(other);
         if let Some(known) = key.and_then(|key| memo.get(&key)) {
             return known.clone();
         }
 
         let variable = self.variable().min(other.variable());
-        let whole =
-            [self, other].map(|side| side.edges(variable).is_none().then(|| (255, side.clone())));
-        let mut left = self.edges(variable).unwrap_or(whole[0].as_slice());
-        let mut right = other.edges(variable).unwrap_or(whole[1].as_slice());
-        let mut edges: Vec<Edge> = Vec::with_capacity(left.len().max(right.len()));
-        while let ([(left_last, a), left_rest @ ..], [(right_last, b), right_rest @ ..]) =
-            (left, right)
-        {
-            let last = *left_last.min(right_last);
-            edges.push((last, a.combine(operation, b, memo)));
-            left = if *left_last == last { left_rest } else { left };
-            right = if *right_last == last { right_rest } else { right };
+        let most = [self, other].map(|side| side.edges(variable).map_or(1, <[Edge]>::len));
+        let mut edges: Vec<Edge> = Vec::with_capacity(most[0].max(most[1]));
+        for (last, left, right) in self.edges_beside(other, variable) {
+            let then = left.combine(operation, right, memo);
+            match edges.last_mut().filter(|(_, earlier)| *earlier == then) {
+                Some((end, _)) => *end = last,
+                None => edges.push((last, then)),
+            }
         }
+
         // Often one side has not changed, and finding that out is cheaper than looking it up.
-        edges.dedup_by(join_alike);
         let unchanged = [self, other].into_iter().find(|side| side.edges(variable) == Some(&edges));
         let result = unchanged.cloned().unwrap_or_else(|| Self::branch(variable, edges));
-        memo.extend(key.map(|key| (key, result.clone())));
+        if let Some(key) = key {
+            memo.insert(key, result.clone());
+        }
         result
+    }
+
+    /// Whether `operation` would give any packet. It builds nothing, and stops at the first.
+    fn leaves_any(&self, operation: Operation, other: &Self, tried: &mut FxHashSet<Pair>) -> bool {
+        if let Some(result) = self.obvious(operation, other) {
+            return !result.is_empty();
+        }
+        self.recurring_with(other).is_none_or(|key| tried.insert(key))
+            && self
+                .edges_beside(other, self.variable().min(other.variable()))
+                .any(|(_, left, right)| left.leaves_any(operation, right, tried))
+    }
+
+    /// The result of `operation`, if it takes no look inside.
+    #[inline]
+    fn obvious<'a>(&'a self, operation: Operation, other: &'a Self) -> Option<&'a Self> {
+        use {Operation::*, Shape::*};
+        match (operation, &self.0, &other.0) {
+            (Union, Everything, _) | (Union | Difference, _, Nothing) => Some(self),
+            (Union, _, Everything) | (Union, Nothing, _) => Some(other),
+            (Intersection | Difference, Nothing, _) | (Intersection, _, Everything) => Some(self),
+            (Intersection, _, Nothing) | (Intersection, Everything, _) => Some(other),
+            (Difference, _, Everything) => Some(&Self(Nothing)),
+            (Difference, left, right) if left == right => Some(&Self(Nothing)),
+            (_, left, right) => (left == right).then_some(self),
+        }
+    }
+
+    /// The two as a key, unless they cannot meet again: each has but one parent.
+    fn recurring_with(&self, other: &Self) -> Option<Pair> {
+        let is_shared = |traffic: &Self| matches!(&traffic.0, Shape::Branch(shared) if Rc::strong_count(&shared.0) > 2);
+        let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);
+        (is_shared(self) || is_shared(other)).then(|| (address(self), address(other)))
+    }
+
+    /// Each run of values of `variable`, by its last one, with where it leads on both sides.
+    fn edges_beside<'a>(
+        &'a self,
+        other: &'a Self,
+        variable: Variable,
+    ) -> impl Iterator<Item = (u8, &'a Self, &'a Self)> {
+        let mut sides = [self, other].map(|side| (side.edges(variable).unwrap_or_default(), side));
+        let mut is_done = false;
+        std::iter::from_fn(move || {
+            let next = |(edges, whole): (&'a [Edge], &'a Self)| {
+                edges.first().map_or((255, whole), |(last, then)| (*last, then))
+            };
+            let (left, right) = (next(sides[0]), next(sides[1]));
+            let last = left.0.min(right.0);
+            if std::mem::replace(&mut is_done, last == 255) {
+                return None;
+            }
+            for (edges, _) in &mut sides {
+                if let [(end, _), rest @ ..] = edges
+                    && *end == last
+                {
+                    *edges = rest;
+                }
+            }
+            Some((last, left.1, right.1))
+        })
     }
 }
 

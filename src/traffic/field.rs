@@ -15,7 +15,7 @@ pub struct Field {
 }
 
 /// One byte of a field after `(byte & mask) ^ xor`, as the kernel holds it in a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Byte {
     variable: Variable,
     mask: u8,
@@ -150,7 +150,15 @@ impl Byte {
 impl Traffic {
     /// The packets in which at most 16 `bytes`, read as one number, fall within sorted `spans`.
     pub fn reading(bytes: &[Byte], spans: &[Span]) -> Self {
-        below(bytes, Span::all(bytes.len()).overlaps(spans), 0)
+        Self::EVERYTHING.with_reading(bytes, spans)
+    }
+
+    /// The same among the packets here. It is quickest if only later bytes matter here.
+    pub fn with_reading(&self, bytes: &[Byte], spans: &[Span]) -> Self {
+        if bytes.iter().any(|byte| byte.mask != 0 && byte.variable >= self.variable()) {
+            return self & &Self::reading(bytes, spans);
+        }
+        below(bytes, Span::all(bytes.len()).overlaps(spans), 0, self)
     }
 
     /// A condition that cannot be worked out, and so may hold or fail for any packet.
@@ -165,13 +173,10 @@ impl Traffic {
 
     /// Every packet that can exist in `direction`.
     pub fn going(direction: Direction) -> Self {
-        use State::*;
-        if direction == Direction::Published {
-            return &Self::going(Direction::Forward) & &Self::after_dnat();
+        thread_local! {
+            static GOING: [Traffic; 4] = Direction::NAMED.map(all_going);
         }
-        let families = Field::FAMILY.within(&Family::ALL.map(|family| Span::one(family as u8)));
-        let states = Self::in_states(&[Invalid, Established, Related, New, Untracked]);
-        &Field::DIRECTION.is(direction as u8) & &(&states & &families)
+        GOING.with(|going| going[direction as usize].clone())
     }
 
     /// The packets of connections whose destination has been rewritten.
@@ -305,13 +310,24 @@ impl Traffic {
     }
 }
 
-/// The diagram for the values that start with `base`, all of which `spans` overlap.
-fn below(bytes: &[Byte], mut spans: &[Span], base: u128) -> Traffic {
+fn all_going(direction: Direction) -> Traffic {
+    use State::*;
+    if direction == Direction::Published {
+        return &all_going(Direction::Forward) & &Traffic::after_dnat();
+    }
+    let families = Field::FAMILY.within(&Family::ALL.map(|family| Span::one(family as u8)));
+    let states = Traffic::in_states(&[Invalid, Established, Related, New, Untracked]);
+    &Field::DIRECTION.is(direction as u8) & &(&states & &families)
+}
+
+/// The diagram for the values that start with `base`, all of which `spans` overlap. Those
+/// within a span lead to `inside`.
+fn below(bytes: &[Byte], mut spans: &[Span], base: u128, inside: &Traffic) -> Traffic {
     let top = base + largest(bytes.len());
     let (byte, rest) = match (spans.first(), bytes.split_first()) {
         (None, _) => return Traffic::NOTHING,
         (Some(span), Some(split)) if span.first > base || span.last < top => split,
-        _ => return Traffic::EVERYTHING,
+        _ => return inside.clone(),
     };
     let shift = 8 * rest.len();
     let before = |value: u128| (((value - base) >> shift) - 1) as u8;
@@ -323,11 +339,11 @@ fn below(bytes: &[Byte], mut spans: &[Span], base: u128) -> Traffic {
         let edge = match spans.first() {
             None => (255, Traffic::NOTHING),
             Some(span) if span.first > block.last => (before(span.first), Traffic::NOTHING),
-            Some(span) if span.first <= low && span.last >= top => (255, Traffic::EVERYTHING),
+            Some(span) if span.first <= low && span.last >= top => (255, inside.clone()),
             Some(span) if span.first <= low && span.last >= block.last => {
-                (before(span.last + 1), Traffic::EVERYTHING)
+                (before(span.last + 1), inside.clone())
             }
-            Some(_) => (value, below(rest, block.overlaps(spans), low)),
+            Some(_) => (value, below(rest, block.overlaps(spans), low, inside)),
         };
         next = edge.0.checked_add(1);
         edges.push(edge);

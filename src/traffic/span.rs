@@ -59,6 +59,12 @@ impl Span {
         parts
     }
 
+    /// What this span has in common with `other`.
+    pub fn within(self, other: Span) -> Option<Span> {
+        let common = Span::new(self.first.max(other.first), self.last.min(other.last));
+        (common.first <= common.last).then_some(common)
+    }
+
     /// The run of `sorted` that overlaps this span.
     pub fn overlaps(self, sorted: &[Span]) -> &[Span] {
         let from = &sorted[sorted.partition_point(|span| span.last < self.first)..];

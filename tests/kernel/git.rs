@@ -188,3 +188,16 @@ fn require_commit_fails_until_the_source_has_reached_it() {
         host.fwagent(&sync).exits(0);
     });
 }
+
+#[test]
+fn a_slow_command_shows_progress_on_a_terminal_and_nowhere_else() {
+    scenario(|host| {
+        host.configure("source", json!({ "url": format!("file://{REPO}") }));
+        host.deploy(Source::open());
+        host.before_git("case \" $* \" in *' fetch '*) sleep 2 ;; esac");
+        write("terminal", r#"TERM=xterm script -qec "$*" /dev/null"#);
+
+        host.fwagent_under("sh terminal", "sync").exits(0).says("fetching the source... 1 s");
+        host.fwagent("sync").exits(0).never_says("fetching");
+    });
+}

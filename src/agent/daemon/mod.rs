@@ -3,6 +3,7 @@
 mod background;
 pub mod control;
 mod inputs;
+mod memory;
 mod metrics;
 mod pacing;
 mod privileges;
@@ -17,10 +18,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::report::ApprovalState;
-use super::witness::Witness;
+
 use super::{Agent, AgentError, Needs, Report, Request, Setup, Wanted};
 use crate::config::Config;
-use crate::kernel::Monitor;
+
+use crate::kernel::Watch;
 use crate::store::{Alert, AlertKind};
 use background::Done;
 use control::{Call, Connection, Server};
@@ -65,6 +67,8 @@ struct Daemon {
     /// How many commits the daemon has made.
     changes: u64,
     has_new_approvals: bool,
+    /// Whether there has been a pass since memory was last released.
+    has_worked: bool,
     is_probing: bool,
     is_verifying: bool,
     last_unasked_change: Option<Report>,
@@ -77,11 +81,12 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     let config = setup.load()?;
     crate::kernel::Kernel::open()?;
     let _claim = start::claim_host(&config)?;
-    let (monitor, listener) = (Monitor::open()?, start::listen(config.metrics.listen)?);
+    let listener = start::listen(config.metrics.listen)?;
     privileges::keep_only_net_admin()
         .map_err(|error| AgentError::Refused(format!("cannot drop privileges: {error}")))?;
 
-    let mut agent = Agent { witness: Some(Witness::new(monitor)), ..Agent::open(&setup)? };
+    let mut agent = Agent { is_daemon: true, ..Agent::open(&setup)? };
+    agent.kernel.keep_watch()?;
     let config = agent.config.clone()?;
     start::check_lock(&mut agent.kernel, &config)?;
     let mut metrics = Metrics::default();
@@ -104,6 +109,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         pacing: Pacing::default(),
         changes: 0,
         has_new_approvals: false,
+        has_worked: false,
         is_probing: false,
         is_verifying: false,
         last_unasked_change: None,
@@ -142,13 +148,16 @@ impl Daemon {
             self.pass();
             self.listen();
         }
+        if std::mem::take(&mut self.has_worked) {
+            memory::release_unused();
+        }
         let due = self
             .next_fetch
             .into_iter()
             .chain(self.supervisor.keep_alive())
             .fold(self.next_pass, Instant::min);
         for input in self.inputs.wait(
-            self.agent.witness.as_ref().map(AsFd::as_fd),
+            self.agent.kernel.watch().map(|watch| (*watch).as_fd()),
             due.saturating_duration_since(Instant::now()),
         ) {
             match input {
@@ -170,10 +179,7 @@ impl Daemon {
 
     /// Brings the next pass forward if someone else has edited our tables. Says whether they have.
     fn listen(&mut self) -> bool {
-        let is_edited = self.agent.witness.as_mut().is_some_and(|witness| {
-            witness.listen();
-            witness.has_unseen_edit()
-        });
+        let is_edited = self.agent.kernel.watch().is_some_and(Watch::has_unseen_edit);
         if is_edited {
             self.next_pass = self.next_pass.min(self.pacing.next_look(Instant::now()));
         }
@@ -232,8 +238,11 @@ impl Daemon {
     fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
         let answers_an_edit = self.listen();
         self.agent.is_fought = self.pacing.is_fighting();
+        // Nobody waits for the daemon's own passes, so they compare everything and read every counter.
+        self.agent.recent.take_if(|_| by == BY);
         let started = Instant::now();
         let report = self.agent.execute(request, wanted, by);
+        self.has_worked = true;
         self.changes += u64::from(report.changed && !request.is_dry());
         if by == BY && report.changed && !report.approvals.is_empty() && report.error.is_none() {
             self.last_unasked_change = Some(report.clone());

@@ -34,9 +34,10 @@ impl Pass<'_> {
             self.session.happened(suspect);
             self.session.send_alerts();
             let agent = &self.session.agent;
-            agent.notifier.flush(if agent.is_daemon() { DAEMON_PATIENCE } else { ALERT_PATIENCE });
+            agent.notifier.flush(if agent.is_daemon { DAEMON_PATIENCE } else { ALERT_PATIENCE });
         }
-        match self.tried(&plan, &grant) {
+        // Provisioning spends no approval, so the commit itself is trial enough.
+        match self.tried(&plan, &grant, !rulings.grant().items().is_empty()) {
             Err(error) if !matches!(error, AgentError::Kernel(Locked | NotPermitted)) => {
                 rulings.overrule(|_| Ruling::Rejected(error.to_string()));
                 self.session.fail(&error);
@@ -47,9 +48,12 @@ impl Pass<'_> {
     }
 
     /// Has the kernel try the plan with `grant` and, if hand edits go, the way back from it.
-    fn tried(&mut self, plan: &Plan, grant: &Grant) -> Result<Plan, AgentError> {
-        let mut plan = plan.with(grant, &self.wanted.desired, self.unattended(), &self.memory)?;
-        let transaction = self.session.transaction(&mut plan.next);
+    fn tried(&mut self, plan: &Plan, grant: &Grant, needs_trial: bool) -> Result<Plan, AgentError> {
+        let plan = plan.with(grant, &self.wanted.desired, self.unattended(), &self.memory)?;
+        if !needs_trial {
+            return Ok(plan);
+        }
+        let transaction = self.session.transaction(&mut plan.next.clone());
         self.session.agent.kernel.check(&transaction)?;
         if plan.granted.iter().any(|item| item.hand_edits().next().is_some()) {
             let observed = &self.session.observed;
@@ -148,7 +152,7 @@ impl Pass<'_> {
             return;
         }
         let new = Traffic::union_of(Direction::NAMED.map(opening));
-        let allowed = &self.memory.allowed_remotely(&plan.next) & &new;
+        let allowed = &new - &self.memory.dropped_remotely(&plan.next);
         let pinned = pins::traffic(&plan.next, &self.memory).surely();
         match connections::cut(&closed, &allowed, &pinned) {
             Ok(note) => self.session.report.notes.push(note),

@@ -14,6 +14,7 @@ use super::session::Session;
 use super::wanted::{Fetch, Wanted};
 use crate::config::Config;
 use crate::plan::{Grant, Plan, Ruling, Terms, Unattended};
+use crate::progress;
 use crate::ruleset::Memory;
 use crate::store::{Alert, AlertKind, Entry, Hold, HoldKind};
 use crate::traffic::words::count;
@@ -50,7 +51,9 @@ pub fn run<'a>(
 ) -> Result<Report, AgentError> {
     let config = session.agent.config.clone()?;
     let source_fails = session.note_source(wanted);
-    session.agent.witness.iter_mut().for_each(|witness| witness.settle(session.generation));
+    if let Some(watch) = session.agent.kernel.watch() {
+        watch.settle(session.generation);
+    }
     if session.is_disabled() {
         return Ok(session.close(|alert| alert.kind == AlertKind::SourceError));
     }
@@ -58,6 +61,7 @@ pub fn run<'a>(
 
     let mut pass =
         Pass { session, config, wanted, options, memory: Memory::default(), source_fails };
+    progress::step("planning");
     pass.end_hold_if_in_step()?;
     let plan = pass.plan(pass.unattended())?;
     let mut rulings = pass.rule_on_approvals(&plan);
@@ -137,7 +141,7 @@ impl Pass<'_> {
             now: self.session.now,
             ttl: self.config.approval_ttl,
             threshold: self.config.alert_threshold,
-            has_daemon: self.session.agent.is_daemon() || self.session.is_dry,
+            has_daemon: self.session.agent.is_daemon || self.session.is_dry,
         };
         let mut rulings = Rulings::new(files, &self.session.state.ledger, &plan.staged, &terms);
 

@@ -35,7 +35,7 @@ impl Pass<'_> {
         let agent = &mut *self.session.agent;
         let all_known = names.iter().all(|name| agent.probes.contains_key(name));
         let patience =
-            agent.is_daemon().then_some(if all_known { DAEMON_PATIENCE } else { FIRST_PATIENCE });
+            agent.is_daemon.then_some(if all_known { DAEMON_PATIENCE } else { FIRST_PATIENCE });
         agent.probes.extend(probes::run(&self.config, |name| names.contains(name), patience));
         names.retain(|name| {
             agent.probes.entry(name.clone()).or_insert(Err("it did not answer".into())).is_ok()

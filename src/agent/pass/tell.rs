@@ -5,6 +5,7 @@ use crate::agent::approvals::Rulings;
 use crate::agent::report::{Report, StagedReport};
 use crate::agent::wanted::Fetch;
 use crate::plan::{Item, Plan, advice, pins};
+use crate::progress;
 use crate::store::{AlertKind, Usage};
 
 impl Pass<'_> {
@@ -15,7 +16,7 @@ impl Pass<'_> {
         session.alerts.extend(rulings.alerts());
         session.note_drift(&plan.staged);
         session.watch_pins();
-        let usage = session.record_usage();
+        let usage = session.record_usage(!plan.staged.is_empty());
         self.report_staged(plan);
         if self.options.is_read {
             self.advise(plan, &usage);
@@ -59,6 +60,7 @@ impl Pass<'_> {
             warnings.extend(pins::overridden(&desired.ruleset, &self.memory));
         }
         if let Some(mut staged) = session.report.staged.take() {
+            progress::step("gathering evidence");
             let impacts = plan.impacts(desired, &self.memory);
             staged.describe(&impacts);
             staged.add_evidence(session.evidence(&plan.staged.items, &impacts, usage, &others));

@@ -9,6 +9,7 @@ use crate::ruleset::{Chain, Expr, Judge, Name, Rule, Set, Table};
 use crate::traffic::{Direction, Family, Key, Span, Value};
 
 pub const UNSTATED: &str = "no one source rule can state exactly what it does";
+const ONE_PART: &str = "it looks in one part of a large set; write one rule that names the set";
 const ELSEWHERE: &str = "a source rule takes over only in `input`, `input_deny` and their like";
 
 /// The rule with the source's sets that it names, or why there is none.
@@ -36,6 +37,10 @@ pub fn draft(
     };
     if traffic.possibly() != traffic {
         return Err(UNSTATED);
+    }
+    let is_part = |name: &Name| matches!(name, Name::Set(name) if table.set(name).is_some_and(|set| set.ours && set.whole_name() != name));
+    if rule.references().iter().any(is_part) {
+        return Err(ONE_PART);
     }
     let sets = source_sets(table, rule);
     let clauses =

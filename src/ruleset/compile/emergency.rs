@@ -1,9 +1,11 @@
 //! The rules of `allow` and `block`. They belong to whoever typed the command, like any hand rule.
 
+use super::cases::Case;
 use super::cases::{View, cases};
 use super::layout::{base_chain, opposite, rule_chain};
 use super::{LOOPBACK, condition, frame, verdict};
 use crate::policy::{Action, Match};
+use crate::ruleset::Parts;
 use crate::ruleset::{Digest, Expr, Rule, Source};
 use crate::traffic::{Direction, State};
 
@@ -11,7 +13,7 @@ const TWIN_COMMENT: &str = "block: open connections of ";
 
 /// Each rule with the name of its chain. A block has twins in the base chains, ahead of the
 /// baseline, because established connections never get as far as the deny rules.
-pub fn rules(matches: &Match, action: Action, reason: &str) -> Vec<(String, Rule)> {
+pub fn rules(matches: &Match, action: Action, reason: &str, parts: &Parts) -> Vec<(String, Rule)> {
     // `nft` prints a comment between quotes, with no way to escape any.
     let reason: String = reason
         .chars()
@@ -20,11 +22,12 @@ pub fn rules(matches: &Match, action: Action, reason: &str) -> Vec<(String, Rule
     let comment = format!("{}: {reason}", if action == Action::Allow { "allow" } else { "block" });
     let mut rules = Vec::new();
     for &direction in &matches.directions {
-        for (request, reply) in cases(matches, direction, View::Request).into_iter().zip(cases(
-            matches,
-            direction,
-            View::Reply,
-        )) {
+        let spread = |view| {
+            cases(matches, direction, view).into_iter().flat_map(|case| {
+                parts.spread(&case.exprs).into_iter().map(move |exprs| Case { exprs, ..case })
+            })
+        };
+        for (request, reply) in spread(View::Request).zip(spread(View::Reply)) {
             let rule = Rule::commented(
                 [&request.exprs[..], &[Expr::COUNTER, verdict(action, request.family)]].concat(),
                 &comment,

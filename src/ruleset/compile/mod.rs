@@ -23,7 +23,8 @@ use super::{
     Chain, Digest, Expr, Name, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, Set,
     Table, Unit, Verdict,
 };
-use crate::policy::{Action, Addresses, Pin, Policy, SetName};
+use crate::policy::{Action, Pin, Policy, SetName};
+use crate::traffic::Span;
 use crate::traffic::{Direction, Family};
 use condition::Key;
 
@@ -46,9 +47,8 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         [frame::jump(direction, Action::Deny), frame::jump(direction, Action::Allow), default]
     });
     let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
-    let rules = policy.into_iter().flat_map(|policy| &policy.rules);
-    let drafts =
-        pins.iter().map(pin::compile).chain(frames).chain(rules.map(|rule| rule::compile(rule)));
+    let rules = compile_rules(policy.map_or(&[], |policy| &policy.rules));
+    let drafts = pins.iter().map(pin::compile).chain(frames).chain(rules);
     drafts.for_each(|draft| draft.install(&mut tables));
 
     let used: BTreeSet<_> =
@@ -56,16 +56,32 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
     for (name, addresses) in policy.into_iter().flat_map(|policy| &policy.sets) {
         for family in Family::ALL {
             if used.contains(&Name::Set(layout::set_name(name, family))) {
-                tables[0].table.sets.push(address_set(name, addresses, family));
+                tables[0].table.sets.push(address_set(name, addresses.of(family), family));
             }
         }
     }
     Ruleset { tables: tables.map(TableBuilder::finish).into() }
 }
 
-/// One family's part of a source's set.
-pub fn address_set(name: &SetName, addresses: &Addresses, family: Family) -> Set {
-    Key::address(family).set(layout::set_name(name, family), Set::INTERVAL, addresses.of(family))
+/// A large policy is compiled on two threads.
+fn compile_rules(rules: &[Arc<crate::policy::Rule>]) -> Vec<Draft> {
+    let each = |rules: &[Arc<_>]| Vec::from_iter(rules.iter().map(|rule| rule::compile(rule)));
+    if rules.len() < 1000 {
+        return each(rules);
+    }
+    let (first, second) = rules.split_at(rules.len() / 2);
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, || each(second));
+        let mut drafts = each(first);
+        drafts.extend(
+            helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| each(second)),
+        );
+        drafts
+    })
+}
+
+fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
+    Key::address(family).set(layout::set_name(name, family), Set::INTERVAL, members)
 }
 
 /// Where the family is known, `nft` rejects in its terms, and so do we.
@@ -125,7 +141,9 @@ impl Draft {
         comment: &str,
     ) {
         self.add(chain, layout::Slot::Pin as u32, conditions, then, comment);
-        self.rules.last_mut().into_iter().for_each(|placed| placed.protected = true);
+        if let Some(placed) = self.rules.last_mut() {
+            placed.protected = true;
+        }
     }
 
     fn version(&self) -> Digest {

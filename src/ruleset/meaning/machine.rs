@@ -1,7 +1,5 @@
 //! Runs one rule's expressions on all packets at once.
 
-use rustc_hash::FxHashMap;
-
 use super::xt::{self, Target};
 use super::{Effect, Judge};
 use crate::ruleset::wire::{self, Attrs, abi};
@@ -30,10 +28,13 @@ pub struct Machine<'a, 't> {
     rule: &'a Rule,
     /// Which expression is running.
     position: usize,
-    registers: FxHashMap<usize, Byte>,
+    /// What has been written, and at which address. Later writes cover earlier ones.
+    registers: Vec<(usize, Vec<Byte>)>,
     /// The last expression that may have overwritten registers.
     clobbered_at: usize,
     family: Option<Family>,
+    /// Not yet part of `matching`: a diagram is quickest to build from its last field up.
+    comparisons: Vec<(Vec<Byte>, Span)>,
     /// The packets that have got this far in the rule.
     pub matching: Traffic,
     /// Disjoint parts of the traffic, and what the rule does with each.
@@ -46,7 +47,8 @@ impl<'a, 't> Machine<'a, 't> {
             judge,
             rule,
             position: 0,
-            registers: FxHashMap::default(),
+            registers: Vec::new(),
+            comparisons: Vec::new(),
             clobbered_at: 0,
             family: judge.family(),
             matching: Traffic::EVERYTHING,
@@ -55,11 +57,21 @@ impl<'a, 't> Machine<'a, 't> {
         for (position, expr) in rule.exprs().iter().enumerate() {
             machine.position = position;
             if let Some(effect) = machine.step(expr) {
+                machine.catch_up();
                 machine.branches.push((machine.matching.clone(), effect));
                 break;
             }
         }
+        machine.catch_up();
         machine
+    }
+
+    /// Takes the comparisons so far into `matching`.
+    fn catch_up(&mut self) {
+        self.comparisons.sort_unstable();
+        while let Some((bytes, span)) = self.comparisons.pop() {
+            self.matching = self.matching.with_reading(&bytes, &[span]);
+        }
     }
 
     /// Gives the effect of an expression that ends the rule.
@@ -145,6 +157,7 @@ impl<'a, 't> Machine<'a, 't> {
 
     /// For an expression that may accept or drop a packet, or rewrite it for the rules that follow.
     fn do_anything(&mut self) {
+        self.catch_up();
         let (decides, accepts) = (&self.matching & &self.undecided(0), self.undecided(1));
         self.branches.push((&decides & &accepts, Effect::Verdict(Verdict::Accept)));
         self.branches.push((&decides - &accepts, Effect::Verdict(Verdict::Drop)));
@@ -167,6 +180,9 @@ impl<'a, 't> Machine<'a, 't> {
                 (Span::new(value, largest(bytes.len())), op == Comparison::Less)
             }
         };
+        if !negated && bytes.len() <= 16 {
+            return self.comparisons.push((bytes, span));
+        }
         let inside = self.reading(&bytes, &[span]);
         self.require(&if negated { !&inside } else { inside });
     }
@@ -195,11 +211,14 @@ impl<'a, 't> Machine<'a, 't> {
             (true, SetRef::Named(_)) => self.judge.members(found, key),
         };
         self.require(&if negated { !&inside } else { inside });
-        into.iter().for_each(|into| self.write(*into, self.unknown(64)));
+        if let Some(into) = into {
+            self.write(into, self.unknown(64));
+        }
         None
     }
 
     fn verdict_map(&mut self, map: &Set, key: Option<&Vec<Byte>>) {
+        self.catch_up();
         let mut groups: Vec<(&[u8], Verdict, Vec<Span>)> = Vec::new();
         for element in map.elements.iter() {
             let data = Attrs(element.attrs()).get(abi::element::DATA).unwrap_or_default();
@@ -297,10 +316,9 @@ impl<'a, 't> Machine<'a, 't> {
         field.bytes().nth((offset - start) as usize)
     }
 
-    fn write(&mut self, register: Register, bytes: Vec<Byte>) {
-        let padded = bytes.len().next_multiple_of(4);
-        let bytes = bytes.into_iter().chain(std::iter::repeat(Byte::constant(0))).take(padded);
-        self.registers.extend((address(register)..).zip(bytes));
+    fn write(&mut self, register: Register, mut bytes: Vec<Byte>) {
+        bytes.resize(bytes.len().next_multiple_of(4), Byte::constant(0));
+        self.registers.push((address(register), bytes));
     }
 
     fn read(&self, register: Register, len: usize) -> Vec<Byte> {
@@ -309,9 +327,13 @@ impl<'a, 't> Machine<'a, 't> {
                 .bytes()
                 .next()
         };
+        let written = |at: usize| {
+            let mut writes = self.registers.iter().rev();
+            writes.find_map(|(start, bytes)| bytes.get(at.checked_sub(*start)?)).copied()
+        };
         (address(register)..)
             .take(len.min(64))
-            .filter_map(|at| self.registers.get(&at).copied().or_else(|| unknown(at)))
+            .filter_map(|at| written(at).or_else(|| unknown(at)))
             .collect()
     }
 

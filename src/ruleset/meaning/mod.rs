@@ -43,8 +43,10 @@ pub struct Memory {
     trusts_volatile_sets: bool,
     /// Only rules that name nothing.
     rules: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
-    /// Only chains of such rules, by a hash of their fingerprints.
-    chains: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
+    /// Chains, by what each of their rules does.
+    chains: RefCell<FxHashMap<Vec<Outcome>, Outcome>>,
+    /// What base chains drop, by the same and by whether their policy drops.
+    drops: RefCell<FxHashMap<(Vec<Outcome>, bool), Traffic>>,
     members: RefCell<FxHashMap<MembersKey, Members>>,
 }
 
@@ -93,25 +95,24 @@ impl Memory {
 
     /// The traffic that no table of `ruleset` drops.
     pub fn allowed(&self, ruleset: &Ruleset) -> Traffic {
-        let all = Traffic::union_of(Direction::ALL.map(Traffic::going));
-        ruleset
-            .tables
-            .iter()
-            .fold(all, |allowed, table| &allowed - &Judge::new(table, self).dropped())
+        let dropped = ruleset.tables.iter().map(|table| Judge::new(table, self).dropped());
+        &Traffic::union_of(Direction::ALL.map(Traffic::going)) - &Traffic::union_of(dropped)
     }
 
-    /// The same, but right only for packets that do not go over loopback.
+    /// The traffic that `ruleset` drops. It is right only for packets that do not go over loopback.
     ///
     /// The baseline's test for loopback would stand under every port, and multiply the work.
-    pub fn allowed_remotely(&self, ruleset: &Ruleset) -> Traffic {
-        let mut ruleset = ruleset.clone();
-        let chains = ruleset
-            .tables
-            .iter_mut()
-            .flat_map(|table| &mut table.chains)
-            .filter(|chain| chain.hook.is_some());
-        chains.for_each(|chain| chain.rules.retain(|rule| !rule.accepts_loopback()));
-        self.allowed(&ruleset)
+    pub fn dropped_remotely(&self, ruleset: &Ruleset) -> Traffic {
+        let mut dropped = Vec::new();
+        for table in &ruleset.tables {
+            let judge = Judge::new(table, self);
+            for chain in table.chains.iter().filter(|chain| chain.hook.is_some()) {
+                let rules = chain.rules.iter().filter(|rule| !rule.accepts_loopback()).cloned();
+                dropped
+                    .push(judge.dropped_by(&Chain { rules: rules.collect(), ..chain.emptied() }));
+            }
+        }
+        Traffic::union_of(dropped)
     }
 
     fn members(&self, elements: &Arc<Vec<Element>>, key: Vec<Byte>) -> Traffic {
@@ -153,8 +154,10 @@ impl<'t> Judge<'t> {
         if passing.is_empty() {
             return passing;
         }
-        let outcome = self.chain(chain);
-        if chain.drops_by_policy { &passing - &outcome.accept } else { &passing & &outcome.drop }
+        let key = (self.outcomes(chain), chain.drops_by_policy);
+        let mut known = self.memory.drops.borrow_mut();
+        &passing
+            & known.entry(key).or_insert_with_key(|(rules, by_policy)| dropped(rules, *by_policy))
     }
 
     /// The traffic that the kernel hands to `chain`, if it is a base chain.
@@ -208,16 +211,17 @@ impl<'t> Judge<'t> {
         }
     }
 
+    fn outcomes(&self, chain: &Chain) -> Vec<Outcome> {
+        chain.rules.iter().map(|rule| self.rule(rule)).collect()
+    }
+
     fn chain(&self, chain: &Chain) -> Outcome {
-        let key = (self.family(), Digest::of(chain.rules.iter().map(Rule::fingerprint)));
-        if let Some(known) = self.memory.chains.borrow().get(&key) {
-            return known.clone();
-        }
-        let outcome = Outcome::of_all(chain.rules.iter().map(|rule| self.rule(rule)));
-        if chain.rules.iter().all(|rule| rule.references().is_empty()) {
-            self.memory.chains.borrow_mut().insert(key, outcome.clone());
-        }
-        outcome
+        let rules = self.outcomes(chain);
+        let mut known = self.memory.chains.borrow_mut();
+        known
+            .entry(rules)
+            .or_insert_with_key(|rules| Outcome::of_all(rules.iter().cloned()))
+            .clone()
     }
 
     fn effect(&self, traffic: Traffic, effect: &Effect) -> Outcome {
@@ -280,4 +284,22 @@ impl<'t> Judge<'t> {
             .into_iter()
             .find(|family| self.table.family != INET && *family as u8 == self.table.family)
     }
+}
+
+/// What a base chain drops. Going backwards spares the work of finding out what it accepts.
+fn dropped(rules: &[Outcome], by_policy: bool) -> Traffic {
+    let mut dropped = if by_policy { Traffic::EVERYTHING } else { Traffic::NOTHING };
+    for run in rules.chunk_by(|a, b| a.drop.is_empty() == b.drop.is_empty()).rev() {
+        if dropped.is_empty()
+            && run.iter().all(|rule| rule.drop.is_empty() && rule.leave.is_empty())
+        {
+            continue;
+        }
+        let Outcome { accept, drop, leave } = Outcome::of_all(run.iter().cloned());
+        dropped = match by_policy {
+            true => &(&(&dropped - &accept) | &drop) | &leave,
+            false => &(&(&dropped - &accept) - &leave) | &drop,
+        };
+    }
+    dropped
 }

@@ -136,54 +136,72 @@ impl Writer {
         fill: impl FnOnce(&mut Self),
     ) {
         let start = self.bytes.len();
-        self.bytes.extend([0; 4]);
-        self.bytes.extend(kind.to_ne_bytes());
-        self.bytes.extend(flags.to_ne_bytes());
+        self.bytes.extend_from_slice(&[0; 4]);
+        self.bytes.extend_from_slice(&kind.to_ne_bytes());
+        self.bytes.extend_from_slice(&flags.to_ne_bytes());
         // The offset serves as the sequence number, so that an error leads back to its message.
-        self.bytes.extend((start as u32).to_ne_bytes());
-        self.bytes.extend([0, 0, 0, 0, family, 0]);
-        self.bytes.extend(resource.to_be_bytes());
+        self.bytes.extend_from_slice(&(start as u32).to_ne_bytes());
+        self.bytes.extend_from_slice(&[0, 0, 0, 0, family, 0]);
+        self.bytes.extend_from_slice(&resource.to_be_bytes());
         fill(self);
         let len = (self.bytes.len() - start) as u32;
         self.bytes[start..start + 4].copy_from_slice(&len.to_ne_bytes());
     }
 
+    #[inline]
     pub fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut Self)) {
-        self.attr(kind | NESTED, fill);
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; 4]);
+        fill(self);
+        let header = header(kind | NESTED, self.bytes.len() - start);
+        self.bytes[start..start + 4].copy_from_slice(&header);
+        self.pad();
     }
 
+    #[inline]
     pub fn put(&mut self, kind: u16, payload: &[u8]) {
-        self.attr(kind, |out| out.raw(payload));
+        self.bytes.extend_from_slice(&header(kind, 4 + payload.len()));
+        self.bytes.extend_from_slice(payload);
+        self.pad();
     }
 
+    #[inline]
     pub fn u32(&mut self, kind: u16, value: u32) {
-        self.put(kind, &value.to_be_bytes());
+        self.bytes.extend_from_slice([header(kind, 8), value.to_be_bytes()].as_flattened());
     }
 
     pub fn u64(&mut self, kind: u16, value: u64) {
         self.put(kind, &value.to_be_bytes());
     }
 
+    #[inline]
     pub fn text(&mut self, kind: u16, text: &str) {
-        self.attr(kind, |out| out.bytes.extend(text.bytes().chain([0])));
+        self.bytes.extend_from_slice(&header(kind, 4 + text.len() + 1));
+        self.bytes.extend_from_slice(text.as_bytes());
+        self.bytes.push(0);
+        self.pad();
     }
 
     /// An nf_tables data attribute that holds a plain value.
+    #[inline]
     pub fn value(&mut self, kind: u16, value: &[u8]) {
         self.nest(kind, |out| out.put(super::abi::data::VALUE, value));
     }
 
     pub fn raw(&mut self, attrs: &[u8]) {
-        self.bytes.extend(attrs);
+        self.bytes.extend_from_slice(attrs);
     }
 
-    fn attr(&mut self, kind: u16, fill: impl FnOnce(&mut Self)) {
-        let start = self.bytes.len();
-        self.bytes.extend([0; 2]);
-        self.bytes.extend(kind.to_ne_bytes());
-        fill(self);
-        let len = (self.bytes.len() - start) as u16;
-        self.bytes[start..start + 2].copy_from_slice(&len.to_ne_bytes());
-        self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
+    #[inline]
+    fn pad(&mut self) {
+        while !self.bytes.len().is_multiple_of(4) {
+            self.bytes.push(0);
+        }
     }
+}
+
+#[inline]
+fn header(kind: u16, len: usize) -> [u8; 4] {
+    let ([a, b], [c, d]) = ((len as u16).to_ne_bytes(), kind.to_ne_bytes());
+    [a, b, c, d]
 }

@@ -6,7 +6,6 @@ use super::abi::*;
 use super::{Attrs, Writer, write_expr};
 use crate::ruleset::{
     Chain, ChainRef, Digest, Element, Expr, Object, ObjectKind, Rule, Set, SetRef, Table, Unit,
-    bytes,
 };
 use crate::traffic::largest;
 
@@ -142,11 +141,12 @@ impl Encoder {
             rule.unit().filter(|_| self.purpose == Purpose::Storage).map(|unit| self.unit(unit));
         let flags = flag::CREATE | if before.is_none() { flag::APPEND } else { 0 };
         self.rule_message(chain, rule.exprs(), rule.userdata(), flags, |out, purpose| {
-            before.iter().for_each(|handle| out.u64(rule::POSITION, *handle));
-            rule.handle
-                .iter()
-                .filter(|_| purpose == Purpose::Storage)
-                .for_each(|handle| out.u64(rule::HANDLE, *handle));
+            if let Some(handle) = before {
+                out.u64(rule::POSITION, handle);
+            }
+            if let Some(handle) = rule.handle.filter(|_| purpose == Purpose::Storage) {
+                out.u64(rule::HANDLE, handle);
+            }
             if let Some((unit, owner)) = unit.zip(rule.owner.as_ref()) {
                 out.u32(stored::UNIT, unit);
                 out.u32(stored::SLOT, owner.slot);
@@ -201,12 +201,14 @@ impl Encoder {
         flags: u16,
         finish: impl FnOnce(&mut Writer, Purpose),
     ) {
-        let bindings: Vec<_> = exprs.iter().map(|expr| self.bind(expr)).collect();
+        let bound = exprs.iter().enumerate().filter_map(|(at, expr)| Some((at, self.bind(expr)?)));
+        let bindings: Vec<_> = bound.collect();
         self.message(message::NEW_RULE, flags, |out, purpose| {
             chain.write_chain(out, rule::CHAIN, rule::CHAIN_ID);
             out.nest(rule::EXPRESSIONS, |out| {
-                for (expr, binding) in exprs.iter().zip(&bindings) {
-                    write_expr::item(out, expr, binding.as_ref(), purpose);
+                for (at, expr) in exprs.iter().enumerate() {
+                    let binding = bindings.iter().find(|(bound, _)| *bound == at);
+                    write_expr::item(out, expr, binding.map(|(_, binding)| binding), purpose);
                 }
             });
             if !userdata.is_empty() {
@@ -286,8 +288,13 @@ impl Encoder {
 
 fn element(out: &mut Writer, set: &Set, element: &Element, purpose: Purpose, key_only: bool) {
     let (span, len) = (element.span(), set.key_len as usize);
+    let key = |out: &mut Writer, number: u128| {
+        out.value(element::KEY, &number.to_be_bytes()[16usize.saturating_sub(len)..])
+    };
     out.nest(any::LIST_ITEM, |out| {
-        span.iter().for_each(|span| out.value(element::KEY, &bytes(span.first, len)));
+        if let Some(span) = span {
+            key(out, span.first);
+        }
         if purpose == Purpose::Identity {
             out.raw(&super::element_settings(element));
         } else if !key_only {
@@ -298,7 +305,7 @@ fn element(out: &mut Writer, set: &Set, element: &Element, purpose: Purpose, key
     // An interval that runs to the last possible key has no end.
     if let Some(span) = span.filter(|span| set.has(Set::INTERVAL) && span.last < largest(len)) {
         out.nest(any::LIST_ITEM, |out| {
-            out.value(element::KEY, &bytes(span.last + 1, len));
+            key(out, span.last + 1);
             out.u32(element::FLAGS, ELEMENT_ENDS_INTERVAL);
         });
     }

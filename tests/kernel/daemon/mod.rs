@@ -4,6 +4,7 @@ mod alerts;
 mod lock;
 mod metrics;
 mod process;
+mod rereading;
 mod undo;
 mod watching;
 

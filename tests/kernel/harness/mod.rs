@@ -9,6 +9,7 @@
 //!
 //! A failing test prints every command it ran, with the output.
 
+mod churn;
 mod clock;
 mod daemon;
 mod disk;

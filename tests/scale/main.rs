@@ -4,8 +4,9 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[allow(dead_code, unused_imports, reason = "the kernel tests use the rest")]
-#[path = "kernel/harness/mod.rs"]
+#[path = "../kernel/harness/mod.rs"]
 mod harness;
+mod parts;
 
 use std::fmt::Write;
 
@@ -17,6 +18,7 @@ fn prefix(index: u32) -> String {
 }
 
 /// The first sync, a removal of everything, its rollback and a restore are one transaction each.
+/// Another table's churn does not starve one of this size.
 fn takes_one_transaction_each(host: &Host, source: &str, assert_live: impl Fn()) {
     host.commit(source);
     assert_eq!(host.transactions(|| host.fwagent("sync --provision").exits(0)), 1);
@@ -32,6 +34,10 @@ fn takes_one_transaction_each(host: &Host, source: &str, assert_live: impl Fn())
     assert_eq!(host.transactions(|| host.fwagent("rollback").exits(0)), 1);
     host.reboot();
     assert_eq!(host.transactions(|| host.fwagent("restore").exits(0)), 1);
+    assert_live();
+
+    host.nft("flush ruleset");
+    host.under_churn(|| host.fwagent("restore").exits(0));
     assert_live();
 }
 

@@ -1,0 +1,115 @@
+//! Who has been changing our tables, and since when nobody has, as the kernel reports it.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::monitor::{Event, Monitor};
+use super::{Generation, KernelError};
+
+/// A commit can be read a moment before it is reported. This is how many milliseconds to wait.
+const LAG: u16 = 500;
+
+pub struct Watch {
+    monitor: Monitor,
+    own_commit: Option<Generation>,
+    /// The last commit that was heard of.
+    latest: Option<Generation>,
+    /// No commit heard of after this one has touched our tables. `None` if some were missed.
+    steady_since: Option<Generation>,
+    /// The last edit by someone else that no pass has dealt with.
+    edit: Option<Edit>,
+}
+
+struct Edit {
+    /// `None` if events were lost.
+    by: Option<(Generation, String)>,
+}
+
+impl Watch {
+    pub(super) fn open() -> Result<Self, KernelError> {
+        let monitor = Monitor::open()?;
+        Ok(Self { monitor, own_commit: None, latest: None, steady_since: None, edit: None })
+    }
+
+    pub fn has_unseen_edit(&mut self) -> bool {
+        self.listen();
+        self.edit.is_some()
+    }
+
+    /// Who made the last edit in tables that were read at `generation`.
+    pub fn culprit(&mut self, generation: Generation) -> Option<String> {
+        self.listen();
+        let is_behind = self.latest.is_some_and(|latest| latest.is_before(generation));
+        if is_behind && self.monitor.wait(20) {
+            self.listen();
+        }
+        Some(self.edit.as_ref()?.by.as_ref()?.1.clone())
+    }
+
+    /// A pass has dealt with everything up to `generation`.
+    pub fn settle(&mut self, generation: Generation) {
+        self.edit
+            .take_if(|edit| edit.by.as_ref().is_none_or(|(made, _)| !generation.is_before(*made)));
+    }
+
+    pub(super) fn committed(&mut self, generation: Generation) {
+        self.own_commit = Some(generation);
+        self.listen();
+    }
+
+    /// Whether anything at all has been committed since this began.
+    pub(super) fn has_heard_any(&mut self) -> bool {
+        self.listen();
+        self.latest.is_some() || self.edit.is_some()
+    }
+
+    pub(super) fn is_steady(&self) -> bool {
+        self.steady_since.is_some()
+    }
+
+    /// Starts afresh from a generation that was read after the last [`Watch::listen`].
+    pub(super) fn start_at(&mut self, generation: Generation) {
+        self.steady_since = Some(generation);
+    }
+
+    /// Whether our tables are known to be at `now` as they were at `then`.
+    pub(super) fn vouches(&mut self, then: Generation, now: Generation) -> bool {
+        while then != now {
+            self.listen();
+            if self.steady_since.is_none_or(|since| then.is_before(since)) {
+                return false;
+            }
+            if self.latest.is_some_and(|latest| !latest.is_before(now)) {
+                break;
+            }
+            if !self.monitor.wait(LAG) {
+                return false;
+            }
+        }
+        true
+    }
+
+    pub(super) fn listen(&mut self) {
+        for event in self.monitor.drain().unwrap_or_else(|_| vec![Event::Overflow]) {
+            let Event::Commit { generation, touched_ours, by } = event else {
+                (self.latest, self.steady_since) = (None, None);
+                self.edit.get_or_insert(Edit { by: None });
+                continue;
+            };
+            self.latest = Some(generation);
+            if touched_ours {
+                if self.steady_since.is_some_and(|since| since.is_before(generation)) {
+                    self.steady_since = Some(generation);
+                }
+                if self.own_commit != Some(generation) {
+                    self.edit = Some(Edit { by: Some((generation, by)) });
+                }
+            }
+        }
+    }
+}
+
+impl AsFd for Watch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.monitor.as_fd()
+    }
+}

@@ -1,0 +1,98 @@
+//! A set that is too large for one kernel set behaves as any other.
+
+use std::ops::Range;
+
+use crate::harness::*;
+
+const WHOLE: Range<u32> = 0..30_000;
+const SPLIT: Range<u32> = 0..40_000;
+
+/// The members lie below the test network's addresses, so `extra` goes in the last part.
+fn write_list(members: Range<u32>, extra: &[Address]) {
+    let members = members.map(|at| format!("{}\n", std::net::Ipv4Addr::from(0x0b00_0000 + at * 2)));
+    let extra = extra.iter().map(|Address { v4, v6, .. }| format!("{v4}\n{v6}\n"));
+    write(format!("{REPO}/abusers.txt"), String::from_iter(members.chain(extra)));
+}
+
+fn banning(source: Source) -> String {
+    format!("{}sets: {{ abusers: {{ file: abusers.txt }} }}", source.deny("ban", "from: abusers"))
+}
+
+fn parts(host: &Host) -> usize {
+    host.run("nft --terse list ruleset").stdout.matches("set abusers_v4-").count()
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_feed_grows_into_parts_unattended_and_a_hand_member_stays_through_a_rollback() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.configure("reconcile.auto_apply.feeds", json!(["abusers"]));
+        write_list(WHOLE, &[]);
+        host.deploy(banning(Source::open()));
+        host.deploy(banning(Source::open().allow_each([81])));
+        assert_eq!(parts(host), 0);
+
+        write_list(SPLIT, &[STRANGER]);
+        host.commit_work_tree();
+        assert_eq!(host.transactions(|| host.sync().settled()), 1);
+        assert_eq!(parts(host), 3);
+        host.assert_untouched(|| host.sync().settled());
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+
+        write_list(0..100, &[STRANGER]);
+        host.commit_work_tree();
+        assert_eq!(host.assert_untouched(|| host.sync()).staged().removals, 39_900);
+
+        host.nft(&format!("add element inet fwagent abusers_v4-0.0.0.0 {{ {} }}", OFFICE.v4));
+        host.fwagent("rollback").exits(0);
+        host.assert_open(&[inbound(80).from(STRANGER)]);
+        host.assert_closed(&[inbound(80).from(OFFICE).over(Family::V4)]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_staged_list_is_counted_in_parts_and_has_the_id_that_diff_gives() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.deploy(Source::open());
+        write_list(SPLIT, &[STRANGER]);
+        host.commit(banning(Source::open()));
+        host.sync().waits(&["restrict"]);
+        assert_eq!(host.ruleset().matches("_abusers_v4-").count(), 2 * 3);
+        host.assert_open(&[inbound(80).from(STRANGER)]);
+        let report = host.assert_untouched(|| host.sync());
+        assert_eq!(report.item("ban").evidence["would_drop"]["packets"], 2);
+
+        let approval = host.fwagent(&format!("diff HEAD~ HEAD --repo {REPO} --print-approval"));
+        host.drop_approval("ban.yaml", approval.exits(0).stdout);
+        host.sync().settled();
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+
+        let spare = host.spare_node();
+        write("listing.nft", host.ruleset());
+        spare.run("nft -f listing.nft").exits(0);
+        spare.assert_contents(&host.contents());
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn parts_are_known_again_without_state_and_serve_block_and_new_rules() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        let source = |rules: Source| format!("{rules}sets: {{ abusers: {{ file: abusers.txt }} }}");
+        let web = Source::closed().allow("web", "port: 80, from: abusers");
+        write_list(SPLIT, &[STRANGER]);
+        host.deploy(source(web.clone()));
+        run(&format!("rm -r {STATE}"));
+        host.assert_untouched(|| host.sync().settled());
+
+        host.commit(source(web.rule("mail", "match: { port: 81 }, except: { from: abusers }")));
+        host.sync().settled();
+        host.assert_open(&[inbound(81), inbound(80).from(STRANGER)]);
+        host.assert_closed(&[inbound(80), inbound(81).from(STRANGER)]);
+
+        host.fwagent("block --port 80 --from abusers").exits(0);
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+        host.fwagent("adopt").says("one part of a large set");
+    });
+}
