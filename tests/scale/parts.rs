@@ -27,6 +27,7 @@ fn parts(host: &Host) -> usize {
 fn a_feed_grows_into_parts_unattended_and_a_hand_member_stays_through_a_rollback() {
     scenario_with(Privilege::RootIfPossible, |host| {
         host.configure("reconcile.auto_apply.feeds", json!(["abusers"]));
+        host.assert_open(&[inbound(80).from(STRANGER), inbound(80).from(OFFICE)]);
         write_list(WHOLE, &[]);
         host.deploy(banning(Source::open()));
         host.deploy(banning(Source::open().allow_each([81])));
@@ -80,6 +81,7 @@ fn a_staged_list_is_counted_in_parts_and_has_the_id_that_diff_gives() {
 fn parts_are_known_again_without_state_and_serve_block_and_new_rules() {
     scenario_with(Privilege::RootIfPossible, |host| {
         let source = |rules: Source| format!("{rules}sets: {{ abusers: {{ file: abusers.txt }} }}");
+        host.assert_open(&[inbound(80), inbound(81).from(STRANGER)]);
         let web = Source::closed().allow("web", "port: 80, from: abusers");
         write_list(SPLIT, &[STRANGER]);
         host.deploy(source(web.clone()));
