@@ -85,10 +85,9 @@ impl Session<'_> {
             restored,
         };
         entry.snapshot = Some(snapshot.id.clone());
-        probation
-            .iter_mut()
-            .filter(|new| new.snapshot.is_empty())
-            .for_each(|new| new.snapshot = snapshot.id.clone());
+        if let Some(new) = probation.as_mut().filter(|new| new.snapshot.is_empty()) {
+            new.snapshot = snapshot.id.clone();
+        }
         let mut journal =
             Journal { entry, spent, probation, is_repair: occasion == Occasion::Repair };
         // A disabled host keeps its last seen tables, to go back to.

@@ -15,25 +15,26 @@ mod notify;
 mod pass;
 mod pin_watch;
 mod probes;
+mod recent;
 pub mod report;
+mod request;
 mod rescue;
 mod session;
+mod setup;
 mod wanted;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub use report::Report;
+pub use request::{Needs, Request};
+pub use setup::Setup;
 pub use wanted::{Fetch, Wanted, origin};
 
 use crate::config::{Config, Paths};
 use crate::input::Problem;
 use crate::kernel::{Kernel, KernelError};
 use crate::plan::{Desired, PlanError, check_sets};
-use crate::policy::Action;
 use crate::store::{State, Store, StoreError};
 use notify::Notifier;
 use session::Session;
@@ -59,58 +60,6 @@ pub enum AgentError {
     Refused(String),
 }
 
-/// Where the config is, and what the command line overrides.
-#[derive(Clone)]
-pub struct Setup {
-    pub config: PathBuf,
-    pub state_dir: Option<PathBuf>,
-}
-
-/// Something to do to the host. The daemon does it if there is one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "lowercase")]
-pub enum Request {
-    Plan,
-    Status,
-    Sync {
-        provision: bool,
-        require_commit: Option<String>,
-    },
-    /// A pass without a fetch, to act on an approval of what was just shown.
-    Apply {
-        /// The approval file that the caller wrote.
-        file: Option<String>,
-    },
-    Rollback {
-        to: Option<String>,
-        exact: bool,
-        dry_run: bool,
-    },
-    Confirm,
-    Hold {
-        reason: Option<String>,
-    },
-    Resume {
-        dry_run: bool,
-    },
-    Restore,
-    Disable,
-    /// `allow` or `block`, with the keys and values of a match.
-    Emergency {
-        action: Action,
-        flags: Vec<(String, String)>,
-        reason: Option<String>,
-    },
-}
-
-/// How much of the source a request needs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Needs {
-    Nothing,
-    LastFetched,
-    Fetch,
-}
-
 pub struct Agent {
     config: Result<Arc<Config>, Problem>,
     paths: Paths,
@@ -122,51 +71,11 @@ pub struct Agent {
     probes: probes::Results,
     is_daemon: bool,
     /// The daemon's memory of the last turn, if that left the kernel and the disk alike.
-    recent: Option<session::Recent>,
+    recent: Option<recent::Recent>,
     /// The state, while it cannot be written to disk.
     unsaved: Option<State>,
     /// Whether another tool keeps undoing the daemon's repairs.
     is_fought: bool,
-}
-
-impl Setup {
-    pub fn load(&self) -> Result<Config, Problem> {
-        let config = Config::load(&self.config)?;
-        Ok(Config { paths: self.overriding(config.paths.clone()), ..config })
-    }
-
-    /// The folders, even if the config is missing or broken.
-    pub fn paths(&self) -> Paths {
-        self.overriding(Paths::salvage(&self.config))
-    }
-
-    fn overriding(&self, paths: Paths) -> Paths {
-        let state = self
-            .state_dir
-            .as_ref()
-            .map(|dir| std::path::absolute(dir).unwrap_or_else(|_| dir.clone()));
-        Paths { state: state.unwrap_or(paths.state), ..paths }
-    }
-}
-
-impl Request {
-    pub fn needs(&self) -> Needs {
-        match self {
-            Self::Plan | Self::Sync { .. } | Self::Resume { .. } => Needs::Fetch,
-            Self::Status | Self::Apply { .. } => Needs::LastFetched,
-            _ => Needs::Nothing,
-        }
-    }
-
-    pub fn is_dry(&self) -> bool {
-        matches!(
-            self,
-            Self::Plan
-                | Self::Status
-                | Self::Rollback { dry_run: true, .. }
-                | Self::Resume { dry_run: true }
-        )
-    }
 }
 
 impl Agent {

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::recent::Recent;
 use super::report::Report;
 use super::{Agent, AgentError, alerts};
 use crate::kernel::Generation;
-use crate::kernel::{Known, Reading};
+use crate::kernel::Reading;
 use crate::plan::{Desired, LastSeen, Ledger, Observation, distance};
 use crate::progress;
 use crate::ruleset::Ruleset;
-use crate::ruleset::{POLICY_TABLE, Role};
-use crate::store::Stamp;
 use crate::store::{
     Alert, AlertKind, Boot, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
     StoreError,
@@ -24,14 +23,6 @@ use crate::traffic::Direction;
 const LINGER: Duration = Duration::from_secs(600);
 const NO_RECORD: &str = "there is no record of the tables in the kernel; \
                          whatever the source does not state is kept, as if added by hand";
-
-/// The last seen tables, which were also the kernel's at this generation.
-pub struct Recent {
-    seen: Seen,
-    generation: Generation,
-    /// Of the file that has them, in case another command has written it since.
-    stamp: Stamp,
-}
 
 pub struct Session<'a> {
     pub agent: &'a mut Agent,
@@ -342,16 +333,6 @@ impl<'a> Session<'a> {
                 self.agent.notifier.send(&alert, firing);
             }
         }
-    }
-}
-
-impl Recent {
-    fn known(&self) -> Option<Known<'_>> {
-        let table = self.seen.ruleset.table(POLICY_TABLE)?;
-        // Hand rules can hold state, such as a quota, and count-only rules are there to be read.
-        let with_rules =
-            table.rules().all(|(_, rule)| rule.role().is_some_and(|role| role != Role::Trial));
-        Some(Known { generation: self.generation, table, with_rules })
     }
 }
 

@@ -60,7 +60,9 @@ pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
 
     let plan = Plan::new(&live, &desired, Unattended::Additions, &memory)?;
     let mut staged = StagedReport::of(&plan.staged, config.alert_threshold, |_| None);
-    staged.iter_mut().for_each(|staged| staged.describe(&plan.impacts(&desired, &memory)));
+    if let Some(staged) = &mut staged {
+        staged.describe(&plan.impacts(&desired, &memory));
+    }
     if args.print_approval {
         let staged =
             staged.ok_or_else(|| Failure("nothing in this change needs approval".into()))?;

@@ -13,7 +13,9 @@ pub fn run(setup: &Setup, request: Request) -> Output {
 
 pub fn submit(setup: &Setup, request: &Request) -> Report {
     let mut report = send(setup, request);
-    report.staged.iter_mut().for_each(|staged| staged.finish());
+    if let Some(staged) = &mut report.staged {
+        staged.finish();
+    }
     report
 }
 

@@ -73,19 +73,17 @@ impl Watch {
 
     /// Whether our tables are known to be at `now` as they were at `then`.
     pub(super) fn vouches(&mut self, then: Generation, now: Generation) -> bool {
-        while then != now {
+        if then == now {
+            return true;
+        }
+        loop {
             self.listen();
-            if self.steady_since.is_none_or(|since| then.is_before(since)) {
-                return false;
-            }
-            if self.latest.is_some_and(|latest| !latest.is_before(now)) {
-                break;
-            }
-            if !self.monitor.wait(LAG) {
-                return false;
+            let is_steady = self.steady_since.is_some_and(|since| !then.is_before(since));
+            let has_caught_up = self.latest.is_some_and(|latest| !latest.is_before(now));
+            if !is_steady || has_caught_up || !self.monitor.wait(LAG) {
+                return is_steady && has_caught_up;
             }
         }
-        true
     }
 
     pub(super) fn listen(&mut self) {

@@ -7,7 +7,7 @@ use crate::policy::Action;
 use crate::ruleset::layout::{base_chain, frame_direction, rule_chain};
 use crate::ruleset::{
     Chain, Exit, Hook, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary,
-    rewrites_destination, unremarkable,
+    unremarkable,
 };
 use crate::traffic::words::listing;
 use crate::traffic::{Direction, Traffic};
@@ -76,14 +76,10 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
             .iter()
             .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.number == Hook::PREROUTING))
         {
-            let is_published = |exit: &Exit| {
-                exit.rule
-                    .iter()
-                    .flat_map(Rule::exprs)
-                    .any(|expr| rewrites_destination(expr) && !expr.is_redirect())
-            };
-            let exits =
-                judge.exits(chain, &ordinary(Direction::Inbound)).into_iter().filter(is_published);
+            let exits = judge
+                .exits(chain, &ordinary(Direction::Inbound))
+                .into_iter()
+                .filter(Exit::is_published);
             rewritten = exits.fold(rewritten, |all, exit| &all | &exit.traffic);
         }
     }

@@ -30,18 +30,20 @@ pub fn apply<'a>(
     let mut next = current.clone();
     for table in &mut next.tables {
         let wanted = desired.ruleset.table(&table.name);
-        wanted.into_iter().for_each(|wanted| edits.install(table, wanted));
+        if let Some(wanted) = wanted {
+            edits.install(table, wanted);
+        }
         edits.remove(table);
         if table.name == POLICY_TABLE {
             for set in &mut table.sets {
-                edits
-                    .members
-                    .get(&*set.name)
-                    .into_iter()
-                    .for_each(|(wanted, edits)| edits.apply(set, wanted));
+                if let Some((wanted, edits)) = edits.members.get(&*set.name) {
+                    edits.apply(set, wanted);
+                }
             }
         }
-        wanted.into_iter().for_each(|wanted| add_what_rules_need(table, wanted));
+        if let Some(wanted) = wanted {
+            add_what_rules_need(table, wanted);
+        }
         tidy(table, |set| desired.has_every_member_of(set));
     }
     pins::put_first(&mut next);
@@ -126,7 +128,9 @@ impl<'a> Edits<'a> {
         }
         table.chains.extend(new_chains);
         for chain in &mut table.chains {
-            arriving.remove(&chain.name).into_iter().for_each(|rules| self.insert(chain, rules));
+            if let Some(rules) = arriving.remove(&chain.name) {
+                self.insert(chain, rules);
+            }
         }
     }
 

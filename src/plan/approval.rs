@@ -195,10 +195,9 @@ impl Ledger {
                 .iter()
                 .filter(|(content, _)| !contents.contains(content))
                 .min_by_key(|(_, record)| record.look);
-            oldest
-                .map(|(content, _)| *content)
-                .into_iter()
-                .for_each(|content| drop(self.contents.remove(&content)));
+            if let Some((&content, _)) = oldest {
+                self.contents.remove(&content);
+            }
         }
     }
 
@@ -272,10 +271,9 @@ impl Ledger {
     }
 
     pub fn spend(&mut self, content: Digest, items: &BTreeSet<Id>) {
-        self.contents
-            .get_mut(&content)
-            .into_iter()
-            .for_each(|record| record.spent_on.extend(items));
+        if let Some(record) = self.contents.get_mut(&content) {
+            record.spent_on.extend(items);
+        }
     }
 
     pub fn replacing_a_lost_one() -> Self {

@@ -36,7 +36,9 @@ pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Tab
     }
 
     for set in &mut merged.sets {
-        live_sets.get(&*set.name).into_iter().for_each(|live| overlay_elements(set, live));
+        if let Some(live) = live_sets.get(&*set.name) {
+            overlay_elements(set, live);
+        }
     }
     merged
         .sets

@@ -82,11 +82,9 @@ impl<'a> Safety<'a> {
         let positions: rustc_hash::FxHashMap<_, _> =
             changes.iter().enumerate().map(|(at, change)| (change.key, at)).collect();
         for (at, change) in changes.iter().enumerate() {
-            change
-                .relies_on
-                .and_then(|key| positions.get(&key))
-                .into_iter()
-                .for_each(|other| groups.join(at, *other));
+            if let Some(other) = change.relies_on.and_then(|key| positions.get(&key)) {
+                groups.join(at, *other);
+            }
         }
         let closers: Vec<_> = changes
             .iter()

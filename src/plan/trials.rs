@@ -103,15 +103,17 @@ impl Trials {
         for chain in &mut parts.chains {
             let old = self.0.chain(&chain.name).map_or(&[][..], |chain| &chain.rules);
             for (at, twin) in pair(&chain.rules, old).into_iter().enumerate() {
-                twin.into_iter().for_each(|twin| chain.rules[at] = old[twin].clone());
+                if let Some(twin) = twin {
+                    chain.rules[at] = old[twin].clone();
+                }
             }
         }
         for set in &mut parts.sets {
-            self.0
-                .set(&set.name)
-                .filter(|old| old.is_volatile() || old.spans() == set.spans())
-                .into_iter()
-                .for_each(|old| *set = old.clone());
+            if let Some(old) =
+                self.0.set(&set.name).filter(|old| old.is_volatile() || old.spans() == set.spans())
+            {
+                *set = old.clone();
+            }
         }
         Self(parts)
     }
@@ -158,10 +160,11 @@ impl Builder<'_> {
             .flat_map(|change| &change.edits)
         {
             match edit {
-                Edit::Install { version, .. } => desired
-                    .get(*version)
-                    .into_iter()
-                    .for_each(|wanted| self.unit(&subject, wanted, self.desired)),
+                Edit::Install { version, .. } => {
+                    if let Some(wanted) = desired.get(*version) {
+                        self.unit(&subject, wanted, self.desired);
+                    }
+                }
                 Edit::AddMembers(wanted) => {
                     let have = self.live.set(&wanted.name).map(Set::spans).unwrap_or_default();
                     let gained = wanted

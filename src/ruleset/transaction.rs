@@ -222,7 +222,9 @@ fn delete_table(encoder: &mut Encoder, table: &Table) {
 fn delete_rules(encoder: &mut Encoder, chain: &Chain, only: Option<u64>) {
     encoder.message(message::DELETE_RULE, 0, |out, _| {
         out.text(abi::rule::CHAIN, &chain.name);
-        only.iter().for_each(|handle| out.u64(abi::rule::HANDLE, *handle));
+        if let Some(handle) = only {
+            out.u64(abi::rule::HANDLE, handle);
+        }
     });
 }
 

@@ -38,7 +38,9 @@ impl Metrics {
 
     /// Stops serving, and starts again on `listener` if there is one.
     pub fn serve(&mut self, listener: Option<(SocketAddr, TcpListener)>) -> Result<(), String> {
-        self.server.take().into_iter().for_each(|(_, server)| server.unblock());
+        if let Some((_, server)) = self.server.take() {
+            server.unblock();
+        }
         let Some((address, listener)) = listener else { return Ok(()) };
         let server = Arc::new(
             tiny_http::Server::from_listener(listener, None).map_err(|error| error.to_string())?,
@@ -67,11 +69,9 @@ impl Metrics {
         {
             tracing::warn!("{error}");
         }
-        self.readings
-            .lock()
-            .into_iter()
-            .zip([readings])
-            .for_each(|(mut shared, readings)| *shared = readings);
+        if let Ok(mut shared) = self.readings.lock() {
+            *shared = readings;
+        }
     }
 }
 

@@ -31,7 +31,9 @@ fn draft(rule: &Rule, content: Hash<8>) -> Draft {
         let own = needs_own_chain(rule).then(|| {
             format!("rule_{}_{}", slug(name), Hash::<5>::of([&content.0[..], &[direction as u8]]))
         });
-        own.iter().for_each(|chain| own_chain(&mut draft, rule, direction, chain));
+        if let Some(chain) = &own {
+            own_chain(&mut draft, rule, direction, chain);
+        }
         for case in cases(&rule.matches, direction, View::Request) {
             let then = own.clone().map_or(verdict(rule.action, case.family), |chain| {
                 Expr::Verdict(Verdict::Jump(ChainRef::Named(chain)))

@@ -63,7 +63,9 @@ fn attributes(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose:
             set_name(out, set, binding, lookup::SET, lookup::SET_ID);
             out.u32(lookup::REGISTER, *register);
             out.u32(lookup::FLAGS, (*negated).into());
-            into.iter().for_each(|into| out.u32(lookup::INTO, *into));
+            if let Some(into) = into {
+                out.u32(lookup::INTO, *into);
+            }
         }
         Expr::SetUpdate(update) => set_update(out, update, binding, purpose),
         Expr::Object { kind, name } => {
@@ -89,7 +91,9 @@ fn attributes(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose:
         Expr::Log { prefix } => out.text(log::PREFIX, prefix),
         Expr::Reject { kind, code } => {
             out.u32(reject::TYPE, *kind);
-            code.iter().for_each(|code| out.put(reject::CODE, &[*code]));
+            if let Some(code) = code {
+                out.put(reject::CODE, &[*code]);
+            }
         }
         Expr::Verdict(given) => {
             out.u32(immediate::INTO, 0);
@@ -117,7 +121,9 @@ fn load(out: &mut Writer, source: Source, into: u32) {
         }
         Source::Conntrack { key, direction } => {
             out.u32(ct::KEY, key);
-            direction.iter().for_each(|direction| out.put(ct::DIRECTION, &[*direction]));
+            if let Some(direction) = direction {
+                out.put(ct::DIRECTION, &[direction]);
+            }
         }
         Source::Fib { result, flags } => {
             out.u32(fib::RESULT, result);
