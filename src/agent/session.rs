@@ -65,13 +65,13 @@ impl<'a> Session<'a> {
         let recent =
             agent.recent.take().filter(|recent| agent.store.seen_stamp() == Some(recent.stamp));
         progress::step("reading the kernel");
-        let Reading { ruleset: live, generation, has_old_counters } =
-            agent.kernel.read(recent.as_ref().and_then(Recent::known))?;
-        let culprit = agent.kernel.watch().and_then(|watch| watch.culprit(generation));
-        let mut seen = match recent {
-            Some(recent) => Some(recent.seen),
-            None => salvage(agent.store.seen(), &mut report)?,
+        let (reading, seen) = match recent {
+            Some(recent) => (agent.kernel.read(recent.known()), Ok(Some(recent.seen))),
+            None => both_at_once(|| agent.kernel.read(None), || agent.store.seen()),
         };
+        let Reading { ruleset: live, generation, has_old_counters } = reading?;
+        let mut seen = salvage(seen, &mut report)?;
+        let culprit = agent.kernel.watch().and_then(|watch| watch.culprit(generation));
 
         let (mut landed, hold, pending) = (None, agent.store.hold(), agent.store.pending());
         let is_journal_lost = matches!(pending, Err(StoreError::Damaged { .. }));
@@ -353,4 +353,12 @@ fn salvage<T>(
         }
         other => other,
     }
+}
+
+/// Without a thread to spare, it does one after the other.
+fn both_at_once<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
+        (first(), helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(&second))
+    })
 }

@@ -50,7 +50,8 @@ impl Monitor {
                 Ok(Some(datagram)) => datagram,
                 Ok(None) => {
                     // The end of the commit that touched them may be among what was lost.
-                    self.commits.touched &= !events.iter().any(|event| matches!(event, Event::Overflow));
+                    self.commits.touched &=
+                        !events.iter().any(|event| matches!(event, Event::Overflow));
                     return Ok(events);
                 }
                 Err(Errno::ENOBUFS) => {

@@ -14,7 +14,12 @@ use crate::traffic::words::count;
 
 /// For each of `rules`, the position of the same rule among `others`. No position is used twice.
 pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {
-    if Rule::are_the_same(rules, others) {
+    // Most readings hold what the last one held, or what was just sent.
+    let is_twin = |(rule, other): (&Rule, &Rule)| {
+        rule.fingerprint() == other.fingerprint()
+            && other.handle.is_none_or(|_| rule.handle == other.handle)
+    };
+    if rules.len() == others.len() && rules.iter().zip(others).all(is_twin) {
         return (0..rules.len()).map(Some).collect();
     }
     let mut by_handle: FxHashMap<_, _> = (0..)

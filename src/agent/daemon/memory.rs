@@ -1,12 +1,21 @@
-//! Keeping the daemon small between passes.
+//! Keeping the daemon small between passes. glibc would keep all that the largest pass ever needed.
 
-/// Hands the heap's free pages back. glibc would keep all that the largest pass ever needed.
-#[cfg(target_env = "gnu")]
-#[expect(unsafe_code, reason = "no crate wraps malloc_trim")]
-pub fn release_unused() {
-    // SAFETY: It takes no pointer, locks the heap itself, and touches only memory that is free.
-    unsafe { nix::libc::malloc_trim(0) };
+#![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix does not wrap these two calls"))]
+
+/// Has all threads share one heap, since glibc never trims the end of the others.
+pub fn use_one_heap() {
+    // SAFETY: It takes no pointer, and no other thread has started yet.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1)
+    };
 }
 
-#[cfg(not(target_env = "gnu"))]
-pub fn release_unused() {}
+/// Hands the heap's free pages back to the kernel.
+pub fn release_unused() {
+    // SAFETY: It takes no pointer, locks the heap itself, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
+}

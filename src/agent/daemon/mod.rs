@@ -78,6 +78,7 @@ struct Daemon {
 
 /// Runs until SIGTERM or SIGINT, which leave the rules as they are.
 pub fn run(setup: Setup) -> Result<(), AgentError> {
+    memory::use_one_heap();
     let config = setup.load()?;
     crate::kernel::Kernel::open()?;
     let _claim = start::claim_host(&config)?;

@@ -9,6 +9,7 @@ use crate::agent::findings::suspicion;
 use crate::agent::{AgentError, connections};
 use crate::kernel::KernelError::{Locked, NotPermitted, Refused, Stale, Unclear};
 use crate::plan::{Grant, Item, Plan, Ruling, Trials, Unattended, gained, pins};
+use crate::ruleset::Memory;
 use crate::ruleset::{Transaction, opening};
 use crate::store::{Entry, Occasion};
 use crate::traffic::{Direction, Traffic};
@@ -66,6 +67,10 @@ impl Pass<'_> {
     /// Commits the plan. If that fails, the pins and lost tables are still put right.
     pub(super) fn apply(&mut self, plan: Plan, rulings: &mut Rulings) -> Result<Plan, AgentError> {
         let occasion = self.occasion(&plan);
+        if plan.staged.is_empty() {
+            // No evidence will be gathered, and the commit has better use for the space.
+            self.memory = Memory::default();
+        }
         let error = match self.commit(&plan, occasion, rulings) {
             Ok(()) => {
                 if self.has_policy() && self.session.hold.is_none() {

@@ -47,8 +47,9 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         [frame::jump(direction, Action::Deny), frame::jump(direction, Action::Allow), default]
     });
     let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
-    let rules = compile_rules(policy.map_or(&[], |policy| &policy.rules));
-    let drafts = pins.iter().map(pin::compile).chain(frames).chain(rules);
+    let rules = policy.into_iter().flat_map(|policy| &policy.rules);
+    let drafts =
+        pins.iter().map(pin::compile).chain(frames).chain(rules.map(|rule| rule::compile(rule)));
     drafts.for_each(|draft| draft.install(&mut tables));
 
     let used: BTreeSet<_> =
@@ -61,23 +62,6 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         }
     }
     Ruleset { tables: tables.map(TableBuilder::finish).into() }
-}
-
-/// A large policy is compiled on two threads.
-fn compile_rules(rules: &[Arc<crate::policy::Rule>]) -> Vec<Draft> {
-    let each = |rules: &[Arc<_>]| Vec::from_iter(rules.iter().map(|rule| rule::compile(rule)));
-    if rules.len() < 1000 {
-        return each(rules);
-    }
-    let (first, second) = rules.split_at(rules.len() / 2);
-    std::thread::scope(|scope| {
-        let helper = std::thread::Builder::new().spawn_scoped(scope, || each(second));
-        let mut drafts = each(first);
-        drafts.extend(
-            helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| each(second)),
-        );
-        drafts
-    })
 }
 
 fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
