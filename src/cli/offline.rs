@@ -56,7 +56,9 @@ pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Outpu
         }
     };
     let policy = source.policy_for(&labels_of(&config, labels))?;
-    let json = to_json(&compile(Some(&policy), &config.pins));
+    let mut ruleset = compile(Some(&policy), &config.pins);
+    ruleset.tables.iter_mut().for_each(Table::split_large_sets);
+    let json = to_json(&ruleset);
     let output = Output::new(String::new(), &json);
     Ok(Output { text: output.json.clone() + "\n", ..output })
 }

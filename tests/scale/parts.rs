@@ -73,6 +73,10 @@ fn a_staged_list_is_counted_in_parts_and_has_the_id_that_diff_gives() {
         write("listing.nft", host.ruleset());
         spare.run("nft -f listing.nft").exits(0);
         spare.assert_contents(&host.contents());
+        let rendered = host.spare_node();
+        write("rendered.json", host.fwagent("render").exits(0).stdout);
+        rendered.run("nft --json -f rendered.json").exits(0);
+        rendered.assert_contents(&host.contents());
     });
 }
 
