@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::AgentError;
+use super::both_at_once;
 use super::session::Session;
 use crate::kernel::KernelError;
 use crate::kernel::Known;
 use crate::plan::rule_counts;
 use crate::plan::{Id, Trials, distance, is_same_record, recall};
 use crate::progress;
+use crate::ruleset::POLICY_TABLE;
 use crate::ruleset::{Digest, Ruleset, Table, Transaction};
-use crate::ruleset::{POLICY_TABLE, Set};
+use crate::store::Image;
 use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot, StoreError};
 
 /// How many snapshots are kept when there is no config to say.
@@ -95,9 +97,12 @@ impl Session<'_> {
         // The journal comes first: without it, the snapshot of a change that was never made would
         // stay, and be what `rollback` goes back to.
         let store = &self.agent.store;
-        let noted = if records_tables { store.save_pending(&journal, &next) } else { Ok(()) };
-        let saved =
-            store.snapshots.save(&snapshot, &self.observed.trials.added_to(&self.observed.base));
+        let before = self.observed.trials.added_to(&self.observed.base);
+        let (noted, image) = both_at_once(
+            || if records_tables { store.save_pending(&journal, &next) } else { Ok(()) },
+            || Image::new(&snapshot, &before),
+        );
+        let saved = store.snapshots.save(&snapshot.id, image);
         journal.entry.snapshot.take_if(|_| saved.is_err());
         match saved.and(noted) {
             Err(error) if occasion == Occasion::Apply => {
@@ -108,16 +113,16 @@ impl Session<'_> {
         }
 
         progress::step("committing");
-        match self.agent.kernel.commit(&transaction, self.generation) {
-            Ok(generation) => self.generation = generation,
+        let is_confirmed = match self.send(&transaction, &mut next) {
+            Ok(is_confirmed) => is_confirmed,
             // The next turn finds out from the journal.
             Err(error @ KernelError::Unclear) => return Err(error.into()),
             Err(error) => return Err(self.abandon(&snapshot, error.into())),
-        }
+        };
         drop(transaction);
         self.report.changed = true;
         if records_tables {
-            self.read_back(next);
+            self.read_back(next, is_confirmed);
         }
         self.settle(journal);
         // Otherwise the next boot would bring back what has just been rolled back.
@@ -141,12 +146,12 @@ impl Session<'_> {
     /// Count-only rules decide nothing, so changing only them takes no snapshot and no log entry.
     fn adjust_trials(
         &mut self,
-        next: Ruleset,
+        mut next: Ruleset,
         transaction: &Transaction,
     ) -> Result<(), AgentError> {
         if !transaction.is_empty() {
-            self.generation = self.agent.kernel.commit(transaction, self.generation)?;
-            self.read_back(next);
+            let is_confirmed = self.send(transaction, &mut next)?;
+            self.read_back(next, is_confirmed);
             let saved =
                 self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
             self.tolerate(saved);
@@ -164,27 +169,35 @@ impl Session<'_> {
             .is_some_and(|(saved, seen)| distance(&saved.ruleset, &seen.ruleset) == 0)
     }
 
-    /// The sets of `next` that are as they were before the commit, in a table of their own.
-    fn untouched_sets(&self, next: &Ruleset) -> Option<Table> {
-        let (before, after) = (self.observed.live.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?);
-        let is_untouched = |set: &&Set| {
-            before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
-        };
-        let sets = after.address_sets().filter(is_untouched).cloned().collect();
-        Some(Table { sets, ..Table::default() })
+    /// Says whether the kernel's answer confirms the policy's rules, so that they need no listing.
+    fn send(&mut self, transaction: &Transaction, next: &mut Ruleset) -> Result<bool, KernelError> {
+        let echoes;
+        (self.generation, echoes) = self.agent.kernel.commit(transaction, self.generation)?;
+        Ok(next.table_mut(POLICY_TABLE).is_some_and(|table| transaction.confirm(table, &echoes)))
     }
 
-    fn read_back(&mut self, next: Ruleset) {
+    /// The policy table of `next`, with only those sets that the commit has not touched.
+    fn untouched(&self, next: &Ruleset) -> Option<Table> {
+        let (before, mut after) =
+            (self.observed.live.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?.clone());
+        after.sets.retain(|set| {
+            before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
+        });
+        Some(after)
+    }
+
+    fn read_back(&mut self, next: Ruleset, is_confirmed: bool) {
         progress::step("reading back");
-        let untouched = self.untouched_sets(&next);
+        let untouched = self.untouched(&next);
         let known = untouched.as_ref().map(|table| Known {
             generation: self.generation,
             table,
-            with_rules: false,
+            with_rules: is_confirmed,
         });
         let mut live = match self.agent.kernel.read(known) {
             Ok(reading) => {
-                (self.generation, self.has_old_counters) = (reading.generation, false);
+                self.generation = reading.generation;
+                self.has_old_counters &= reading.has_old_counters;
                 reading.ruleset
             }
             Err(error) => {

@@ -10,6 +10,7 @@ mod emergency;
 pub mod evidence;
 mod explain;
 mod findings;
+mod heap;
 mod http;
 mod notify;
 mod pass;
@@ -265,4 +266,12 @@ impl Agent {
             nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
         })
     }
+}
+
+/// Without a thread to spare, it does one after the other.
+fn both_at_once<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
+        (first(), helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(&second))
+    })
 }

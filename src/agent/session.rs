@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::both_at_once;
 use super::recent::Recent;
 use super::report::Report;
 use super::{Agent, AgentError, alerts};
@@ -353,12 +354,4 @@ fn salvage<T>(
         }
         other => other,
     }
-}
-
-/// Without a thread to spare, it does one after the other.
-fn both_at_once<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    std::thread::scope(|scope| {
-        let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
-        (first(), helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(&second))
-    })
 }

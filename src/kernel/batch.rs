@@ -4,6 +4,7 @@ use nix::errno::Errno;
 
 use super::socket::{Socket, outcome};
 use super::{Generation, KernelError};
+use crate::ruleset::Echo;
 use crate::ruleset::Transaction;
 use crate::ruleset::wire::abi::{any, chain, flag, message, rule, set};
 use crate::ruleset::wire::{Message, Writer};
@@ -21,10 +22,14 @@ pub enum Mode {
     Check,
 }
 
-pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Result<(), KernelError> {
+pub fn send(
+    socket: &mut Socket,
+    transaction: &Transaction,
+    mode: Mode,
+) -> Result<Vec<Echo>, KernelError> {
     let body = transaction.messages();
     if body.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let (mut begin, mut end) = (Writer::default(), Writer::default());
     begin.message(BEGIN, flag::REQUEST, 0, NFTABLES, |out| {
@@ -36,7 +41,7 @@ pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Resul
     socket.send(&[&begin.bytes, body, &end.bytes])?;
 
     // The kernel has answered by the time `send` returns.
-    let (mut acknowledged, mut refusal) = (false, None);
+    let (mut acknowledged, mut refusal, mut echoes) = (false, None, Vec::new());
     loop {
         match socket.waiting() {
             Ok(Some(datagram)) => {
@@ -46,13 +51,15 @@ pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Resul
                             refusal = refusal.or_else(|| Some(refused(errno, answer)))
                         }
                         Some(Ok(())) => acknowledged = true,
-                        None => {}
+                        None => echoes.extend(Echo::of(answer)),
                     }
                 }
             }
             Ok(None) => {
-                return refusal
-                    .map_or(if acknowledged { Ok(()) } else { Err(KernelError::Unclear) }, Err);
+                return refusal.map_or(
+                    if acknowledged { Ok(echoes) } else { Err(KernelError::Unclear) },
+                    Err,
+                );
             }
             // Many errors overflow the socket, and the first is still there to be read.
             Err(Errno::ENOBUFS) => {}

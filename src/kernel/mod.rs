@@ -16,7 +16,7 @@ pub use monitor::Commits;
 pub use watch::Watch;
 
 use crate::ruleset::wire::abi::{generation, message};
-use crate::ruleset::{INET, Ruleset, Table, Transaction};
+use crate::ruleset::{Echo, INET, Ruleset, Table, Transaction};
 use crate::traffic::Family;
 use batch::Mode;
 use socket::Socket;
@@ -159,7 +159,7 @@ impl Kernel {
         &mut self,
         transaction: &Transaction,
         mut read_at: Generation,
-    ) -> Result<Generation, KernelError> {
+    ) -> Result<(Generation, Vec<Echo>), KernelError> {
         self.watch.take_if(|watch| !self.keeps_watch && !watch.has_heard_any());
         for _ in 0..COMMIT_ATTEMPTS {
             match batch::send(&mut self.socket, transaction, Mode::Commit(read_at)) {
@@ -168,11 +168,11 @@ impl Kernel {
                     read_at = self.unchanged_since(read_at)?.ok_or(KernelError::Stale)?;
                 }
                 Err(error) => return Err(error),
-                Ok(()) => {
+                Ok(echoes) => {
                     if let Some(watch) = &mut self.watch {
                         watch.committed(read_at.next());
                     }
-                    return Ok(read_at.next());
+                    return Ok((read_at.next(), echoes));
                 }
             }
         }
@@ -181,7 +181,7 @@ impl Kernel {
 
     /// Has the kernel validate a transaction without making it.
     pub fn check(&mut self, transaction: &Transaction) -> Result<(), KernelError> {
-        batch::send(&mut self.socket, transaction, Mode::Check)
+        batch::send(&mut self.socket, transaction, Mode::Check).map(drop)
     }
 
     fn generation(&mut self) -> Result<Generation, KernelError> {

@@ -24,4 +24,4 @@ pub use parts::Parts;
 pub use references::Name;
 pub use rule::{Owner, Role, Rule, Unit};
 pub use table::*;
-pub use transaction::{Transaction, by_name};
+pub use transaction::{Echo, Transaction, by_name};

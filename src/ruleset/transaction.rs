@@ -5,13 +5,41 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::wire::abi::{self, message};
 use super::wire::{self, Binding, Encoder, Purpose};
 use super::{Chain, Element, Object, ObjectKind, Rule, Ruleset, Set, Table};
+use super::{POLICY_TABLE, Raw};
 
 /// The kernel walks a chain to find each handle, so past this many edits it is quicker to refill it.
 const REFILL_FROM: usize = 2000;
 
+/// The kernel takes quadratic time to list a chain. So if a policy table with at least this many
+/// rules gains few, only those are read back.
+const ECHO_FROM: usize = 1000;
+/// The answers must fit in a socket's buffer.
+const MOST_ECHOES: usize = 16;
+
 /// The body of one kernel batch.
 pub struct Transaction {
     messages: Vec<u8>,
+    /// Whether the kernel is to repeat every rule that the policy table gains.
+    is_echoed: bool,
+}
+
+/// A new rule, as the kernel repeats it.
+pub struct Echo {
+    chain: String,
+    handle: u64,
+    userdata: Raw,
+}
+
+impl Echo {
+    pub fn of(answer: wire::Message<'_>) -> Option<Self> {
+        let attrs = Some(answer.attrs()).filter(|_| answer.kind == message::NEW_RULE)?;
+        let userdata = attrs.get(abi::rule::USERDATA).unwrap_or_default().into();
+        Some(Self {
+            chain: attrs.text(abi::rule::CHAIN)?,
+            handle: attrs.u64(abi::rule::HANDLE)?,
+            userdata,
+        })
+    }
 }
 
 impl Transaction {
@@ -23,13 +51,14 @@ impl Transaction {
                 delete_table(&mut encoder, old);
             }
         }
+        let mut is_echoed = false;
         for new in &next.tables {
             match live.table(&new.name).filter(|old| can_be_edited(old, new)) {
-                Some(old) => edit_table(&mut encoder, old, new),
+                Some(old) => is_echoed |= edit_table(&mut encoder, old, new),
                 None => encoder.table(new),
             }
         }
-        Self::of(encoder)
+        Self { is_echoed, ..Self::of(encoder) }
     }
 
     /// Builds `next` afresh, as restoring it into an empty kernel would.
@@ -47,7 +76,21 @@ impl Transaction {
         if let Some((at, flags)) = last.map(|last| (last.sequence as usize + 6, last.flags)) {
             messages[at..at + 2].copy_from_slice(&(flags | abi::flag::ACK).to_ne_bytes());
         }
-        Self { messages }
+        Self { messages, is_echoed: false }
+    }
+
+    /// Gives the new rules of the policy `table` their handles, if `echoes` are of exactly those.
+    pub fn confirm(&self, table: &mut Table, echoes: &[Echo]) -> bool {
+        let new = table.rules().filter(|(_, rule)| rule.handle.is_none());
+        let sent = new.map(|(chain, rule)| (&chain.name, rule.userdata()));
+        if !self.is_echoed || !sent.eq(echoes.iter().map(|echo| (&echo.chain, &*echo.userdata))) {
+            return false;
+        }
+        let rules = table.chains.iter_mut().flat_map(|chain| &mut chain.rules);
+        for (rule, echo) in rules.filter(|rule| rule.handle.is_none()).zip(echoes) {
+            rule.handle = Some(echo.handle);
+        }
+        true
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,7 +131,8 @@ fn same_unkeyed(old: &Set, new: &Set) -> bool {
     !(unkeyed(old) || unkeyed(new)) || old.fingerprint() == new.fingerprint()
 }
 
-fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) {
+/// Says whether it asks for echoes.
+fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
     encoder.enter(new);
     let (old_chains, new_chains) =
         (by_name(&old.chains, |chain| &chain.name), by_name(&new.chains, |chain| &chain.name));
@@ -127,7 +171,12 @@ fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) {
     for set in old.sets.iter().filter(|set| !new_sets.contains_key(&*set.name)) {
         encoder.message(message::DELETE_SET, 0, |out, _| out.text(abi::set::NAME, &set.name));
     }
+    let added: usize = edits.iter().map(|edits| edits.added.len()).sum();
+    let is_echoed =
+        new.name == POLICY_TABLE && added <= MOST_ECHOES && new.rules().count() >= ECHO_FROM;
+    encoder.wants_echo = is_echoed;
     edits.iter().for_each(|edits| edits.add(encoder));
+    encoder.wants_echo = false;
 
     old.objects
         .iter()
@@ -136,6 +185,7 @@ fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) {
     for chain in gone_chains {
         encoder.message(message::DELETE_CHAIN, 0, |out, _| out.text(abi::chain::NAME, &chain.name));
     }
+    is_echoed
 }
 
 struct RuleEdits<'a> {

@@ -12,12 +12,26 @@ use crate::ruleset::{Hash, Ruleset, wire};
 const MAGIC: &str = "fwagent-ruleset";
 const VERSION: u32 = 1;
 
-pub fn write(path: &Path, header: &impl Serialize, ruleset: &Ruleset) -> Result<(), StoreError> {
-    let header =
-        serde_json::to_vec(header).map_err(|error| StoreError::writing(path)(error.into()))?;
-    let body = wire::store(ruleset);
-    let first = format!("{MAGIC} {VERSION} {}\n", Hash::<32>::of([&header, &body]));
-    files::write_atomically(path, 0o600, &[first.as_bytes(), &header, b"\n", &body])
+/// A file's content, ready to be written.
+pub struct Image {
+    /// The first two lines.
+    head: serde_json::Result<String>,
+    body: Vec<u8>,
+}
+
+impl Image {
+    pub fn new(header: &impl Serialize, ruleset: &Ruleset) -> Self {
+        let body = wire::store(ruleset);
+        let head = serde_json::to_string(header).map(|header| {
+            format!("{MAGIC} {VERSION} {}\n{header}\n", Hash::<32>::of([header.as_bytes(), &body]))
+        });
+        Self { head, body }
+    }
+
+    pub(super) fn write(self, path: &Path) -> Result<(), StoreError> {
+        let head = self.head.map_err(|error| StoreError::writing(path)(error.into()))?;
+        files::write_atomically(path, 0o600, &[head.as_bytes(), &self.body])
+    }
 }
 
 pub fn read<H: DeserializeOwned>(path: &Path) -> Result<Option<(H, Ruleset)>, StoreError> {

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use audit::{Approved, Audit, Entry};
 pub use clock::Boot;
 pub use files::{create_private_dir, write_atomically};
+pub use image::Image;
 #[cfg(any(fuzzing, test))]
 pub use image::decode as decode_image;
 pub use snapshots::{Occasion, Snapshot, Snapshots};
@@ -213,13 +214,13 @@ impl Store {
         let (header, spare) = (SeenHeader { boot: boot_id() }, self.spare_seen());
         let save_spare = || {
             files::create_private_dir(&self.run)
-                .and_then(|()| image::write(&spare, &header, ruleset))
+                .and_then(|()| Image::new(&header, ruleset).write(&spare))
         };
         // The spare is read first, so at no moment may it be the older one.
         if self.is_seen_only_spare() && save_spare().is_err() {
             files::remove_if_there(&spare)?;
         }
-        match image::write(&self.folder.join(LAST_SEEN), &header, ruleset) {
+        match Image::new(&header, ruleset).write(&self.folder.join(LAST_SEEN)) {
             Ok(()) => files::remove_if_there(&spare),
             Err(error) => {
                 let _ = save_spare();
@@ -262,7 +263,7 @@ impl Store {
     }
 
     pub fn save_pending(&self, journal: &Journal, next: &Ruleset) -> Result<(), StoreError> {
-        image::write(&self.folder.join(PENDING), journal, next)
+        Image::new(journal, next).write(&self.folder.join(PENDING))
     }
 
     pub fn clear_pending(&self) -> Result<(), StoreError> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Image;
 use super::{StoreError, files, image};
 use crate::ruleset::Ruleset;
 
@@ -52,10 +53,11 @@ impl Snapshots {
         self.numbers().into_iter().map(|number| image::read_header(&self.path(number))).collect()
     }
 
-    pub fn save(&self, snapshot: &Snapshot, ruleset: &Ruleset) -> Result<(), StoreError> {
+    /// The header of `image` is a [`Snapshot`].
+    pub fn save(&self, id: &str, image: Image) -> Result<(), StoreError> {
         files::create_subdir(&self.folder)?;
         files::remove_leftovers(&self.folder);
-        image::write(&self.path_of(&snapshot.id)?, snapshot, ruleset)
+        image.write(&self.path_of(id)?)
     }
 
     pub fn load(&self, id: &str) -> Result<(Snapshot, Ruleset), StoreError> {

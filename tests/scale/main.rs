@@ -81,3 +81,31 @@ fn a_hundred_thousand_prefixes() {
         });
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_small_change_to_many_rules_is_read_back_alone_and_can_be_changed_again() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(80), inbound(81), inbound(82)]);
+        let many = Source::closed().allow_each(20_000..21_000);
+        host.configure("source.interval", "1h");
+        host.deploy(&many);
+        host.commit(many.allow("a", "port: [80, 82]"));
+        let sync = host.fwagent_under("env FWAGENT_LOG=debug", "sync").exits(0);
+        assert_eq!(sync.output().matches("listing the rules of table fwagent\n").count(), 1);
+
+        // The daemon finds these rules by the handles that it was told, and never listed.
+        let _daemon = host.start_daemon();
+        host.deploy(many.allow("a", "port: [80, 82]").allow("z", "port: 81"));
+        host.deploy(
+            many.allow("a", "port: [80, 82]").allow("y", "port: 83").allow("z", "port: [81, 84]"),
+        );
+        host.assert_open(&[inbound(80), inbound(81), inbound(82)]);
+        host.deploy(many.allow("y", "port: 83"));
+        host.assert_closed(&[inbound(80), inbound(81), inbound(82)]);
+        host.plan().settled();
+
+        host.fwagent("rollback").exits(0);
+        host.assert_open(&[inbound(80), inbound(81), inbound(82)]);
+    });
+}

@@ -3,7 +3,7 @@
 mod background;
 pub mod control;
 mod inputs;
-mod memory;
+
 mod metrics;
 mod pacing;
 mod privileges;
@@ -19,6 +19,7 @@ use jiff::Timestamp;
 
 use super::report::ApprovalState;
 
+use super::heap;
 use super::{Agent, AgentError, Needs, Report, Request, Setup, Wanted};
 use crate::config::Config;
 
@@ -78,7 +79,7 @@ struct Daemon {
 
 /// Runs until SIGTERM or SIGINT, which leave the rules as they are.
 pub fn run(setup: Setup) -> Result<(), AgentError> {
-    memory::use_one_heap();
+    heap::use_one_heap();
     let config = setup.load()?;
     crate::kernel::Kernel::open()?;
     let _claim = start::claim_host(&config)?;
@@ -150,7 +151,7 @@ impl Daemon {
             self.listen();
         }
         if std::mem::take(&mut self.has_worked) {
-            memory::release_unused();
+            heap::release_unused();
         }
         let due = self
             .next_fetch

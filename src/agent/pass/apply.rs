@@ -6,6 +6,7 @@ use super::{DAEMON_PATIENCE, Pass};
 use crate::agent::approvals::Rulings;
 use crate::agent::commit::Commit;
 use crate::agent::findings::suspicion;
+use crate::agent::heap;
 use crate::agent::{AgentError, connections};
 use crate::kernel::KernelError::{Locked, NotPermitted, Refused, Stale, Unclear};
 use crate::plan::{Grant, Item, Plan, Ruling, Trials, Unattended, gained, pins};
@@ -70,6 +71,7 @@ impl Pass<'_> {
         if plan.staged.is_empty() {
             // No evidence will be gathered, and the commit has better use for the space.
             self.memory = Memory::default();
+            heap::release_unused();
         }
         let error = match self.commit(&plan, occasion, rulings) {
             Ok(()) => {

@@ -7,7 +7,7 @@ macro_rules! numbers {
 }
 
 numbers! {
-    flag { REQUEST = 0x1, ACK = 0x4, DUMP = 0x300, CREATE = 0x400, APPEND = 0x800 }
+    flag { REQUEST = 0x1, ACK = 0x4, ECHO = 0x8, DUMP = 0x300, CREATE = 0x400, APPEND = 0x800 }
     message {
         NEW_TABLE = 0xa00, GET_TABLE = 0xa01, DELETE_TABLE = 0xa02,
         NEW_CHAIN = 0xa03, GET_CHAIN = 0xa04, DELETE_CHAIN = 0xa05,

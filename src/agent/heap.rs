@@ -1,4 +1,4 @@
-//! Keeping the daemon small between passes. glibc would keep all that the largest pass ever needed.
+//! Giving memory back. glibc would keep all that the largest step ever needed.
 
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix does not wrap these two calls"))]
 
