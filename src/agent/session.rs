@@ -339,7 +339,12 @@ impl<'a> Session<'a> {
 
 fn has_landed(store: &Store, journal: &Journal, next: &Ruleset, live: &Ruleset) -> bool {
     let before = journal.entry.snapshot.as_ref().and_then(|id| store.snapshots.load(id).ok());
-    crate::plan::has_landed(before.as_ref().map(|(_, before)| before), next, live)
+    crate::plan::has_landed(
+        before.as_ref().map(|(_, before)| before),
+        next,
+        live,
+        store.hold().is_some(),
+    )
 }
 
 /// A damaged record is reported and done without. One from a later version is never overwritten.

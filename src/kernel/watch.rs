@@ -89,6 +89,9 @@ impl Watch {
     pub(super) fn listen(&mut self) {
         for event in self.monitor.drain().unwrap_or_else(|_| vec![Event::Overflow]) {
             let Event::Commit { generation, touched_ours, by } = event else {
+                tracing::warn!(
+                    "some of the kernel's events were lost; comparing the tables in full"
+                );
                 (self.latest, self.steady_since) = (None, None);
                 self.edit.get_or_insert(Edit { by: None });
                 continue;

@@ -6,11 +6,12 @@ use super::compare::distance;
 use crate::ruleset::{Ruleset, Table};
 
 /// People may have edited `live` since, so it need be neither `before` nor `next`.
-pub fn has_landed(before: Option<&Ruleset>, next: &Ruleset, live: &Ruleset) -> bool {
+/// On a held host, it is a rollback that has put rules back.
+pub fn has_landed(before: Option<&Ruleset>, next: &Ruleset, live: &Ruleset, is_held: bool) -> bool {
     let from_before = before.map_or(0, |before| distance(live, before));
     !live.tables.is_empty()
         && (distance(live, next) < from_before.max(1)
-            || before.is_some_and(|before| has_made_its_removals(before, next, live)))
+            || before.is_some_and(|before| !is_held && has_made_its_removals(before, next, live)))
 }
 
 /// A rule that someone has put back looks as if it had never gone, but has a new handle.

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
@@ -103,14 +104,25 @@ fn next_step(thread: Pid) -> Option<Step> {
         libc::SYS_linkat | libc::SYS_unlinkat | libc::SYS_mkdirat => Some(Step::Name),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_rename | libc::SYS_link | libc::SYS_unlink | libc::SYS_mkdir => Some(Step::Name),
-        libc::SYS_sendto => {
-            // A netlink message's type follows its length.
-            let (memory, mut kind) = (File::open(format!("/proc/{thread}/mem")).ok()?, [0; 2]);
-            memory.read_exact_at(&mut kind, argument(1)? + 4).ok()?;
-            (i32::from(u16::from_ne_bytes(kind)) == libc::NFNL_MSG_BATCH_BEGIN)
-                .then_some(Step::Transaction)
+        libc::SYS_sendto => transaction_at(thread, argument(1)?),
+        libc::SYS_sendmsg => {
+            let pointer_at = |address| Some(usize::from_ne_bytes(peek(thread, address)?) as u64);
+            let parts = pointer_at(argument(1)? + offset_of!(libc::msghdr, msg_iov) as u64)?;
+            transaction_at(thread, pointer_at(parts)?)
         }
         libc::SYS_exit_group => Some(Step::Exit),
         _ => None,
     }
+}
+
+fn transaction_at(thread: Pid, message: u64) -> Option<Step> {
+    // A netlink message's type follows its length.
+    let kind = u16::from_ne_bytes(peek(thread, message + 4)?);
+    (i32::from(kind) == libc::NFNL_MSG_BATCH_BEGIN).then_some(Step::Transaction)
+}
+
+fn peek<const BYTES: usize>(thread: Pid, address: u64) -> Option<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    File::open(format!("/proc/{thread}/mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    Some(bytes)
 }
