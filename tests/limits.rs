@@ -229,3 +229,18 @@ fn an_approval_past_a_limit_is_rejected() {
     assert_eq!(output.status.code(), Some(3), "{said}");
     assert!(said.contains("larger than 1 MiB") && said.contains("5000000 values"), "{said}");
 }
+
+#[test]
+fn kernel_rules_are_counted_for_each_host_and_not_for_the_fleet() {
+    let names = items(100, |n| format!("n{n}"));
+    let matching =
+        format!("match: {{ direction: forward, interface: [{names}], out_interface: [{names}] }}");
+    let source = |hosts: &dyn Fn(usize) -> String| {
+        let rules = items(101, |n| format!("{{ name: r{n}, {matching}, {} }}", hosts(n)));
+        Host::with_source(&format!("rules: [{rules}]"))
+    };
+    assert!(
+        source(&|n| format!("hosts: {{ name: other-{n} }}")).fwagent("render").status.success()
+    );
+    source(&|_| String::new()).assert_refused("a.yaml:1: the matches up to here multiply");
+}

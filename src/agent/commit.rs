@@ -30,20 +30,30 @@ pub struct Commit {
     pub probation: Option<Probation>,
     /// For a rollback, the snapshot that it restores.
     pub restored: Option<String>,
+    /// Whether sets that have grown too large are cut into parts. A rescue leaves them as they are.
+    pub splits_sets: bool,
 }
 
 impl Commit {
     pub fn new(next: Ruleset, occasion: Occasion, entry: Entry, trials: Trials) -> Self {
-        Self { next, trials, occasion, entry, spent: Vec::new(), probation: None, restored: None }
+        Self {
+            next,
+            trials,
+            occasion,
+            entry,
+            spent: Vec::new(),
+            probation: None,
+            restored: None,
+            splits_sets: false,
+        }
     }
 }
 
 impl Session<'_> {
-    /// What it takes to get from the kernel's tables to `next`, split and locked as it should be.
+    /// What it takes to get from the kernel's tables to `next`, locked or not as they should be.
     pub fn transaction(&self, next: &mut Ruleset) -> Transaction {
         let wants_lock = self.agent.config.as_ref().ok().map(|config| config.lock);
         for table in &mut next.tables {
-            table.split_large_sets();
             let live =
                 self.observed.live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
             table.flags = match (self.agent.is_daemon, wants_lock) {
@@ -59,11 +69,24 @@ impl Session<'_> {
 
     /// Makes the kernel hold `commit.next`, and says whether that took a change.
     pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
-        let Commit { next, trials, occasion, mut entry, spent, mut probation, restored } = commit;
-        let had_trials = &self.observed.trials;
-        let as_counted =
-            (!trials.is_empty() || !had_trials.is_empty()).then(|| had_trials.added_to(&next));
-        let mut next = trials.added_to(&next);
+        let Commit {
+            next,
+            trials,
+            occasion,
+            mut entry,
+            spent,
+            mut probation,
+            restored,
+            splits_sets,
+        } = commit;
+        let with = |trials: &Trials| {
+            let mut whole = trials.added_to(&next);
+            whole.tables.iter_mut().filter(|_| splits_sets).for_each(Table::split_large_sets);
+            whole
+        };
+        let has_trials = !trials.is_empty() || !self.observed.trials.is_empty();
+        let (as_counted, mut next) =
+            (has_trials.then(|| with(&self.observed.trials)), with(&trials));
         let transaction = self.transaction(&mut next);
         let only_counts = transaction.is_empty()
             || as_counted.is_some_and(|mut next| self.transaction(&mut next).is_empty());
@@ -90,8 +113,9 @@ impl Session<'_> {
         if let Some(new) = probation.as_mut().filter(|new| new.snapshot.is_empty()) {
             new.snapshot = snapshot.id.clone();
         }
-        let mut journal =
-            Journal { entry, spent, probation, is_repair: occasion == Occasion::Repair };
+        let (is_repair, seen_before) =
+            (occasion == Occasion::Repair, self.agent.store.seen_stamp());
+        let mut journal = Journal { entry, spent, probation, is_repair, seen_before };
         // A disabled host keeps its last seen tables, to go back to.
         let records_tables = occasion != Occasion::Disable;
         // The journal comes first: without it, the snapshot of a change that was never made would

@@ -78,6 +78,7 @@ impl<'a> Session<'a> {
         let is_journal_lost = matches!(pending, Err(StoreError::Damaged { .. }));
         if let Some((journal, next)) = salvage(pending, &mut report)? {
             if !journal.is_repair
+                && journal.seen_before != agent.store.seen_stamp()
                 && seen.as_ref().is_some_and(|seen| distance(&seen.ruleset, &next) == 0)
             {
                 landed = Some(journal);
@@ -176,7 +177,7 @@ impl<'a> Session<'a> {
         self.persist(journal.entry, false);
     }
 
-    fn take_in(&mut self, Journal { entry, spent, probation, is_repair }: &Journal) {
+    fn take_in(&mut self, Journal { entry, spent, probation, is_repair, .. }: &Journal) {
         spent.iter().for_each(|(content, items)| self.state.ledger.spend(*content, items));
         self.state.probation.clone_from(probation);
         if !is_repair {

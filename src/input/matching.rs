@@ -48,7 +48,9 @@ impl Scope {
             ));
         }
         let matches = self.read_fields(&fields, rule)?;
-        self.spread.add(&matches).map_err(|problem| node.locate(problem))?;
+        self.spread
+            .add_unmultiplied(&matches)
+            .map_err(|excess| node.locate(Problem::new(excess).hint(Spread::HINT)))?;
         Ok(matches)
     }
 

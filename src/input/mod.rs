@@ -24,6 +24,7 @@ pub use file::File;
 pub use flags::{match_from_flags, packet_from_flags};
 pub use node::{Entry, Node};
 pub use problem::Problem;
+pub use spread::Spread;
 
 pub(crate) use address::Members;
 pub(crate) use matching::{MATCH_KEYS, Scope};

@@ -1,6 +1,5 @@
 //! How far the lists of a match multiply, so that a few lines cannot stand for millions of rules.
 
-use super::Problem;
 use crate::policy::{Endpoint, Match, Service};
 use crate::traffic::{Direction, Family};
 
@@ -17,10 +16,25 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub fn add(&mut self, matches: &Match) -> Result<(), Problem> {
+    pub const HINT: &str =
+        "a match's lists combine each with each; name one set, a range or `eth*` instead";
+
+    /// For a whole source, which holds every match but compiles only one host's together.
+    pub(super) fn add_unmultiplied(&mut self, matches: &Match) -> Result<(), String> {
+        Self::default().add(matches)?;
+        let ports = matches.services.iter().flat_map(spans).sum::<usize>() as u64;
+        self.entries = self.entries.saturating_add(entries(matches).max(ports));
+        self.check()
+    }
+
+    pub fn add(&mut self, matches: &Match) -> Result<(), String> {
         let combinations = combinations(matches);
         self.combinations = self.combinations.saturating_add(combinations);
         self.entries = self.entries.saturating_add(combinations.saturating_mul(entries(matches)));
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), String> {
         let excess = if self.combinations > MAX_COMBINATIONS {
             format!("{MAX_COMBINATIONS} kernel rules")
         } else if self.entries > MAX_ENTRIES {
@@ -28,9 +42,7 @@ impl Spread {
         } else {
             return Ok(());
         };
-        Err(Problem::new(format!("the matches up to here multiply to more than {excess}")).hint(
-            "a match's lists combine each with each; name one set, a range or `eth*` instead",
-        ))
+        Err(format!("the matches up to here multiply to more than {excess}"))
     }
 }
 

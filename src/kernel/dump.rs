@@ -96,7 +96,7 @@ fn list(socket: &mut Socket, kind: u16, family: u8) -> nix::Result<Vec<u8>> {
 
 impl Known<'_> {
     fn has_members_of(&self, set: &str) -> bool {
-        // Anonymous sets come with their rules.
+        // Anonymous sets, which the kernel names so, come with their rules.
         (self.with_rules && set.starts_with("__set") && self.table.set(set).is_none())
             || self.table.address_sets().any(|known| known.name == set)
     }

@@ -112,7 +112,7 @@ impl Kernel {
         self.opened_watch().map(drop)
     }
 
-    /// The watch that [`Kernel::keep_watch`] asked for.
+    /// The watch, if it is being kept.
     pub fn watch(&mut self) -> Option<&mut Watch> {
         self.watch.as_mut().filter(|_| self.keeps_watch)
     }
@@ -164,6 +164,7 @@ impl Kernel {
         for _ in 0..COMMIT_ATTEMPTS {
             match batch::send(&mut self.socket, transaction, Mode::Commit(read_at)) {
                 Err(KernelError::Stale) => {
+                    // The host is busy after all, so later commits need the watch too.
                     self.keeps_watch = true;
                     read_at = self.unchanged_since(read_at)?.ok_or(KernelError::Stale)?;
                 }

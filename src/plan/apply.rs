@@ -58,10 +58,14 @@ pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
             || used.contains(&Name::Chain(chain.name.clone()));
         !chain.ours || is_needed || chain.drops_by_policy || !chain.rules.is_empty()
     });
-    table.sets.retain(|set| {
+    let is_needed = |set: &&Set| {
         let is_spare = || set.is_volatile() || set.elements.is_empty() || dispensable(set);
-        !set.ours || used.contains(&Name::Set(set.name.clone())) || !is_spare()
-    });
+        set.ours && (used.contains(&Name::Set(set.name.clone())) || !is_spare())
+    };
+    // The parts of a large set stay or go together.
+    let needed: FxHashSet<_> =
+        table.sets.iter().filter(is_needed).map(|set| set.whole_name().to_owned()).collect();
+    table.sets.retain(|set| !set.ours || needed.contains(set.whole_name()));
 }
 
 fn add_what_rules_need(table: &mut Table, wanted: &Table) {

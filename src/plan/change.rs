@@ -101,7 +101,7 @@ pub struct HandRule {
 impl Change {
     /// Whether it is free to go, and known to cut nothing but what a feed may. The scope does not
     /// tell that for a change of the frame or of hand edits, where the order of rules matters.
-    pub fn cannot_cut(&self) -> bool {
+    pub fn needs_no_judging(&self) -> bool {
         let is_in_any_order = self.role != Some(Role::Frame) && !self.touches_hand_edits();
         self.waits_as.is_none()
             && (self.is_feed || (is_in_any_order && self.scope.closes.is_empty()))

@@ -38,7 +38,7 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
                 .filter(|element| element.ours)
                 .filter_map(|element| element.span());
             let new = members.filter(|span| !span.without(&had).is_empty()).count();
-            let summary = format!("{} of set {}", count(new, "member"), set.name);
+            let summary = format!("{} of set {}", count(new, "member"), set.whole_name());
             lines.extend(
                 (new > 0).then(|| Line { name: Some(source_set_name(&set.name).into()), summary }),
             );

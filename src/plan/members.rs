@@ -153,8 +153,8 @@ impl Differences {
 /// A feed that shrinks by half, or grows over the neighbourhood, is more likely damaged than right.
 fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
     let name = sets.first().map_or("", |set| source_set_name(&set.wanted.name));
-    let halves = live.sets.iter().filter(|set| set.ours && source_set_name(&set.name) == name);
-    let members: usize = halves.clone().map(|set| set.elements.len()).sum();
+    let kernel_sets = live.sets.iter().filter(|set| set.ours && source_set_name(&set.name) == name);
+    let members: usize = kernel_sets.clone().map(|set| set.elements.len()).sum();
     let lost: usize = sets.iter().map(|set| set.removals[Part::Lost as usize]).sum();
     let comes_near = |set: &Difference| {
         set.parts[Part::Gained as usize]
@@ -164,7 +164,7 @@ fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
     };
     2 * lost <= members
         && !sets.iter().any(comes_near)
-        && halves.into_iter().all(|set| only_denies_use(live, &set.name))
+        && kernel_sets.into_iter().all(|set| only_denies_use(live, &set.name))
 }
 
 /// `used`, and every chain and map that leads to one of them.

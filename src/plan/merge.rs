@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ownership::pair;
 use crate::ruleset::{Chain, Element, Expr, Judge, Memory, Rule, Set, Table, by_name, wire};
+use crate::ruleset::{Name, Parts, whole_name};
 use crate::traffic::{Span, Traffic};
 
 /// `saved`, plus each rule of `live` that it lacks and that `keep` accepts.
@@ -18,10 +19,9 @@ pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Tab
     let judges = [saved, live].map(|table| ignoring_members(table, &memory));
     let mut merged = Table { flags: live.flags & !Table::DORMANT, ..saved.clone() };
 
-    let (saved_chains, saved_sets) =
-        (by_name(&saved.chains, |chain| &chain.name), by_name(&saved.sets, |set| &set.name));
-    let (live_chains, live_sets) =
-        (by_name(&live.chains, |chain| &chain.name), by_name(&live.sets, |set| &set.name));
+    let saved_chains = by_name(&saved.chains, |chain| &chain.name);
+    let live_chains = by_name(&live.chains, |chain| &chain.name);
+
     merged.chains.extend(
         live.chains
             .iter()
@@ -35,19 +35,48 @@ pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Tab
         }
     }
 
-    for set in &mut merged.sets {
-        if let Some(live) = live_sets.get(&*set.name) {
-            overlay_elements(set, live);
-        }
-    }
-    merged
-        .sets
-        .extend(live.sets.iter().filter(|set| !saved_sets.contains_key(&*set.name)).cloned());
+    overlay_sets(&mut merged, saved, live);
     let is_saved = |new: &&crate::ruleset::Object| {
         saved.objects.iter().any(|old| (old.kind, &old.name) == (new.kind, &new.name))
     };
     merged.objects.extend(live.objects.iter().filter(|object| !is_saved(object)).cloned());
     merged
+}
+
+/// A large set may be in other parts on the two sides. The saved parts take in the live members.
+fn overlay_sets(merged: &mut Table, saved: &Table, live: &Table) {
+    let parts = Parts::of(saved);
+    let saved_sets = by_name(&saved.sets, |set| &set.name);
+    let wholes: FxHashSet<_> = saved.address_sets().map(Set::whole_name).collect();
+    // In a table that was lost, nothing is known to be ours.
+    let is_unmarked = live.sets.iter().all(|set| !set.ours);
+    let is_recut = |set: &Set| (set.ours || is_unmarked) && wholes.contains(set.whole_name());
+
+    let mut by_whole: FxHashMap<&str, Vec<&Set>> = FxHashMap::default();
+    let has_extras =
+        |set: &&Set| set.can_fill_up() || set.elements.iter().any(|member| !member.ours);
+    for set in live.sets.iter().filter(has_extras) {
+        by_whole
+            .entry(if is_recut(set) { set.whole_name() } else { &set.name })
+            .or_default()
+            .push(set);
+    }
+    for set in &mut merged.sets {
+        let key = if set.ours { set.whole_name() } else { &set.name }.to_owned();
+        for live in by_whole.get(&*key).into_iter().flatten() {
+            overlay_elements(set, live, if set.ours { parts.range(set) } else { Span::all(16) });
+        }
+    }
+
+    let used: FxHashSet<_> = merged.rules().flat_map(|(_, rule)| rule.references()).collect();
+    for set in live.sets.iter().filter(|set| !saved_sets.contains_key(&*set.name)) {
+        if !is_recut(set) {
+            merged.sets.push(set.clone());
+        } else if used.contains(&Name::Set(set.name.clone())) {
+            // Only a hand rule can still be using it, and it is no part of the saved set.
+            merged.sets.push(Set { ours: false, ..set.clone() });
+        }
+    }
 }
 
 /// Each extra rule goes after the rule that it follows now.
@@ -92,7 +121,11 @@ fn pair_reloaded(
             Expr::Verdict(verdict) => Ok(discriminant(verdict)),
             other => Err(discriminant(other)),
         });
-        (rule.userdata().to_vec(), rule.references(), verdict, judge.matching(rule).possibly())
+        let named = rule.references().into_iter().map(|name| match name {
+            Name::Set(set) => Name::Set(whole_name(&set).into()),
+            other => other,
+        });
+        (rule.userdata().to_vec(), Vec::from_iter(named), verdict, judge.matching(rule).possibly())
     };
     if twins.iter().zip(live).all(|(twin, rule)| twin.is_some() || !rule.is_by_hand()) {
         return;
@@ -117,7 +150,8 @@ fn ignoring_members<'t>(table: &'t Table, memory: &'t Memory) -> Judge<'t> {
     Judge::assuming(table, memory, table.sets.iter().map(assume).collect())
 }
 
-fn overlay_elements(set: &mut Set, live: &Set) {
+/// Adds what `live` has within `range` that is not ours.
+fn overlay_elements(set: &mut Set, live: &Set, range: Span) {
     if !set.can_stand_for(live) {
         return;
     }
@@ -134,7 +168,9 @@ fn overlay_elements(set: &mut Set, live: &Set) {
     let extra = live.elements.iter().filter(|element| !element.ours).flat_map(|element| {
         match element.span() {
             Some(span) => {
-                span.without(&covered).into_iter().map(|part| element.narrowed(part)).collect()
+                let missing =
+                    span.within(range).into_iter().flat_map(|span| span.without(&covered));
+                missing.map(|part| element.narrowed(part)).collect()
             }
             None => Vec::from_iter(
                 (!unkeyed.contains(&wire::element_settings(element))).then(|| element.clone()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::merge::overlay;
-use super::ownership::{claim, presume_parts, presume_pins, recall};
+use super::ownership::{claim, presume_pins, recall};
 use super::pins;
 use super::trials::Trials;
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
@@ -68,11 +68,9 @@ impl Observation {
         }
         let trials = Trials::take(&mut base);
         for table in &mut base.tables {
-            let Some(desired) = desired.table(&table.name) else { continue };
-            if last.is_none() {
-                presume_parts(table, desired);
+            if let Some(desired) = desired.table(&table.name) {
+                claim(table, desired);
             }
-            claim(table, desired);
         }
         if last.is_none() {
             presume_pins(&mut base);

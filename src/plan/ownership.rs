@@ -69,6 +69,7 @@ pub fn claim(live: &mut Table, desired: &Table) {
     if is_all_ours {
         return;
     }
+    claim_parts(live, desired);
     let mut desired = desired.clone();
     desired.split_like(live);
 
@@ -95,10 +96,13 @@ pub fn claim(live: &mut Table, desired: &Table) {
     }
 }
 
-/// With no record to go by, a set that is named as a part of a desired one is taken to be that.
-pub fn presume_parts(live: &mut Table, desired: &Table) {
-    for set in &mut live.sets {
-        set.ours |= desired.set(set.whole_name()).is_some_and(|whole| set.can_stand_for(whole));
+/// A set that is named as a part of a desired one is that, unless the whole is live too.
+fn claim_parts(live: &mut Table, desired: &Table) {
+    let whole: FxHashSet<_> = live.address_sets().map(|set| set.name.clone()).collect();
+    for set in live.sets.iter_mut().filter(|set| !whole.contains(set.whole_name())) {
+        let is_part = set.whole_name() != set.name;
+        set.ours |=
+            is_part && desired.set(set.whole_name()).is_some_and(|whole| set.can_stand_for(whole));
     }
 }
 

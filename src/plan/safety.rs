@@ -26,7 +26,7 @@ impl<'a> Safety<'a> {
     /// Gives the result of the others, if there are any.
     pub fn settle(&self, changes: &mut [Change]) -> Option<Ruleset> {
         // With nothing left waiting, the result is what was asked for, so it opens no more than that.
-        if !changes.is_empty() && changes.iter().all(Change::cannot_cut) {
+        if !changes.is_empty() && changes.iter().all(Change::needs_no_judging) {
             return Some(apply(self.current, self.desired, &*changes));
         }
         let remote = Traffic::EVERYTHING.without_loopback();

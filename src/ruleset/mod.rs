@@ -20,7 +20,7 @@ pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use json::to_json;
 pub use meaning::*;
-pub use parts::Parts;
+pub use parts::{Parts, whole_name};
 pub use references::Name;
 pub use rule::{Owner, Role, Rule, Unit};
 pub use table::*;

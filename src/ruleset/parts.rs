@@ -23,7 +23,7 @@ pub struct Parts(BTreeMap<String, Vec<u128>>);
 impl Parts {
     pub fn of(table: &Table) -> Self {
         let mut parts: BTreeMap<String, Vec<u128>> = BTreeMap::new();
-        for (whole, first) in table.address_sets().filter_map(Set::as_part) {
+        for (whole, first) in table.address_sets().filter_map(|set| as_part(&set.name)) {
             parts.entry(whole.into()).or_insert(vec![0]).extend((first > 0).then_some(first));
         }
         parts.values_mut().for_each(|firsts| firsts.sort_unstable());
@@ -36,7 +36,7 @@ impl Parts {
 
     /// The addresses that belong in `set`.
     pub fn range(&self, set: &Set) -> Span {
-        let Some((whole, first)) = set.as_part() else { return Span::all(16) };
+        let Some((whole, first)) = as_part(&set.name) else { return Span::all(16) };
         let next = self.firsts(whole).iter().find(|other| **other > first);
         Span::new(first, next.map_or(u128::MAX, |next| next - 1))
     }
@@ -54,19 +54,23 @@ impl Parts {
     }
 }
 
-impl Set {
-    /// The name of the set that this is a part of, or else its own.
-    pub fn whole_name(&self) -> &str {
-        self.as_part().map_or(&self.name, |(whole, _)| whole)
-    }
+/// The name of the set that this one is a part of, or else its own.
+pub fn whole_name(set: &str) -> &str {
+    as_part(set).map_or(set, |(whole, _)| whole)
+}
 
-    /// `listed_v4-192.0.2.0` as `listed_v4` and that address.
-    fn as_part(&self) -> Option<(&str, u128)> {
-        let (whole, first) = self.name.rsplit_once('-')?;
-        let address: IpAddr = first.parse().or_else(|_| first.replace('.', ":").parse()).ok()?;
-        let (_, first) = Family::split(address);
-        (part_name(whole, first) == self.name).then_some((whole, first))
+impl Set {
+    pub fn whole_name(&self) -> &str {
+        whole_name(&self.name)
     }
+}
+
+/// `listed_v4-192.0.2.0` as `listed_v4` and that address.
+fn as_part(name: &str) -> Option<(&str, u128)> {
+    let (whole, first) = name.rsplit_once('-')?;
+    let address: IpAddr = first.parse().or_else(|_| first.replace('.', ":").parse()).ok()?;
+    let (_, first) = Family::split(address);
+    (part_name(whole, first) == name).then_some((whole, first))
 }
 
 impl Table {
@@ -112,7 +116,7 @@ impl Table {
             let (cuts, range) = (cuts(set), parts.range(set));
             let inside = cuts.iter().filter(|cut| range.first < **cut && **cut <= range.last);
             let firsts: Vec<_> = std::iter::once(&range.first).chain(inside).copied().collect();
-            if firsts.len() > 1 || (!cuts.is_empty() && set.as_part().is_none()) {
+            if firsts.len() > 1 || (!cuts.is_empty() && as_part(&set.name).is_none()) {
                 pieces.insert(set.name.clone(), cut(set, &firsts));
             }
         }

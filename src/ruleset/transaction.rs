@@ -73,6 +73,7 @@ impl Transaction {
     fn of(encoder: Encoder) -> Self {
         let mut messages = encoder.out.bytes;
         let last = wire::Message::all_in(&messages).last();
+        // A message's sequence number is its offset, and its flags are 6 bytes in.
         if let Some((at, flags)) = last.map(|last| (last.sequence as usize + 6, last.flags)) {
             messages[at..at + 2].copy_from_slice(&(flags | abi::flag::ACK).to_ne_bytes());
         }

@@ -27,6 +27,7 @@ use std::time::Duration;
 pub use error::SourceError;
 pub use origin::{Fetched, Origin};
 
+use crate::input::Spread;
 use crate::input::{File, Problem};
 use crate::policy::{Action, Addresses, Defaults, Place, Policy, Rule, SetName};
 use crate::traffic::{Direction, Packet};
@@ -94,6 +95,12 @@ impl Source {
                 format!("duplicate rule name `{}`; the first is at {}", first.name, first.place);
             let hint = "rename one, or give them `hosts` that never select the same host";
             return Err(self.problem(&second.place, message).hint(hint));
+        }
+        let mut spread = Spread::default();
+        for rule in &rules {
+            let added =
+                [&rule.matches].into_iter().chain(&rule.except).try_for_each(|one| spread.add(one));
+            added.map_err(|excess| self.problem(&rule.place, excess).hint(Spread::HINT))?;
         }
         let sets = self.sets.iter().map(|(name, (_, members))| (name.clone(), members.clone()));
         Ok(Policy { defaults: self.defaults_for(labels)?, sets: sets.collect(), rules })

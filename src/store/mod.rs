@@ -98,7 +98,7 @@ struct SeenHeader {
 }
 
 /// Changes whenever a file does.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(u64, u64, i64, i64);
 
 pub struct Store {
@@ -234,11 +234,13 @@ impl Store {
         self.spare_seen().exists()
     }
 
-    /// Moves the spare copy, if there is one, to the disk.
+    /// Moves the spare copy, if there is one, to the disk. A damaged one is only dropped.
     pub fn secure_seen(&self) -> Result<(), StoreError> {
         let spare = self.spare_seen();
         let Ok(bytes) = fs::read(&spare) else { return Ok(()) };
-        files::write_atomically(&self.folder.join(LAST_SEEN), 0o600, &[&bytes])?;
+        if image::read::<SeenHeader>(&spare).is_ok() {
+            files::write_atomically(&self.folder.join(LAST_SEEN), 0o600, &[&bytes])?;
+        }
         files::remove_if_there(&spare)
     }
 

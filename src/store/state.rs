@@ -160,4 +160,7 @@ pub struct Journal {
     pub spent: Vec<(Digest, BTreeSet<Id>)>,
     pub probation: Option<Probation>,
     pub is_repair: bool,
+    /// Of the last seen tables when this was written. If that has changed, the commit came between.
+    #[serde(default)]
+    pub seen_before: Option<super::Stamp>,
 }

@@ -102,3 +102,67 @@ fn parts_are_known_again_without_state_and_serve_block_and_new_rules() {
         host.fwagent("adopt").says("one part of a large set");
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn unused_parts_stay_together_while_one_has_a_removal_waiting() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        write_list(SPLIT, &[STRANGER]);
+        host.deploy(banning(Source::open()));
+        write_list(SPLIT, &[]);
+        host.commit(format!("{}sets: {{ abusers: {{ file: abusers.txt }} }}", Source::open()));
+        host.approve_item(&host.sync().item_id("deny inbound"));
+        assert_eq!(parts(host), 3);
+
+        host.approve(&host.sync().waits(&["remove"]));
+        assert_eq!(parts(host), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn g1_a_hand_member_of_a_part_stays_through_a_rollback_to_the_whole_set() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        let from_office = [inbound(80).from(OFFICE).over(Family::V4)];
+        host.assert_open(&from_office);
+        write_list(WHOLE, &[]);
+        host.deploy(banning(Source::open()));
+        host.add_by_hand("input ip saddr @abusers_v4 tcp dport 9000 accept");
+        write_list(SPLIT, &[]);
+        host.commit_work_tree();
+        host.approve_item(&host.sync().item_id("into set"));
+        assert_eq!(parts(host), 0);
+        host.approve(&host.sync().waits(&["drift"]));
+        assert_eq!(parts(host), 3);
+
+        host.nft(&format!("add element inet fwagent abusers_v4-0.0.0.0 {{ {} }}", OFFICE.v4));
+        host.fwagent("rollback").exits(0);
+        assert_eq!(parts(host), 0);
+        host.assert_closed(&from_office);
+        host.fwagent("resume").exits(0);
+        host.sync().waits(&["drift", "drift"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn g9_parts_outlast_an_old_listing_and_lost_state_with_a_broken_source() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        write_list(WHOLE, &[]);
+        host.deploy(banning(Source::open()));
+        write("old.nft", format!("flush ruleset\n{}", host.ruleset()));
+        write_list(SPLIT, &[]);
+        host.deploy(banning(Source::open()));
+        let before = host.contents();
+
+        host.run("nft -f old.nft").exits(0);
+        host.sync().settled();
+        host.assert_contents(&before);
+
+        run(&format!("rm -r {STATE}"));
+        host.commit("rules: [");
+        host.fwagent("sync").exits(1);
+        host.commit(banning(Source::open()));
+        host.assert_untouched(|| host.sync().settled());
+    });
+}

@@ -124,7 +124,9 @@ impl Pass<'_> {
             false => live.clone(),
         };
         let entry = self.entry(plan, occasion, rulings);
+        let splits_sets = self.follows_source() && !self.session.is_dry;
         let commit = |trials| Commit {
+            splits_sets,
             spent: rulings.spending(),
             probation: probation.clone(),
             ..Commit::new(plan.next.clone(), occasion, entry.clone(), trials)

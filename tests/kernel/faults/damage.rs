@@ -187,3 +187,24 @@ fn g9_a_state_folder_deleted_under_the_daemon_is_reported_and_rebuilt() {
         host.assert_open(&[inbound(22), inbound(8080), inbound(81), inbound(9000)]);
     });
 }
+
+#[test]
+fn g9_a_damaged_spare_copy_never_replaces_the_last_seen_state() {
+    scenario(|host| {
+        host.deploy(with_admin());
+        let before = host.contents();
+        // A mount point cannot be replaced, so a spare copy is made.
+        let seen = format!("{STATE}/last-seen.ruleset");
+        host.add_by_hand("input tcp dport 9000 accept");
+        run(&format!("mount --bind {seen} {seen}"));
+        host.fwagent("sync").says("cannot write");
+        run(&format!("umount {seen}"));
+        let spare = run(&format!("find /run -name *-last-seen.ruleset"));
+        write(spare.trim(), "cut short");
+
+        host.fwagent("hold").exits(0);
+        host.reboot();
+        host.fwagent("restore").exits(0);
+        host.assert_contents(&before);
+    });
+}

@@ -70,6 +70,26 @@ fn g6_a_rule_put_back_by_hand_after_a_killed_approval_is_not_removed_again() {
     });
 }
 
+#[test]
+fn g11_a_removal_that_was_killed_before_its_commit_is_not_taken_for_done() {
+    scenario(|host| {
+        host.deploy(Source::closed());
+        // Only `plan` sees this rule, so the last seen tables are already as they would become.
+        host.add_by_hand("input tcp dport 9000 accept");
+        approve_by_file(host, &host.plan().item_id("9000"));
+        let journal = std::path::Path::new(STATE).join("pending.ruleset");
+        let killed = host.assert_untouched(|| {
+            host.fwagent_stepwise("sync", |_| {
+                if journal.exists() { Then::Kill } else { Then::Continue }
+            })
+        });
+        assert_eq!(killed.code, None);
+
+        assert_eq!(host.sync().settled().removed.len(), 1);
+        assert!(!host.ruleset().contains("9000"));
+    });
+}
+
 /// Each of the four tests below makes a quarter of a soak's kills. `command` replaces the usual one.
 fn kill_at_random(kind: Kind, command: Option<&str>) {
     scenario(|host| {
