@@ -199,7 +199,7 @@ fn g9_a_damaged_spare_copy_never_replaces_the_last_seen_state() {
         run(&format!("mount --bind {seen} {seen}"));
         host.fwagent("sync").says("cannot write");
         run(&format!("umount {seen}"));
-        let spare = run(&format!("find /run -name *-last-seen.ruleset"));
+        let spare = run("find /run -name *-last-seen.ruleset");
         write(spare.trim(), "cut short");
 
         host.fwagent("hold").exits(0);
