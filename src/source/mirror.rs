@@ -114,10 +114,12 @@ impl<'a> Mirror<'a> {
     fn update(&self, seal: Seal) -> Result<Fetched, SourceError> {
         let git = self.git(&self.clone);
         if let Err(error) = self.remote.fetch(&git) {
-            // The fault may be ours: a disk can spoil a file without changing its size or age.
+            // The fault may be ours: a killed command's git may have been writing here too, and a
+            // disk can spoil a file without changing its size or age.
             let history = git.command(["rev-list", "--objects", "--quiet", &seal.commit]);
             let damaged = matches!(error, SourceError::Git { .. })
-                && matches!(git.stdout("check", history, None), Err(SourceError::Git { .. }));
+                && (!self.fits(&seal)
+                    || matches!(git.stdout("check", history, None), Err(SourceError::Git { .. })));
             return if damaged { self.rebuild(Some(seal.commit)) } else { Err(error) };
         }
         if self.fits(&seal) {

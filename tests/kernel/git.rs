@@ -201,3 +201,17 @@ fn a_slow_command_shows_progress_on_a_terminal_and_nowhere_else() {
         host.fwagent("sync").exits(0).never_says("fetching");
     });
 }
+
+#[test]
+fn a_fetch_that_loses_a_race_with_a_killed_commands_git_still_succeeds() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        host.commit(Source::closed().allow_each([80]));
+        let race = format!("mkdir {LAB}/raced && PATH=${{PATH#*:}} git \"$@\" && exit 1");
+        host.before_git(&format!("case \" $* \" in *' fetch '*) {race} ;; esac"));
+
+        assert!(host.sync().settled().added("port-80"));
+        assert!(Path::new("raced").exists());
+    });
+}
