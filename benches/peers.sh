@@ -8,7 +8,7 @@ python=(env "PYTHONPATH=$peer/usr/lib/python3/dist-packages" "DBUS_SYSTEM_BUS_AD
 mount -t tmpfs tmpfs /run
 
 capped() {
-    timed timeout --signal=KILL "$CAP" "$@"
+    timed timeout --signal=KILL "$CAP" "$@" 2>>started.log
 }
 
 fresh_peer() {
