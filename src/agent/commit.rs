@@ -14,7 +14,7 @@ use crate::progress;
 use crate::ruleset::POLICY_TABLE;
 use crate::ruleset::{Digest, Ruleset, Table, Transaction};
 use crate::store::Image;
-use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot, StoreError};
+use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot};
 
 /// How many snapshots are kept when there is no config to say.
 const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
@@ -118,12 +118,16 @@ impl Session<'_> {
         let mut journal = Journal { entry, spent, probation, is_repair, seen_before };
         // A disabled host keeps its last seen tables, to go back to.
         let records_tables = occasion != Occasion::Disable;
+        let released = self.release_journal();
         // The journal comes first: without it, the snapshot of a change that was never made would
         // stay, and be what `rollback` goes back to.
         let store = &self.agent.store;
         let before = self.observed.trials.added_to(&self.observed.base);
         let (noted, image) = both_at_once(
-            || if records_tables { store.save_pending(&journal, &next) } else { Ok(()) },
+            || match released {
+                Ok(()) if records_tables => store.save_pending(&journal, &next),
+                other => other,
+            },
             || Image::new(&snapshot, &before),
         );
         let saved = store.snapshots.save(&snapshot.id, image);
@@ -263,9 +267,9 @@ impl Session<'_> {
     }
 
     fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
-        let store = &self.agent.store;
-        let cleared: Result<(), StoreError> =
-            store.snapshots.discard(&snapshot.id).and_then(|()| store.clear_pending());
+        let cleared = (self.agent.store.snapshots.discard(&snapshot.id))
+            .and_then(|()| self.release_journal())
+            .and_then(|()| self.agent.store.clear_pending());
         self.tolerate(cleared);
         error
     }

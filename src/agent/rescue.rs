@@ -176,7 +176,7 @@ impl Session<'_> {
                 Some(newest) => {
                     return Err(AgentError::Refused(format!(
                         "the last seen state is lost or damaged; `fwagent sync` loads the source, and \
-         `fwagent rollback --to {}` the newest snapshot",
+                         `fwagent rollback --to {}` the newest snapshot",
                         newest.id
                     )));
                 }

@@ -44,6 +44,8 @@ pub struct Session<'a> {
     /// Whether `seen` is what the kernel holds, to the last handle.
     pub has_seen_it_all: bool,
     has_failed_to_write: bool,
+    /// Whether only the journal on disk shows that an approval is spent, or may be.
+    is_journal_needed: bool,
     /// The process whose edit this turn is the first to see, if the daemon heard of one.
     pub culprit: Option<String>,
     pub report: Report,
@@ -130,13 +132,13 @@ impl<'a> Session<'a> {
             alerts: Vec::new(),
             has_seen_it_all: false,
             has_failed_to_write: false,
+            is_journal_needed: is_journal_lost,
             has_old_counters,
             _lock: lock,
             agent,
             by,
             is_dry,
             state,
-
             hold,
             seen,
             generation,
@@ -148,14 +150,14 @@ impl<'a> Session<'a> {
             session.tolerate(secured);
         }
         match landed {
-            Some(journal) if was_unsaved => session.persist(journal.entry, true),
+            Some(journal) if was_unsaved => session.persist(journal, true),
             Some(journal) => {
                 tracing::warn!(
                     "finishing the records of a change that was interrupted: {}",
                     journal.entry.message
                 );
                 session.take_in(&journal);
-                session.persist(journal.entry, true);
+                session.persist(journal, true);
             }
             None if is_journal_lost && !is_dry => {
                 let cleared =
@@ -174,7 +176,7 @@ impl<'a> Session<'a> {
     /// Records a change that is in the kernel. Nothing here may fail it any more.
     pub fn settle(&mut self, journal: Journal) {
         self.take_in(&journal);
-        self.persist(journal.entry, false);
+        self.persist(journal, false);
     }
 
     fn take_in(&mut self, Journal { entry, spent, probation, is_repair, .. }: &Journal) {
@@ -187,10 +189,11 @@ impl<'a> Session<'a> {
     }
 
     /// The journal goes only once all that it says is on disk elsewhere.
-    fn persist(&mut self, entry: Entry, may_be_logged: bool) {
+    fn persist(&mut self, Journal { entry, spent, .. }: Journal, may_be_logged: bool) {
         if self.is_dry {
             return;
         }
+        self.is_journal_needed |= !spent.is_empty();
         let seen = self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
         let saved = self.save_state().and(seen);
         if !(may_be_logged && self.agent.store.audit.contains(&entry)) {
@@ -200,6 +203,11 @@ impl<'a> Session<'a> {
         self.tolerate(cleared);
     }
 
+    /// Comes before the journal is replaced or dropped, or an approval could be spent again.
+    pub fn release_journal(&mut self) -> Result<(), StoreError> {
+        if self.is_journal_needed { self.save_state() } else { Ok(()) }
+    }
+
     /// If this fails, a daemon goes on from memory.
     pub fn save_state(&mut self) -> Result<(), StoreError> {
         let result = if self.state == self.saved {
@@ -207,6 +215,7 @@ impl<'a> Session<'a> {
         } else {
             self.agent.store.save_state(&self.state)
         };
+        self.is_journal_needed &= result.is_err();
         self.agent.unsaved = result.is_err().then(|| self.state.clone());
         result.map(|()| self.saved = self.state.clone())
     }

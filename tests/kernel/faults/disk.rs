@@ -53,6 +53,28 @@ fn filling_up_at_each_step_of_a_rollback_does_not_stop_it() {
     });
 }
 
+/// As on a disk with room for the journal, but not for the larger state.
+#[test]
+fn g6_an_approval_stays_spent_while_only_the_state_cannot_be_saved() {
+    scenario(|host| {
+        let state = format!("{STATE}/state.json");
+        approve_by_file(host, &leave_things_waiting(host));
+        let before = host.contents();
+        kill_right_after_the_commit(host, "sync");
+        run(&format!("mount --bind {state} {state}"));
+
+        host.commit(without_admin().allow("api", "port: 82"));
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("state.json"));
+        host.fwagent("rollback").exits(0).says("state.json");
+        host.assert_contents(&before);
+
+        run(&format!("umount {state}"));
+        let report: Report = host.fwagent("resume --json").exits(0).json();
+        assert_eq!(report.waits(&["drift", "remove"]).approval(".yaml").state, "spent");
+        host.assert_open(&[inbound(81), inbound(82)]);
+    });
+}
+
 #[test]
 fn a_read_only_disk_stops_an_approval_but_no_repair_or_rollback() {
     scenario(|host| {
