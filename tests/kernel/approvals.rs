@@ -123,8 +123,8 @@ fn a_file_may_arrive_before_its_plan() {
 #[test]
 fn a_file_stops_waiting_after_the_ttl_unless_it_states_its_own_end() {
     scenario(|host| {
-        host.configure("reconcile.prune.approval_ttl", "1s");
         let plan = foresee_removal_of_web(host);
+        host.configure("reconcile.prune.approval_ttl", "1s");
         host.drop_approval("plain.yaml", format!("plan: {plan}"));
         eventually("it expires", || host.sync().approval("plain.yaml").state == "expired");
 
