@@ -175,13 +175,15 @@ fn g9_a_state_folder_deleted_under_the_daemon_is_reported_and_rebuilt() {
         let before = host.contents();
         let daemon = host.start_daemon();
 
-        // The hold goes with the folder, and so does the record that the approval is spent.
+        // The hold goes with the folder.
         host.assert_untouched(|| {
             fs::rename(STATE, "deleted").unwrap();
             wait_for_log(&daemon, "no record of the tables");
             eventually("the source is back", || host.fwagent("sync").code == Some(3));
         });
-        assert_eq!(host.sync().approval("change.yaml").state, "expired");
+        // If the folder went during a pass, the daemon still knows that the approval is spent.
+        let report = host.sync().waits(&["drift", "drift"]);
+        assert!(["expired", "spent"].contains(&report.approval("change.yaml").state.as_str()));
         host.nft("flush ruleset");
         eventually("the rules are back", || host.contents() == before);
         host.assert_open(&[inbound(22), inbound(8080), inbound(81), inbound(9000)]);
