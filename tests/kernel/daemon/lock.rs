@@ -61,7 +61,7 @@ fn g9_killing_a_locking_daemon_leaves_the_rules_in_force() {
 #[test]
 fn a_command_says_how_to_stop_a_daemon_that_does_not_answer() {
     locked(|host, daemon| {
-        daemon.signal(Signal::SIGSTOP);
+        daemon.freeze();
         host.fwagent_under("timeout 30", "rollback").exits(1).says("systemctl");
     });
 }

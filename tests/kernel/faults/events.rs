@@ -20,7 +20,7 @@ fn drops_by_listener(host: &Host) -> Vec<u64> {
 fn behind_an_overflow(host: &Host, daemon: &Daemon, edit: &str) {
     let drops = || drops_by_listener(host).iter().sum::<u64>();
     let noise = format!("table inet other {{ chain noise {{ {} }}; }}", "counter; ".repeat(500));
-    daemon.signal(Signal::SIGSTOP);
+    daemon.freeze();
     let before = drops();
     write("noise.nft", format!("{noise}\ndelete table inet other"));
     let overflows = |_| {

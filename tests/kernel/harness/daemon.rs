@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use super::eventually;
-use super::host::Host;
+use super::host::{Host, STATE};
 use super::run::{read, write};
 use super::sandbox::LAB;
 
@@ -89,6 +89,15 @@ impl Daemon {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
+    }
+
+    /// A SIGSTOP between passes. During one, it would keep every command out of the state folder.
+    pub fn freeze(&self) {
+        let state = File::open(STATE).unwrap();
+        state.lock().unwrap();
+        self.signal(Signal::SIGSTOP);
+        let status = format!("/proc/{}/status", self.pid());
+        eventually("the daemon is stopped", || read(&status).contains("T (stopped)"));
     }
 
     pub fn stop(mut self, signal: Signal) -> ExitStatus {
