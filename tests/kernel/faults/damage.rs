@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
+
 use super::change::{Change, Kind};
 use super::*;
 
@@ -175,15 +177,16 @@ fn g9_a_state_folder_deleted_under_the_daemon_is_reported_and_rebuilt() {
         let before = host.contents();
         let daemon = host.start_daemon();
 
-        // The hold goes with the folder.
+        // The hold goes with the folder, and so does the record that the approval is spent.
         host.assert_untouched(|| {
+            daemon.freeze();
             fs::rename(STATE, "deleted").unwrap();
+            daemon.signal(Signal::SIGCONT);
             wait_for_log(&daemon, "no record of the tables");
             eventually("the source is back", || host.fwagent("sync").code == Some(3));
         });
-        // If the folder went during a pass, the daemon still knows that the approval is spent.
         let report = host.sync().waits(&["drift", "drift"]);
-        assert!(["expired", "spent"].contains(&report.approval("change.yaml").state.as_str()));
+        assert_eq!(report.approval("change.yaml").state, "expired");
         host.nft("flush ruleset");
         eventually("the rules are back", || host.contents() == before);
         host.assert_open(&[inbound(22), inbound(8080), inbound(81), inbound(9000)]);
