@@ -223,7 +223,7 @@ impl Agent {
     fn require(&self, commit: Option<&str>, wanted: &Wanted) -> Result<(), AgentError> {
         let (Some(commit), Ok(config)) = (commit, &self.config) else { return Ok(()) };
         let head = wanted.commit.as_deref().unwrap_or("no commit");
-        match origin(config).contains(commit) {
+        match origin(config).descends_from(head, commit) {
             Ok(true) => Ok(()),
             Ok(false) => Err(AgentError::Refused(format!(
                 "the source is at {head:.7}, and has not reached {}",

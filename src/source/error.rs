@@ -35,6 +35,9 @@ pub enum SourceError {
     #[error("commit {commit} is not signed by a key in {}: {words}", signers.display())]
     Unsigned { commit: String, signers: PathBuf, words: String },
 
+    #[error("cannot tell whether {commit:.7} has reached {ancestor}: the history is shallow")]
+    Shallow { commit: String, ancestor: String },
+
     #[error("{needs} needs a git repository, but {} is a plain folder", path.display())]
     PlainFolder { needs: &'static str, path: PathBuf },
 }

@@ -1,11 +1,11 @@
 //! Runs the `git` program so that it never asks, never lingers and runs nothing from a repository.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
-use std::{env, fs};
 
 use nix::unistd::geteuid;
 
@@ -116,62 +116,29 @@ impl Git {
     /// The id of the commit that `revision` names.
     pub fn resolve(&self, revision: &str) -> Result<String, SourceError> {
         self.find(revision)?.ok_or_else(|| SourceError::Git {
-            action: format!("read `{revision}` in {}", self.folder.display()),
+            action: self.reading(revision),
             words: "there is no such commit".into(),
         })
     }
 
-    /// Whether `ancestor` is `commit` or comes before it. A commit that is not here does neither.
-    pub fn descends_from(&self, commit: &str, ancestor: &str) -> Result<bool, SourceError> {
-        let Some(ancestor) = self.find(ancestor)? else { return Ok(false) };
-        let command = self.command(["merge-base", "--is-ancestor", &ancestor, commit]);
-        Ok(self.ask("compare two commits", command)?.is_some())
+    /// Completes "cannot ...".
+    pub fn reading(&self, revision: &str) -> String {
+        format!("read `{revision}` in {}", self.folder.display())
     }
 
-    /// The id of the commit that `revision` names, and whether it is `old` or descends from it.
-    pub fn resolve_after(&self, revision: &str, old: &str) -> Result<(String, bool), SourceError> {
-        // For `a...b`, one run prints b, a, and each of their merge bases behind a `^`.
-        let command = self.command(["rev-parse", &format!("{old}...{revision}^{{commit}}"), "--"]);
-        let action = format!("read `{revision}` in {}", self.folder.display());
-        let printed = String::from_utf8_lossy(&self.stdout(&action, command, None)?).into_owned();
-        let Some(new) = printed.lines().next().filter(|id| is_commit_id(id)) else {
-            return Err(SourceError::Git { action, words: "there is no such commit".into() });
-        };
-        Ok((new.into(), printed.lines().any(|line| line.strip_prefix('^') == Some(old))))
-    }
-
-    /// Passes only an SSH signature by a key in `signers`.
-    pub fn verify(&self, commit: &str, signers: &Path) -> Result<(), SourceError> {
-        fs::File::open(signers).map_err(SourceError::io("read `allowed_signers` at", signers))?;
-        let mut command = self.command(setting("gpg.ssh.allowedSignersFile", signers));
-        // Otherwise any key in root's GnuPG keyring would do as well.
-        command.args(["-c", "gpg.openpgp.program=false", "-c", "gpg.x509.program=false"]);
-        command.args(["-c", "gpg.ssh.program=ssh-keygen", "-c", "gpg.minTrustLevel=fully"]);
-        command.args(["verify-commit", commit]);
-        let output = self.output("verify a signature", command, None)?;
-        if output.status.success() {
-            return Ok(());
-        }
-        let words = if output.stderr.is_empty() {
-            "it has no SSH signature".into()
-        } else {
-            words(&output)
-        };
-        Err(SourceError::Unsigned { commit: commit.into(), signers: signers.into(), words })
-    }
-
-    fn find(&self, revision: &str) -> Result<Option<String>, SourceError> {
+    /// The same as [`resolve`](Self::resolve), for a commit that may not be here.
+    pub fn find(&self, revision: &str) -> Result<Option<String>, SourceError> {
         if revision.starts_with('-') {
             return Ok(None);
         }
         let commit = format!("{revision}^{{commit}}");
         let command = self.command(["rev-parse", "--verify", "--quiet", &commit]);
-        let id = self.ask(&format!("read `{revision}` in {}", self.folder.display()), command)?;
-        Ok(id.filter(|id| is_commit_id(id)))
+        let id = self.ask(&self.reading(revision), command)?;
+        Ok(id.filter(|id| is_object_id(id)))
     }
 
     /// Runs a command that says "no" by exiting with 1.
-    fn ask(&self, action: &str, command: Command) -> Result<Option<String>, SourceError> {
+    pub fn ask(&self, action: &str, command: Command) -> Result<Option<String>, SourceError> {
         let output = self.output(action, command, None)?;
         match output.status.code() {
             Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())),
@@ -180,7 +147,7 @@ impl Git {
         }
     }
 
-    fn output(
+    pub fn output(
         &self,
         action: &str,
         mut command: Command,
@@ -201,12 +168,12 @@ pub fn setting(key: &str, value: impl AsRef<OsStr>) -> [OsString; 2] {
     ["-c".into(), pair]
 }
 
-pub fn is_commit_id(text: &str) -> bool {
+pub fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// What git said about a failure. Some of it comes from the server, so it is tamed.
-fn words(output: &Output) -> String {
+pub fn words(output: &Output) -> String {
     let text = without_credentials(&String::from_utf8_lossy(&output.stderr));
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).take(20);
     let lines: Vec<_> = lines.map(|line| line.replace(char::is_control, " ")).collect();

@@ -6,18 +6,21 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
 use super::account::Account;
-use super::git::{Git, is_commit_id};
-use super::remote::{LOCAL_REF, Remote};
+use super::git::Git;
+use super::history::{Descent, descent};
+use super::reference::Tip;
+use super::remote::Remote;
+use super::seal::{Seal, files_below};
 use super::{Fetched, SourceError};
+use crate::config::SourceConfig;
 
-const SEAL: &str = "fwagent-seal";
 const DAMAGE_MARK: &str = "fwagent-damaged";
 const FETCH_LOCK: &str = "fetch.lock";
 /// Each fetch adds a pack. Beyond this many they are joined, and what was rewritten is dropped.
@@ -37,21 +40,17 @@ pub struct Mirror<'a> {
 /// The last fetched commit, which stays readable for as long as this lives.
 pub struct Lease {
     pub git: Git,
-    pub commit: String,
+    pub tip: Tip,
     _lock: File,
 }
 
-struct Seal {
-    commit: String,
-    fingerprint: String,
-}
-
 impl<'a> Mirror<'a> {
-    pub fn new(remote: Remote<'a>, state: &Path, timeout: Duration) -> Self {
-        let key = Sha256::digest(format!("{}\n{}", remote.public_url(), remote.reference()));
+    pub fn new(url: &'a str, config: &'a SourceConfig, state: &Path) -> Self {
         let home = state.join("source");
+        let remote = Remote::new(url, config, home.clone());
+        let key = Sha256::digest(format!("{}\n{}", remote.public_url(), remote.reference.name()));
         let clone = home.join(format!("{}.git", hex::encode(&key[..8])));
-        Self { remote, home, clone, account: Account::owning(state), timeout }
+        Self { remote, home, clone, account: Account::owning(state), timeout: config.timeout }
     }
 
     pub fn lease(&self) -> Result<Lease, SourceError> {
@@ -62,8 +61,8 @@ impl<'a> Mirror<'a> {
         };
         let lock = File::open(&self.home).map_err(unreadable)?;
         lock.lock_shared().map_err(unreadable)?;
-        let commit = Seal::read(&self.clone).map_err(unreadable)?.commit;
-        Ok(Lease { git: self.git(&self.clone), commit, _lock: lock })
+        let tip = Seal::read(&self.clone).map_err(unreadable)?.tip;
+        Ok(Lease { git: self.git(&self.clone), tip, _lock: lock })
     }
 
     /// Makes the next fetch start afresh: a file that the seal does not know breaks it.
@@ -88,8 +87,8 @@ impl<'a> Mirror<'a> {
     fn fetch_and_seal(&self) -> Result<Fetched, SourceError> {
         let _turn = self.wait_for_turn().map_err(SourceError::io("write to", &self.home))?;
         match Seal::read(&self.clone).ok() {
-            Some(seal) if self.fits(&seal) => self.update(seal),
-            seal => self.rebuild(seal.map(|seal| seal.commit)),
+            Some(seal) if seal.fits(&self.clone) => self.update(&seal),
+            seal => self.rebuild(seal.as_ref()),
         }
     }
 
@@ -105,57 +104,62 @@ impl<'a> Mirror<'a> {
         lock.map_err(SourceError::io("lock", &self.home))
     }
 
-    /// Whether the clone is as the last fetch left it, once a killed one's litter is gone.
-    fn fits(&self, seal: &Seal) -> bool {
-        sweep(&self.clone).is_ok()
-            && fingerprint(&self.clone).is_ok_and(|now| now == seal.fingerprint)
-    }
-
-    fn update(&self, seal: Seal) -> Result<Fetched, SourceError> {
+    fn update(&self, seal: &Seal) -> Result<Fetched, SourceError> {
         let git = self.git(&self.clone);
-        if let Err(error) = self.remote.fetch(&git) {
-            // The fault may be ours: a killed command's git may have been writing here too, and a
-            // disk can spoil a file without changing its size or age.
-            let history = git.command(["rev-list", "--objects", "--quiet", &seal.commit]);
-            let damaged = matches!(error, SourceError::Git { .. })
-                && (!self.fits(&seal)
-                    || matches!(git.stdout("check", history, None), Err(SourceError::Git { .. })));
-            return if damaged { self.rebuild(Some(seal.commit)) } else { Err(error) };
-        }
-        if self.fits(&seal) {
+        let announced = match self.remote.fetch(&git, &self.clone) {
+            Ok(announced) => announced,
+            Err(SourceError::Git { .. }) if self.is_damaged(&git, seal) => {
+                return self.rebuild(Some(seal));
+            }
+            Err(error) => return Err(error),
+        };
+        if announced == seal.tip.object() && seal.fits(&self.clone) {
             return Ok(Fetched::default());
         }
-        let Ok((commit, follows)) = git.resolve_after(LOCAL_REF, &seal.commit) else {
-            return self.rebuild(Some(seal.commit));
-        };
-        Seal::write(&self.clone, &commit)?;
+        let Ok(tip) = self.stored(&git, &announced) else { return self.rebuild(Some(seal)) };
+        let Ok(fetched) = compare(&git, &tip, Some(seal)) else { return self.rebuild(Some(seal)) };
+        Seal::write(&self.clone, &tip)?;
         if self.packs() > MAX_PACKS {
             let _alone = self.without_readers()?;
             let repack = git.command(["repack", "-a", "-d", "-n", "-q", "--no-write-bitmap-index"]);
             git.stdout("compact the clone", repack, None)?;
-            Seal::write(&self.clone, &commit)?;
+            Seal::write(&self.clone, &tip)?;
         }
-        Ok(Fetched { forced: (!follows).then_some(seal.commit) })
+        Ok(fetched)
     }
 
-    /// `old` is the commit from before, if one is known.
-    fn rebuild(&self, old: Option<String>) -> Result<Fetched, SourceError> {
+    /// A failed fetch may be our fault: a killed command's git may have been writing here too, and
+    /// a disk can spoil a file without changing its size or age.
+    fn is_damaged(&self, git: &Git, seal: &Seal) -> bool {
+        let history = git.command(["rev-list", "--objects", "--quiet", seal.tip.object()]);
+        !seal.fits(&self.clone)
+            || matches!(git.stdout("check", history, None), Err(SourceError::Git { .. }))
+    }
+
+    fn rebuild(&self, old: Option<&Seal>) -> Result<Fetched, SourceError> {
         let fresh = self.home.join("new.git");
         remove(&fresh).map_err(SourceError::io("remove", &fresh))?;
         let git = self.git(&fresh);
         let init = git.command(["init", "--quiet", "--bare", "--template="]);
         git.stdout(&format!("create {}", fresh.display()), init, None)?;
-        self.remote.fetch(&git)?;
-        let commit = git.resolve(LOCAL_REF)?;
-        let forced = match old.filter(|old| *old != commit) {
-            Some(old) if !git.descends_from(&commit, &old)? => Some(old),
-            _ => None,
-        };
-        Seal::write(&fresh, &commit)?;
+        let tip = self.stored(&git, &self.remote.fetch(&git, &fresh)?)?;
+        let fetched = compare(&git, &tip, old)?;
+        Seal::write(&fresh, &tip)?;
 
         let _alone = self.without_readers()?;
         self.replace_clones_with(&fresh).map_err(SourceError::io("replace", &self.clone))?;
-        Ok(Fetched { forced })
+        Ok(fetched)
+    }
+
+    /// What a fetch has left in the clone, which must be what the server announced.
+    fn stored(&self, git: &Git, announced: &str) -> Result<Tip, SourceError> {
+        let reference = &self.remote.reference;
+        let tip = reference.peel(git, reference.in_clone())?;
+        if tip.object() != announced {
+            let words = format!("the server is at {announced:.7}, but git did not store that");
+            return Err(self.remote.failure(words));
+        }
+        Ok(tip)
     }
 
     /// The clones of earlier URLs and branches go too.
@@ -179,60 +183,13 @@ impl<'a> Mirror<'a> {
     }
 }
 
-impl Seal {
-    fn read(clone: &Path) -> io::Result<Self> {
-        match fs::read_to_string(clone.join(SEAL))?.trim().split_once(' ') {
-            Some((commit, fingerprint)) if is_commit_id(commit) => {
-                Ok(Self { commit: commit.into(), fingerprint: fingerprint.into() })
-            }
-            _ => Err(io::Error::other("the clone is damaged; the next fetch replaces it")),
-        }
-    }
-
-    fn write(clone: &Path, commit: &str) -> Result<(), SourceError> {
-        let draft = clone.join("tmp_seal");
-        fingerprint(clone)
-            .and_then(|fingerprint| fs::write(&draft, format!("{commit} {fingerprint}\n")))
-            .and_then(|()| fs::rename(&draft, clone.join(SEAL)))
-            .map_err(SourceError::io("write to", clone))
-    }
-}
-
-fn fingerprint(clone: &Path) -> io::Result<String> {
-    let mut hash = Sha256::new();
-    for file in files_below(clone)? {
-        // Git rewrites `FETCH_HEAD` on every attempt.
-        if !file.ends_with(SEAL) && !file.ends_with("FETCH_HEAD") {
-            let (name, about) =
-                (file.strip_prefix(clone).unwrap_or(&file), file.symlink_metadata()?);
-            let (size, seconds, nanos) = (about.len(), about.mtime(), about.mtime_nsec());
-            hash.update(format!("{} {size} {seconds} {nanos}\n", name.display()));
-        }
-    }
-    Ok(hex::encode(hash.finalize()))
-}
-
-/// Removes the locks and half-written files of a git that was killed.
-fn sweep(clone: &Path) -> io::Result<()> {
-    let is_litter = |file: &&PathBuf| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with("tmp_") || name.ends_with(".lock") || name.ends_with(".keep")
+/// A gap in a shallow history is no sign of a force-push.
+fn compare(git: &Git, tip: &Tip, old: Option<&Seal>) -> Result<Fetched, SourceError> {
+    let forced = match old.map(|old| &old.tip.commit).filter(|old| **old != tip.commit) {
+        Some(old) if descent(git, &tip.commit, old)? == Descent::No => Some(old.clone()),
+        _ => None,
     };
-    files_below(clone)?.iter().filter(is_litter).try_for_each(fs::remove_file)
-}
-
-fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            files.extend(files_below(&entry.path())?);
-        } else {
-            files.push(entry.path());
-        }
-    }
-    files.sort_unstable();
-    Ok(files)
+    Ok(Fetched { forced })
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -7,13 +7,18 @@ mod commit;
 mod error;
 mod folder;
 mod git;
+mod history;
 mod hosts;
+mod local;
 mod memory;
 mod mirror;
 mod origin;
 mod read;
+mod reference;
 mod remote;
 mod rule;
+mod seal;
+mod signature;
 mod tree;
 
 #[cfg(test)]

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use super::commit::Commit;
 use super::folder::Folder;
 use super::git::Git;
+use super::history::{Descent, descent};
 use super::mirror::Mirror;
-use super::remote::{Remote, branch_reference};
+use super::reference::{Reference, Tip};
 use super::tree::{self, Tree};
-use super::{Source, SourceError, read};
+use super::{Source, SourceError, read, signature};
 use crate::config::{Location, SourceConfig};
 use crate::input::without_credentials;
 
@@ -75,23 +76,30 @@ impl Origin {
     /// The commit that [`load`](Self::load) would read, or `None` for a plain folder.
     pub fn head(&self) -> Result<Option<String>, SourceError> {
         match self.storage()? {
-            Storage::Mirror(mirror) => Ok(Some(mirror.lease()?.commit)),
-            Storage::Checkout(git, _) => self.checked_out(&git).map(Some),
+            Storage::Mirror(mirror) => Ok(Some(mirror.lease()?.tip.commit)),
+            Storage::Checkout(git, _) => Ok(Some(self.reference().tip_in(&git)?.commit)),
             Storage::Folder(_) => Ok(None),
         }
     }
 
-    /// Whether the head is `commit`, or a descendant of it.
-    pub fn contains(&self, commit: &str) -> Result<bool, SourceError> {
-        match self.storage()? {
-            Storage::Mirror(mirror) => {
-                let lease = mirror.lease()?;
-                lease.git.descends_from(&lease.commit, commit)
-            }
-            Storage::Checkout(git, _) => git.descends_from(&self.checked_out(&git)?, commit),
+    /// Whether `commit` is `ancestor`, or a descendant of it. It is an error if the history is too
+    /// shallow to tell.
+    pub fn descends_from(&self, commit: &str, ancestor: &str) -> Result<bool, SourceError> {
+        let descent = match self.storage()? {
+            Storage::Mirror(mirror) => descent(&mirror.lease()?.git, commit, ancestor)?,
+            Storage::Checkout(git, _) => descent(&git, commit, ancestor)?,
             Storage::Folder(path) => {
-                Err(SourceError::PlainFolder { needs: "requiring a commit", path: path.into() })
+                let needs = "requiring a commit";
+                return Err(SourceError::PlainFolder { needs, path: path.into() });
             }
+        };
+        match descent {
+            Descent::Yes => Ok(true),
+            Descent::No => Ok(false),
+            Descent::Unknown => Err(SourceError::Shallow {
+                commit: commit.into(),
+                ancestor: ancestor.escape_debug().to_string(),
+            }),
         }
     }
 
@@ -113,16 +121,16 @@ impl Origin {
 
     fn load_mirror(&self, mirror: &Mirror) -> Result<Revision, SourceError> {
         let lease = mirror.lease()?;
-        let source = self.open(&lease.git, &lease.commit).and_then(|commit| read::source(&commit));
+        let source = self.open(&lease.git, &lease.tip).and_then(|commit| read::source(&commit));
         if let Err(SourceError::Git { .. }) = source {
             mirror.mark_damaged();
         }
-        Ok(Revision { source: source?, commit: Some(lease.commit), warnings: Vec::new() })
+        Ok(Revision { source: source?, commit: Some(lease.tip.commit), warnings: Vec::new() })
     }
 
     fn load_checkout(&self, git: &Git, path: &Path) -> Result<Revision, SourceError> {
-        let id = self.checked_out(git)?;
-        let commit = self.open(git, &id)?;
+        let tip = self.reference().tip_in(git)?;
+        let commit = self.open(git, &tip)?;
         let source = read::source(&commit)?;
         let edits = match uncommitted(&commit, &source, &path.join(&self.config.directory)) {
             Ok(edited) if edited.is_empty() => None,
@@ -132,7 +140,7 @@ impl Origin {
         let warning = edits.map(|edits| {
             format!("{} has uncommitted edits, which are ignored: {edits}", path.display())
         });
-        Ok(Revision { commit: Some(id), source, warnings: warning.into_iter().collect() })
+        Ok(Revision { commit: Some(tip.commit), source, warnings: warning.into_iter().collect() })
     }
 
     fn load_folder(&self, path: &Path) -> Result<Revision, SourceError> {
@@ -146,19 +154,19 @@ impl Origin {
     }
 
     /// Nothing of a commit is read before its signature has passed.
-    fn open<'a>(&self, git: &'a Git, id: &str) -> Result<Commit<'a>, SourceError> {
+    fn open<'a>(&self, git: &'a Git, tip: &Tip) -> Result<Commit<'a>, SourceError> {
         if let Some(signers) = &self.config.allowed_signers {
-            git.verify(id, signers)?;
+            signature::verify(git, &self.reference(), tip, signers)?;
         }
-        Commit::open(git, id, &self.config.directory)
+        Commit::open(git, &tip.commit, &self.config.directory)
     }
 
-    fn checked_out(&self, git: &Git) -> Result<String, SourceError> {
-        git.resolve(&branch_reference(self.config.branch.as_deref()))
+    fn reference(&self) -> Reference {
+        Reference::new(self.config.branch.as_deref())
     }
 
     fn mirror<'a>(&'a self, url: &'a str) -> Mirror<'a> {
-        Mirror::new(Remote::new(url, &self.config), &self.state, self.config.timeout)
+        Mirror::new(url, &self.config, &self.state)
     }
 
     fn storage(&self) -> Result<Storage<'_>, SourceError> {

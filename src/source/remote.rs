@@ -1,17 +1,15 @@
 //! Talks to a git server. Secrets reach git through its environment, never through arguments.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::SourceError;
-use super::account::belongs_to_root;
-use super::git::{Git, setting};
+use super::git::{Git, is_object_id, setting};
+use super::local;
+use super::reference::Reference;
 use crate::config::SourceConfig;
 use crate::input::{Problem, without_credentials};
-
-/// Where a clone keeps what it fetched.
-pub const LOCAL_REF: &str = "refs/heads/source";
 
 const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" = get || return 0; printf 'username=%s\npassword=%s\n' "$FWAGENT_GIT_USER" "$FWAGENT_GIT_PASSWORD"; }; f"#;
 
@@ -19,6 +17,9 @@ pub struct Remote<'a> {
     /// May hold a password.
     url: &'a str,
     config: &'a SourceConfig,
+    pub reference: Reference,
+    /// A folder of ours, for [`local::serve`].
+    home: PathBuf,
 }
 
 struct Login {
@@ -27,31 +28,57 @@ struct Login {
 }
 
 impl<'a> Remote<'a> {
-    pub fn new(url: &'a str, config: &'a SourceConfig) -> Self {
-        Self { url, config }
+    pub fn new(url: &'a str, config: &'a SourceConfig, home: PathBuf) -> Self {
+        Self { url, config, reference: Reference::new(config.branch.as_deref()), home }
     }
 
     pub fn public_url(&self) -> String {
         without_credentials(self.url)
     }
 
-    /// The name of the branch on the server.
-    pub fn reference(&self) -> String {
-        branch_reference(self.config.branch.as_deref())
+    /// Fetches the reference into `clone`, even if history was rewritten, and gives the id that the
+    /// server announced. Git can exit with 0 and not have stored that, so the caller must check.
+    pub fn fetch(&self, git: &Git, clone: &Path) -> Result<String, SourceError> {
+        // Keeping every download as a pack leaves few files to look after.
+        let mut arguments = vec!["-c", "fetch.unpackLimit=1", "fetch", "--quiet", "--no-tags"];
+        arguments.extend(["--update-head-ok", "--no-prune", "--no-recurse-submodules"]);
+        // A shallow clone takes all the history that the server has, which may be more by now.
+        let is_shallow = clone.join("shallow").exists();
+        arguments.push(if is_shallow { "--unshallow" } else { "--update-shallow" });
+        let refspec = format!("+{}:{}", self.reference.name(), self.reference.in_clone());
+
+        let record = clone.join("FETCH_HEAD");
+        let _ = fs::remove_file(&record);
+        match self.contact(git, "fetch", &arguments, &refspec) {
+            Ok(()) => self.announced(&fs::read(record).unwrap_or_default()),
+            Err(SourceError::Git { words, .. }) if words.contains("couldn't find remote ref") => {
+                Err(self.failure(self.reference.with_hint(words)))
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Moves [`LOCAL_REF`] to the branch's commit, even if history was rewritten.
-    pub fn fetch(&self, git: &Git) -> Result<(), SourceError> {
-        let refspec = format!("+{}:{LOCAL_REF}", self.reference());
-        // Keeping every download as a pack leaves few files to look after.
-        let fetch =
-            ["-c", "fetch.unpackLimit=1", "fetch", "--quiet", "--no-tags", "--update-head-ok"];
-        self.contact(git, "fetch", &[&fetch[..], &["--no-recurse-submodules"]].concat(), &refspec)
+    pub fn failure(&self, words: String) -> SourceError {
+        SourceError::Git { action: format!("fetch {}", self.public_url()), words }
+    }
+
+    /// Reads `<id>\t\t<kind> '<short name>' of <url>`, the line that git writes to `FETCH_HEAD`.
+    fn announced(&self, record: &[u8]) -> Result<String, SourceError> {
+        let (record, name) = (String::from_utf8_lossy(record), self.reference.name());
+        let Some((id, note)) = record.split_once('\t').filter(|(id, _)| is_object_id(id)) else {
+            return Err(self.failure(format!("git ended well, but did not fetch `{name}`")));
+        };
+        // If the server lacks `refs/heads/main`, git settles for a tag with that as its short name.
+        let stand_ins = ["branch '", "tag '", "remote-tracking branch '", "'refs/"];
+        if stand_ins.iter().any(|kind| note.contains(&format!("\t{kind}{name}' of "))) {
+            return Err(self.failure(format!("the server has no `{name}`, only a look-alike")));
+        }
+        Ok(id.into())
     }
 
     /// Asks the server for its branches, and keeps nothing.
     pub fn ping(&self, git: &Git) -> Result<(), SourceError> {
-        self.contact(git, "reach", &["ls-remote", "--quiet"], &self.reference())
+        self.contact(git, "reach", &["ls-remote", "--quiet"], self.reference.name())
     }
 
     fn contact(
@@ -77,11 +104,7 @@ impl<'a> Remote<'a> {
         command.args(arguments);
         let on_this_host = Path::new(url.strip_prefix("file://").unwrap_or(&url));
         if on_this_host.is_absolute() {
-            // Nothing crosses a network, and compressing a large list takes longer than all the rest.
-            let trust = if is_wholly_roots(on_this_host) { "-c 'safe.directory=*'" } else { "" };
-            command.arg(format!(
-                "--upload-pack=exec git {trust} -c pack.compression=0 -c pack.window=0 upload-pack"
-            ));
+            local::serve(on_this_host, &self.home, &mut command);
         }
         command.args(["--", &url, name]);
         match (git.stdout(&format!("{verb} {url}"), command, None), login) {
@@ -152,21 +175,6 @@ impl Login {
             None => text.to_owned(),
         }
     }
-}
-
-/// A full name can be mistaken neither for an option nor for a tag.
-pub fn branch_reference(branch: Option<&str>) -> String {
-    match branch {
-        None | Some("HEAD") => "HEAD".into(),
-        Some(full) if full.starts_with("refs/") => full.into(),
-        Some(name) => format!("refs/heads/{name}"),
-    }
-}
-
-/// Whether a bare repository, or a checkout with its `.git`, belongs to root.
-fn is_wholly_roots(repository: &Path) -> bool {
-    let inner = repository.join(".git");
-    belongs_to_root(repository) && (!inner.exists() || belongs_to_root(&inner))
 }
 
 /// Git and ssh only warn about a file that they cannot open, and then fail for another reason.

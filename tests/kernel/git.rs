@@ -73,6 +73,66 @@ fn a_folder_that_git_refuses_is_an_error_in_gits_words() {
 }
 
 #[test]
+fn roots_repository_is_fetched_by_a_git_that_ignores_safe_directory_on_its_command_line() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.commit(with_web());
+        // Git puts its own folder first on PATH, so that is where the server's git is found.
+        let real = run("git --exec-path");
+        let as_before_2_38 = r#"
+            for word; do
+                shift
+                case $word in safe.directory=*) word=ignored.key=1 ;; esac
+                set -- "$@" "$word"
+            done
+            export GIT_TEST_ASSUME_DIFFERENT_OWNER=1
+            case " $* " in *' upload-pack '*) touch /run/lab/served ;; esac"#;
+        let real = real.trim();
+        write_script("old/git", &format!("{as_before_2_38}\nexec {real}/git \"$@\""));
+
+        host.fwagent_under(&format!("env GIT_EXEC_PATH={LAB}/old"), "sync").exits(3);
+        assert!(Path::new("served").exists() && !host.rules_named("web").is_empty());
+    });
+}
+
+#[test]
+fn g11_a_fetch_that_exits_0_without_moving_the_ref_is_an_error() {
+    scenario(|host| {
+        pull_by_url(host);
+        host.deploy(Source::closed());
+        let old = host.git("rev-parse HEAD");
+        host.commit(with_web());
+
+        let git = "PATH=${PATH#*:} git";
+        let put_back = format!("{git} \"$@\"; {git} update-ref refs/heads/source {old}");
+        for (fetch, words) in [("true", "did not fetch"), (&put_back, "did not store")] {
+            host.before_git(&format!("case \" $* \" in *' fetch '*) {fetch}; exit 0 ;; esac"));
+            host.assert_untouched(|| host.fwagent("sync").exits(1).says(words));
+            assert_eq!(host.status().alerts("source-error").commit.as_ref(), Some(&old));
+        }
+        host.before_git("");
+        assert!(host.sync().settled().added("web"));
+    });
+}
+
+#[test]
+fn an_annotated_tag_is_followed_on_a_server_that_is_shallow() {
+    scenario(|host| {
+        host.commit(Source::open());
+        host.commit(Source::open().allow("web", "port: 80"));
+        host.git("tag --annotate --message=Release v3");
+        run(&format!("git clone --quiet --bare --depth=1 file://{REPO} {REPO}-mirror"));
+        let url = git_daemon(&host.network.outside) + "-mirror";
+        host.configure("source", json!({ "url": url, "branch": "v3" }));
+        host.fwagent("sync").exits(1).says("write `branch: refs/tags/v3`");
+
+        host.configure("source.branch", "refs/tags/v3");
+        assert!(host.sync().added("web"));
+        host.fwagent(&format!("sync --require-commit {}", host.git("rev-parse HEAD~"))).exits(0);
+    });
+}
+
+#[test]
 fn a_missing_git_is_named() {
     scenario(|host| {
         host.deploy(with_web());

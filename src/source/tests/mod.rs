@@ -4,6 +4,8 @@ mod files;
 mod language;
 mod origin;
 mod servers;
+mod shallow;
+mod tags;
 
 use std::fmt::Debug;
 use std::fs;
@@ -62,6 +64,14 @@ impl Project {
         self.commit()
     }
 
+    /// Makes an SSH key here, and gives its path.
+    fn key(&self, name: &str) -> String {
+        let path = self.path().join(name).display().to_string();
+        let arguments = ["-q", "-t", "ed25519", "-N", "", "-f", &path];
+        assert!(Command::new("ssh-keygen").args(arguments).status().unwrap().success());
+        path
+    }
+
     fn as_url(&self) -> SourceConfig {
         SourceConfig::at(Location::Url(self.path().display().to_string()))
     }
@@ -86,6 +96,14 @@ fn loaded(origin: &Origin) -> String {
 fn pulled(origin: &Origin) -> String {
     origin.fetch().unwrap();
     loaded(origin)
+}
+
+fn has_reached(origin: &Origin, commit: &str) -> bool {
+    reaches(origin, commit).unwrap()
+}
+
+fn reaches(origin: &Origin, commit: &str) -> Result<bool, SourceError> {
+    origin.descends_from(&origin.head().unwrap().unwrap(), commit)
 }
 
 #[track_caller]

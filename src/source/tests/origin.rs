@@ -40,10 +40,10 @@ fn only_a_fetch_moves_the_head() {
     let first = origin.head().unwrap().unwrap();
     let second = upstream.publish("second");
     origin.reachable().unwrap();
-    assert_eq!((loaded(&origin).as_str(), origin.contains(&second).unwrap()), ("first", false));
+    assert_eq!((loaded(&origin).as_str(), has_reached(&origin, &second)), ("first", false));
     assert_eq!(origin.fetch().unwrap().forced, None);
     assert_eq!(origin.load().unwrap().commit, Some(second.clone()));
-    assert!(origin.contains(&first[..8]).unwrap() && origin.contains(&second).unwrap());
+    assert!(has_reached(&origin, &first[..8]) && has_reached(&origin, &second));
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_force_push_is_followed_and_reported_once() {
     origin.fetch().unwrap();
     upstream.git(&["reset", "--hard", "HEAD~1"]);
     assert_eq!(origin.fetch().unwrap().forced, Some(dropped.clone()));
-    assert_eq!((loaded(&origin).as_str(), origin.contains(&dropped).unwrap()), ("first", false));
+    assert_eq!((loaded(&origin).as_str(), has_reached(&origin, &dropped)), ("first", false));
     assert_eq!(origin.fetch().unwrap().forced, None);
 }
 
@@ -204,7 +204,7 @@ fn dubious_ownership_is_an_error_in_gits_words() {
     // Git's own switch for this, since only root could really give the folder away.
     command.env("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1");
     command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
-    assert_fails(git.stdout("read", command, None), "dubious ownership");
+    assert_fails(git.stdout("read", command, None), "safe.directory");
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_plain_folder_has_no_commit_to_require_or_verify() {
     let project = Project::with(&[("a.yaml", &one_rule("a"))]);
     let origin = Origin::new(&project.as_path(), project.path());
     assert_eq!((pulled(&origin).as_str(), origin.head().unwrap()), ("a", None));
-    assert_fails(origin.contains("abc"), "is a plain folder");
+    assert_fails(origin.descends_from("abc", "abc"), "is a plain folder");
     let signed = SourceConfig { allowed_signers: Some("signers".into()), ..project.as_path() };
     assert_fails(Origin::new(&signed, project.path()).load(), "is a plain folder");
 }
@@ -221,10 +221,8 @@ fn a_plain_folder_has_no_commit_to_require_or_verify() {
 fn only_a_commit_signed_by_an_allowed_key_is_read() {
     let (upstream, host, _) = fetched();
     let key = |name: &str| host.path().join(name).display().to_string();
-    for name in ["trusted", "stranger"] {
-        let arguments = ["-q", "-t", "ed25519", "-N", "", "-f", &key(name)];
-        assert!(Command::new("ssh-keygen").args(arguments).status().unwrap().success());
-    }
+    host.key("trusted");
+    host.key("stranger");
     let config = SourceConfig { allowed_signers: Some(key("signers").into()), ..upstream.as_url() };
     let origin = Origin::new(&config, host.path());
     assert_fails(origin.load(), "cannot read `allowed_signers`");

@@ -1,7 +1,5 @@
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-
-use tiny_http::{Header, Response, Server};
 
 use super::*;
 
@@ -12,20 +10,27 @@ const AUTHORIZATION: &str = "Basic b2F1dGgyOnMzY3JAdA==";
 /// Serves a repository on loopback, as plain files, to those who know the password.
 fn private_server(project: &Project) -> String {
     project.git(&["update-server-info"]);
-    let (server, root) = (Server::http("127.0.0.1:0").unwrap(), project.path().join(".git"));
-    let address = server.server_addr().to_string();
+    let (server, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), project.path().join(".git"));
+    let address = server.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
-        for request in server.incoming_requests() {
-            let known = request.headers().iter().any(|header| header.value == AUTHORIZATION);
-            let (status, body) =
-                match fs::read(root.join(request.url()[1..].split('?').next().unwrap())) {
-                    _ if !known => (401, Vec::new()),
-                    Ok(body) => (200, body),
-                    Err(_) => (404, Vec::new()),
-                };
-            let challenge = Header::from_bytes("WWW-Authenticate", "Basic realm=\"git\"").unwrap();
-            let _ = request
-                .respond(Response::from_data(body).with_status_code(status).with_header(challenge));
+        for mut client in server.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else {
+                continue;
+            };
+            let known = head.iter().any(|line| line.ends_with(AUTHORIZATION));
+            let (status, body) = match fs::read(root.join(&path[1..])) {
+                _ if !known => (401, Vec::new()),
+                Ok(body) => (200, body),
+                Err(_) => (404, Vec::new()),
+            };
+            let head = format!(
+                "HTTP/1.1 {status} Test\r\nWWW-Authenticate: Basic realm=\"git\"\r\n\
+                 Content-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            let _ = client.write_all(&[head.as_bytes(), &body].concat());
         }
     });
     address
