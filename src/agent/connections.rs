@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashSet;
 
-use crate::kernel::KernelError;
 use crate::kernel::conntrack::{self, Connection};
 use crate::kernel::sockets::{self, OpenSocket};
+use crate::kernel::{self, KernelError};
 use crate::traffic::words::count;
 use crate::traffic::{Direction, Packet, Probe, Protocol, Traffic};
 
@@ -100,17 +100,15 @@ pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<Strin
         flow.probe().may_be_in(closed) && !flow.probe().may_be_in(spared) && !flow.is_pinned(pinned)
     });
 
-    let mut refused = None;
-    for Flow { direction, connection } in
-        flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP)
-    {
-        let reset = match direction {
-            Direction::Inbound => sockets::reset(connection.server, connection.client),
-            Direction::Outbound => sockets::reset(connection.client, connection.dialled),
-            Direction::Forward | Direction::Published => Ok(()),
-        };
-        refused = refused.or(reset.err());
-    }
+    let tcp = flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP);
+    let ours: FxHashSet<_> = tcp
+        .filter_map(|Flow { direction, connection }| match direction {
+            Direction::Inbound => Some((connection.server, connection.client)),
+            Direction::Outbound => Some((connection.client, connection.dialled)),
+            Direction::Forward | Direction::Published => None,
+        })
+        .collect();
+    let refused = if ours.is_empty() { None } else { kernel::reset(&ours).err() };
     conntrack::forget(flows.iter().map(|flow| &flow.connection))
         .map_err(|error| format!("open connections could not be cut: {error}"))?;
     let caveat = refused.map_or(String::new(), |errno| format!(" The kernel would not close their sockets ({}), so one whose next packet is allowed can resume.", errno.desc()));

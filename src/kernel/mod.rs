@@ -4,6 +4,7 @@ mod batch;
 pub mod conntrack;
 mod dump;
 mod monitor;
+mod reset;
 mod socket;
 pub mod sockets;
 mod watch;
@@ -19,6 +20,7 @@ use crate::ruleset::wire::abi::{generation, message};
 use crate::ruleset::{Echo, INET, Ruleset, Table, Transaction};
 use crate::traffic::Family;
 use batch::Mode;
+pub use reset::reset;
 use socket::Socket;
 
 /// How often a read is tried while others keep changing the ruleset.

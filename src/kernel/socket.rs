@@ -68,11 +68,34 @@ impl Socket {
         flags: u16,
         family: u8,
         attrs: &[u8],
-        mut each: impl FnMut(Message<'_>),
+        each: impl FnMut(Message<'_>),
     ) -> nix::Result<Dump> {
         let mut request = Writer::default();
         request.message(kind, flag::REQUEST | flags, family, 0, |out| out.raw(attrs));
         self.send(&[&request.bytes])?;
+        self.answers(flags, each)
+    }
+
+    /// The same for a request that is not netfilter's, and so has a header of its own in `payload`.
+    pub fn ask_raw(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        payload: &[u8],
+        each: impl FnMut(Message<'_>),
+    ) -> nix::Result<Dump> {
+        let len = 16 + payload.len() as u32;
+        self.send(&[
+            &len.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &(flag::REQUEST | flags).to_ne_bytes(),
+            &[0; 8],
+            payload,
+        ])?;
+        self.answers(flags, each)
+    }
+
+    fn answers(&mut self, flags: u16, mut each: impl FnMut(Message<'_>)) -> nix::Result<Dump> {
         let mut dump = Dump::Whole;
         loop {
             for message in Message::all_in(self.receive(MsgFlags::empty())?) {
@@ -88,21 +111,6 @@ impl Socket {
                 }
             }
         }
-    }
-
-    /// Sends a request that is not netfilter's, and waits for its acknowledgement.
-    pub fn tell(&mut self, kind: u16, flags: u16, payload: &[u8]) -> nix::Result<()> {
-        let len = 16 + payload.len() as u32;
-        self.send(&[
-            &len.to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            &(flag::REQUEST | flags).to_ne_bytes(),
-            &[0; 8],
-            payload,
-        ])?;
-        Message::all_in(self.receive(MsgFlags::empty())?)
-            .find_map(|answer| outcome(&answer))
-            .unwrap_or(Ok(()))
     }
 
     /// The next datagram, if one is waiting.

@@ -5,18 +5,14 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use nix::errno::Errno;
-use nix::sys::socket::{SockProtocol, SockaddrStorage};
+use nix::sys::socket::SockaddrStorage;
 
 use super::conntrack::Connection;
-use super::socket::Socket;
-use crate::ruleset::wire::abi::flag;
-use crate::traffic::{Family, Protocol};
+use crate::traffic::Protocol;
 
 const ESTABLISHED: u8 = 1;
 const UNCONNECTED: u8 = 7;
-const LISTENING: u8 = 10;
-const DESTROY: u16 = 21;
+pub(super) const LISTENING: u8 = 10;
 
 pub struct OpenSocket {
     pub protocol: Protocol,
@@ -34,19 +30,18 @@ impl OpenSocket {
 
 /// The address and network of every interface.
 pub fn networks() -> Vec<IpNet> {
-    let ip = |address: Option<SockaddrStorage>| {
-        let address = address?;
-        address
-            .as_sockaddr_in()
-            .map(|v4| IpAddr::from(v4.ip()))
-            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    };
     let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
     interfaces
         .filter_map(|interface| {
             IpNet::with_netmask(ip(interface.address)?, ip(interface.netmask)?).ok()
         })
         .collect()
+}
+
+fn ip(address: Option<SockaddrStorage>) -> Option<IpAddr> {
+    let address = address?;
+    let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
+    v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
 pub fn list() -> Vec<OpenSocket> {
@@ -133,33 +128,6 @@ fn owners_named(is_wanted: impl Fn(&str) -> bool) -> BTreeMap<u64, (String, u32)
         }
     }
     owners
-}
-
-/// Resets this host's end of a TCP connection. Otherwise its next packet could bring it back.
-pub fn reset(local: SocketAddr, remote: SocketAddr) -> nix::Result<()> {
-    let padded = |address: SocketAddr| match address.ip() {
-        IpAddr::V4(v4) => [&v4.octets()[..], &[0; 12]].concat(),
-        IpAddr::V6(v6) => v6.octets().into(),
-    };
-    // An `inet_diag_req_v2`: family, protocol, any state, the two ends, any interface, no cookie.
-    let head = [Family::split(local.ip()).0 as u8, Protocol::TCP.0, 0, 0, 0xff, 0xff, 0xff, 0xff];
-    let request = [
-        &head[..],
-        &local.port().to_be_bytes(),
-        &remote.port().to_be_bytes(),
-        &padded(local),
-        &padded(remote),
-        &[0; 4],
-        &[0xff; 8],
-    ];
-    match Socket::open(SockProtocol::NetlinkSockDiag, 0)?.tell(
-        DESTROY,
-        flag::ACK,
-        &request.concat(),
-    ) {
-        Err(Errno::ENOENT) => Ok(()),
-        other => other,
-    }
 }
 
 fn parse(line: &str, protocol: Protocol) -> Option<OpenSocket> {
