@@ -53,3 +53,21 @@ tests:
           - { labels: '{alertname="FwagentPlanWaiting", instance="bad"}', value: 1 }
           - { labels: '{alertname="FwagentSyncStale", instance="bad"}', value: 1 }
           - { labels: '{alertname="FwagentHeld", instance="bad"}', value: 1 }
+
+  - name: a nearly full connection table and a lost alert alert, and a passing failure does not
+    interval: 1m
+    input_series:
+      - { series: 'fwagent_conntrack_entries{instance="bad"}', values: 900x15 }
+      - { series: 'fwagent_conntrack_limit{instance="bad"}', values: 1000x15 }
+      - { series: 'fwagent_conntrack_entries{instance="good"}', values: 899x15 }
+      - { series: 'fwagent_conntrack_limit{instance="good"}', values: 1000x15 }
+      - { series: 'fwagent_conntrack_entries{instance="unlimited"}', values: 900x15 }
+      - { series: 'fwagent_conntrack_limit{instance="unlimited"}', values: 0x15 }
+      - { series: 'fwagent_undelivered_alerts{instance="bad", receiver="webhook"}', values: 1x15 }
+      - { series: 'fwagent_undelivered_alerts{instance="good", receiver="webhook"}', values: 0x9 1x5 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="FwagentConntrackFull", instance="bad"}', value: 1 }
+          - { labels: '{alertname="FwagentAlertsUndelivered", instance="bad"}', value: 1 }

@@ -21,7 +21,26 @@ groups:
           severity: critical
         annotations:
           summary: "No connection to the pin {{ $labels.pin }} gets through on {{ $labels.instance }}"
-          description: "Another nftables table, or iptables-legacy, drops them. See `fwagent status`."
+          description: "Another nftables table, iptables-legacy or a full connection table drops them. See `fwagent status`."
+
+      - alert: FwagentConntrackFull
+        expr: fwagent_conntrack_entries / fwagent_conntrack_limit >= 0.9 and fwagent_conntrack_limit > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The connection table of {{ $labels.instance }} is nearly full"
+          description: "A full table drops new connections, pins included. Raise net.netfilter.nf_conntrack_max."
+
+      - alert: FwagentAlertsUndelivered
+        # A webhook is tried for about 5 minutes.
+        expr: fwagent_undelivered_alerts > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Alerts from {{ $labels.instance }} did not reach its alert {{ $labels.receiver }}"
+          description: "`fwagent status` names them, and says why."
 
       - alert: FwagentDrift
         expr: fwagent_drift_items > 0

@@ -3,18 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::AgentError;
-use super::both_at_once;
+use super::report::Effect;
 use super::session::Session;
-use crate::kernel::KernelError;
-use crate::kernel::Known;
-use crate::plan::rule_counts;
-use crate::plan::{Id, Trials, distance, is_same_record, recall};
+use super::{AgentError, both_at_once, connections};
+use crate::kernel::{Generation, KernelError, Known};
+use crate::plan::{Id, Trials, distance, has_landed, is_same_record, recall, rule_counts};
 use crate::progress;
-use crate::ruleset::POLICY_TABLE;
-use crate::ruleset::{Digest, Ruleset, Table, Transaction};
-use crate::store::Image;
-use crate::store::{Entry, Journal, Occasion, Probation, Seen, Snapshot};
+use crate::ruleset::{Digest, POLICY_TABLE, Ruleset, Table, Transaction};
+use crate::store::{Entry, Image, Journal, Occasion, Probation, Seen, Snapshot};
 
 /// How many snapshots are kept when there is no config to say.
 const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
@@ -30,6 +26,12 @@ pub struct Commit {
     pub probation: Option<Probation>,
     /// For a rollback, the snapshot that it restores.
     pub restored: Option<String>,
+    /// The hand edits that it adds or, if it revokes them, removes.
+    pub hand_edits: Vec<Id>,
+    /// For an apply, the feeds whose members a plain rollback of it leaves.
+    pub feeds: Vec<String>,
+    /// Whether it also updates one of those.
+    pub updates_feeds: bool,
     /// Whether sets that have grown too large are cut into parts. A rescue leaves them as they are.
     pub splits_sets: bool,
 }
@@ -44,6 +46,9 @@ impl Commit {
             spent: Vec::new(),
             probation: None,
             restored: None,
+            hand_edits: Vec::new(),
+            feeds: Vec::new(),
+            updates_feeds: false,
             splits_sets: false,
         }
     }
@@ -77,6 +82,9 @@ impl Session<'_> {
             spent,
             mut probation,
             restored,
+            hand_edits,
+            feeds,
+            updates_feeds,
             splits_sets,
         } = commit;
         let with = |trials: &Trials| {
@@ -108,6 +116,9 @@ impl Session<'_> {
             reason: format!("before {}", entry.message),
             occasion,
             restored,
+            feeds,
+            updates_feeds,
+            revived: if occasion == Occasion::Rollback { hand_edits.clone() } else { Vec::new() },
         };
         entry.snapshot = Some(snapshot.id.clone());
         if let Some(new) = probation.as_mut().filter(|new| new.snapshot.is_empty()) {
@@ -115,7 +126,15 @@ impl Session<'_> {
         }
         let (is_repair, seen_before) =
             (occasion == Occasion::Repair, self.agent.store.seen_stamp());
-        let mut journal = Journal { entry, spent, probation, is_repair, seen_before };
+        let mut journal = Journal {
+            entry,
+            spent,
+            probation,
+            is_repair,
+            occasion: Some(occasion),
+            hand_edits,
+            seen_before,
+        };
         // A disabled host keeps its last seen tables, to go back to.
         let records_tables = occasion != Occasion::Disable;
         let released = self.release_journal();
@@ -133,7 +152,7 @@ impl Session<'_> {
         let saved = store.snapshots.save(&snapshot.id, image);
         journal.entry.snapshot.take_if(|_| saved.is_err());
         match saved.and(noted) {
-            Err(error) if occasion == Occasion::Apply => {
+            Err(error) if matches!(occasion, Occasion::Apply | Occasion::Feed) => {
                 return Err(self.abandon(&snapshot, error.into()));
             }
             // A full disk must not stop a rollback or a repair.
@@ -141,15 +160,28 @@ impl Session<'_> {
         }
 
         progress::step("committing");
+        let had_no_rules = self
+            .observed
+            .live
+            .table(POLICY_TABLE)
+            .is_none_or(|table| table.rules().next().is_none());
         let is_confirmed = match self.send(&transaction, &mut next) {
             Ok(is_confirmed) => is_confirmed,
             // The next turn finds out from the journal.
-            Err(error @ KernelError::Unclear) => return Err(error.into()),
+            Err(error @ KernelError::Unclear) => {
+                self.agent.effects.insert(Effect::Unknown);
+                return Err(error.into());
+            }
             Err(error) => return Err(self.abandon(&snapshot, error.into())),
         };
         drop(transaction);
         self.report.changed = true;
+        self.agent.effects.insert(if is_repair { Effect::Repaired } else { Effect::RulesChanged });
         if records_tables {
+            // Conntrack may have started only with these rules.
+            self.report
+                .warnings
+                .extend(had_no_rules.then(connections::track_older).and_then(Result::err));
             self.read_back(next, is_confirmed);
         }
         self.settle(journal);
@@ -164,9 +196,9 @@ impl Session<'_> {
         }
         let retain =
             self.agent.config.as_ref().map_or(RETAIN_WITHOUT_CONFIG, |config| config.retain);
-        let needed = self.state.probation.as_ref().map(|probation| probation.snapshot.as_str());
-        let pruned =
-            self.agent.store.snapshots.prune(retain, needed.or(snapshot.restored.as_deref()));
+        let on_probation = self.state.probation.iter().map(|probation| &probation.snapshot);
+        let needed: Vec<_> = on_probation.chain(&snapshot.restored).map(String::as_str).collect();
+        let pruned = self.agent.store.snapshots.prune(retain, &needed);
         self.tolerate(pruned);
         Ok(true)
     }
@@ -200,8 +232,26 @@ impl Session<'_> {
     /// Says whether the kernel's answer confirms the policy's rules, so that they need no listing.
     fn send(&mut self, transaction: &Transaction, next: &mut Ruleset) -> Result<bool, KernelError> {
         let echoes;
-        (self.generation, echoes) = self.agent.kernel.commit(transaction, self.generation)?;
+        (self.generation, echoes) = match self.agent.kernel.commit(transaction, self.generation) {
+            Err(KernelError::Unclear) => (self.look_for(next)?, Vec::new()),
+            answer => answer?,
+        };
         Ok(next.table_mut(POLICY_TABLE).is_some_and(|table| transaction.confirm(table, &echoes)))
+    }
+
+    /// Finds out from the tables whether a commit that got no answer was made. If it was, gives their
+    /// generation. If not, the turn starts again.
+    fn look_for(&mut self, next: &Ruleset) -> Result<Generation, KernelError> {
+        let reading = self.agent.kernel.read(None).map_err(|_| KernelError::Unclear)?;
+        let was_made = match next.tables.is_empty() {
+            true => reading.ruleset.tables.is_empty(),
+            false => has_landed(Some(&self.observed.live), next, &reading.ruleset, false),
+        };
+        if was_made && reading.generation != self.generation {
+            Ok(reading.generation)
+        } else {
+            Err(KernelError::Stale)
+        }
     }
 
     /// The policy table of `next`, with only those sets that the commit has not touched.

@@ -1,4 +1,4 @@
-//! Open connections as the rules see them, and ending some of them.
+//! Open connections as the rules see them: keeping them, and ending some.
 
 use std::net::IpAddr;
 
@@ -92,13 +92,35 @@ impl Flow {
     }
 }
 
+/// Tells conntrack of this host's TCP connections that it has not seen, such as those that were
+/// idle when it started. Their next packets would count as new, and a closed default would drop them.
+pub fn track_older() -> Result<(), String> {
+    let mut open = sockets::connections(&sockets::list());
+    open.retain(|connection| {
+        let (client, server) = (connection.client.ip(), connection.server.ip());
+        client != server && !client.is_loopback()
+    });
+    // A host may keep very many connections out of conntrack on purpose, and they must not fill it.
+    let limited = conntrack::occupancy().filter(|table| table.limit > 0);
+    let room = limited.map_or(u64::MAX, |table| table.limit.saturating_sub(table.entries) / 2);
+    let why = match conntrack::track(&open, room) {
+        Ok(true) => return Ok(()),
+        Ok(false) => "its table has too little room".into(),
+        Err(error) => error.to_string(),
+    };
+    Err(format!(
+        "conntrack could not be told of every open connection ({why}), so a closed default may cut one that has been idle"
+    ))
+}
+
 /// Ends the connections in `closed`, apart from those that may be in `spared` or `pinned`.
 pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<String, String> {
     let mut flows = list(&sockets::list())
         .map_err(|error| format!("open connections could not be listed: {error}"))?;
-    flows.retain(|flow| {
-        flow.probe().may_be_in(closed) && !flow.probe().may_be_in(spared) && !flow.is_pinned(pinned)
-    });
+    flows.retain(|flow| flow.probe().may_be_in(closed) && !flow.is_pinned(pinned));
+    let left: Vec<_> = flows.extract_if(.., |flow| flow.probe().may_be_in(spared)).collect();
+    let on_some_interfaces = (&(closed & &spared.for_any_interface()) - spared).without_loopback();
+    let in_doubt = left.iter().filter(|flow| flow.probe().may_be_in(&on_some_interfaces)).count();
 
     let tcp = flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP);
     let ours: FxHashSet<_> = tcp
@@ -112,9 +134,15 @@ pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<Strin
     conntrack::forget(flows.iter().map(|flow| &flow.connection))
         .map_err(|error| format!("open connections could not be cut: {error}"))?;
     let caveat = refused.map_or(String::new(), |errno| format!(" The kernel would not close their sockets ({}), so one whose next packet is allowed can resume.", errno.desc()));
-    Ok(if flows.is_empty() {
-        "There was no open connection to cut.".into()
-    } else {
-        format!("Cut {}.{caveat}", count(flows.len(), "open connection"))
+    let cut = format!("Cut {}.{caveat}", count(flows.len(), "open connection"));
+    let doubt = format!(
+        "Did not reset {} that this may not be about: the kernel does not record a connection's interface.",
+        count(in_doubt, "open connection")
+    );
+    Ok(match (flows.len(), in_doubt) {
+        (0, 0) => "There was no open connection to cut.".into(),
+        (_, 0) => cut,
+        (0, _) => doubt,
+        _ => format!("{cut} {doubt}"),
     })
 }

@@ -1,16 +1,17 @@
-//! `allow` and `block`: a rule now, with no git and no daemon, even on a held host.
+//! `allow`, `block` and `revoke`: a rule now, with no git and no daemon, even on a held host.
 
 use super::commit::Commit;
 use super::report::Report;
 use super::session::Session;
 use super::{AgentError, connections};
 use crate::input::match_from_flags;
-use crate::plan::{Desired, Emergency, Plan, Unattended, gained, pins};
+use crate::plan::{Desired, Emergency, Id, Plan, Unattended, gained, hand_edits, pins};
 use crate::policy::{Action, SetName};
 use crate::ruleset::Table;
 use crate::ruleset::layout::source_set_name;
 use crate::ruleset::{Memory, POLICY_TABLE};
 use crate::store::{Entry, Occasion};
+use crate::traffic::words::listing;
 
 impl Session<'_> {
     pub fn add_by_hand(
@@ -20,11 +21,7 @@ impl Session<'_> {
         reason: Option<&str>,
         desired: &Desired,
     ) -> Result<Report, AgentError> {
-        if self.is_disabled() {
-            return Err(AgentError::Refused(
-                "the host is disabled, so nothing is filtered; `fwagent resume` ends that".into(),
-            ));
-        }
+        self.refuse_if_disabled()?;
         self.note_losses();
         let memory = Memory::default();
         let plan = |ruleset| Plan::new(ruleset, desired, Unattended::PinsOnly, &memory);
@@ -41,7 +38,7 @@ impl Session<'_> {
         let emergency = Emergency::new(&before.next, &matches, action, reason.unwrap_or(&summary));
         let after = Plan::new(&emergency.next, desired, Unattended::PinsOnly, &memory)?;
         let added = gained(&before.next, &emergency.next);
-        let why = reason.map_or(String::new(), |reason| format!(": {}", reason.escape_debug()));
+        let why = because(reason);
         let entry =
             Entry::new(event, self.by, format!("{event} {summary}{why}")).with_lines(&added, &[]);
         let commit = Commit::new(
@@ -50,7 +47,13 @@ impl Session<'_> {
             entry,
             self.observed.trials.clone(),
         );
-        self.commit(Commit { probation: self.state.probation.clone(), ..commit })?;
+        let new = hand_edits::gained(&before.next, &emergency.next);
+        let items: Vec<_> = new.into_iter().map(|(id, _)| id).collect();
+        self.commit(Commit {
+            probation: self.state.probation.clone(),
+            hand_edits: items.clone(),
+            ..commit
+        })?;
         self.report.additions = added;
         self.record_hand_edits(&after, Some(format!("fwagent {event}, run by {}", self.by)));
 
@@ -66,37 +69,76 @@ impl Session<'_> {
                 Err(warning) => self.report.warnings.push(warning),
             }
         }
-        self.advise(&before, &after);
+        match self.revoke_command(&items) {
+            Some(undo) => self.report.hints.extend([
+                format!("Undo it:  {undo}"),
+                format!("Keep it:  {}", self.agent.setup.adopt_command(&self.report.host)),
+            ]),
+            None => self.report.notes.push("That rule is there already.".into()),
+        }
         Ok(self.close(|_| false))
     }
 
-    fn advise(&mut self, before: &Plan, after: &Plan) {
-        let is_new = |id| before.staged.items.iter().all(|item| item.id != id);
-        let ids: Vec<_> = after
-            .staged
-            .items
-            .iter()
-            .filter(|item| is_new(item.id))
-            .map(|item| item.id.to_string())
-            .collect();
-        if ids.is_empty() {
-            return self.report.notes.push("That rule is there already.".into());
+    /// Takes out rules that `allow` or `block` has added, and nothing else.
+    pub fn revoke(
+        mut self,
+        items: &[Id],
+        reason: Option<&str>,
+        pins: &Desired,
+    ) -> Result<Report, AgentError> {
+        self.refuse_if_disabled()?;
+        let current = self.repaired(pins)?;
+        let rules = hand_edits::emergency_rules(&current);
+        let unknown = items.iter().find(|item| rules.iter().all(|(id, _)| id != *item));
+        if items.is_empty() || unknown.is_some() {
+            let problem = unknown.map_or("name the rules to revoke".into(), |id| {
+                format!("{id} is no rule of `allow` or `block`")
+            });
+            let listed: String =
+                rules.iter().map(|(id, line)| format!("\n  {id}  {}", line.summary)).collect();
+            let choice = if listed.is_empty() {
+                "this host has none".into()
+            } else {
+                format!("this host has these:{listed}")
+            };
+            return Err(AgentError::Refused(format!("{problem}; {choice}")));
         }
-        // Beside other staged changes it may be part of a larger item, under another id.
-        let is_entangled = !before.staged.is_empty() || !self.state.staged.is_empty();
-        let snapshot = self.state.last_change.as_ref().and_then(|change| change.snapshot.as_ref());
-        let rollback = snapshot.map(|id| format!("fwagent rollback --to {id} --exact"));
-        // An approval is judged against the source, which may be what the emergency is about.
-        let (undo, without_source) = match rollback {
-            Some(rollback) if self.hold.is_some() || is_entangled => (rollback, None),
-            rollback => (format!("fwagent approve --item {}", ids.join(" ")), rollback),
-        };
-        self.report
-            .hints
-            .push(format!("Keep it:  {}", super::report::adopt_hint(&self.report.host)));
-        self.report.hints.push(format!("Undo it:  {undo}"));
-        self.report.hints.extend(
-            without_source.map(|undo| format!("Or, if the source cannot be read:  {undo}")),
+        self.note_losses();
+        let going = rules.into_iter().filter(|(id, _)| items.contains(id));
+        let removed: Vec<_> = going.map(|(_, line)| line).collect();
+        let message = format!(
+            "revoke {}{}",
+            listing(removed.iter().map(|line| line.summary.clone())),
+            because(reason)
         );
+        let entry = Entry::new("revoke", self.by, message).with_lines(&[], &removed);
+        let next = hand_edits::without(&current, items);
+        let commit = Commit::new(next, Occasion::Revoke, entry, self.observed.trials.clone());
+        self.commit(Commit {
+            probation: self.state.probation.clone(),
+            hand_edits: items.into(),
+            ..commit
+        })?;
+        self.recheck_drift(pins);
+        self.report.removed = removed;
+        Ok(self.close(|_| false))
     }
+
+    /// The command that revokes those of `items` that are still there, if any is.
+    pub(super) fn revoke_command(&self, items: &[Id]) -> Option<String> {
+        let present =
+            hand_edits::emergency_rules(&self.observed.base).into_iter().map(|(id, _)| id);
+        let ids: Vec<_> =
+            present.filter(|id| items.contains(id)).map(|id| id.to_string()).collect();
+        (!ids.is_empty()).then(|| self.agent.setup.command(&format!("revoke {}", ids.join(" "))))
+    }
+
+    fn refuse_if_disabled(&self) -> Result<(), AgentError> {
+        let why = "the host is disabled, so nothing is filtered; `fwagent resume` ends that";
+        if self.is_disabled() { Err(AgentError::Refused(why.into())) } else { Ok(()) }
+    }
+}
+
+fn because(reason: Option<&str>) -> String {
+    reason.map_or(String::new(), |reason| format!(": {}", reason.escape_debug()))
 }

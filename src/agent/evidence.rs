@@ -83,17 +83,29 @@ impl Surroundings {
                 .map(|(probe, flow)| (flow, probe))
                 .collect()
         });
-        let reachable =
-            open.iter().filter(|socket| socket.is_listening() && !socket.local.ip().is_loopback());
-        let mut listeners: Vec<_> =
-            reachable.map(listener).filter(|(_, probe)| probe.may_be_in(&concerned)).collect();
-        let ssh = if listeners.is_empty() { Vec::new() } else { ssh_ports(sockets::tcp_listeners) };
-        listeners.iter_mut().for_each(|(listener, _)| {
-            listener.ssh = listener.protocol == "tcp" && ssh.contains(&listener.port)
-        });
-        listeners.sort_by_key(|(listener, _)| (!listener.ssh, listener.port));
+        let listeners = listeners(&open, &concerned);
         Self { listeners, flows }
     }
+}
+
+/// What reaches each service that listens on this host, SSH aside.
+pub fn services() -> Vec<Probe> {
+    let all = listeners(&sockets::list(), &Traffic::EVERYTHING).into_iter();
+    all.filter(|(listener, _)| !listener.ssh).map(|(_, probe)| probe).collect()
+}
+
+/// Those of the `open` sockets that some of `traffic` reaches from another host, SSH first.
+fn listeners(open: &[OpenSocket], traffic: &Traffic) -> Vec<(Listener, Probe)> {
+    let reachable =
+        open.iter().filter(|socket| socket.is_listening() && !socket.local.ip().is_loopback());
+    let mut listeners: Vec<_> =
+        reachable.map(listener).filter(|(_, probe)| probe.may_be_in(traffic)).collect();
+    let ssh = if listeners.is_empty() { Vec::new() } else { ssh_ports(sockets::tcp_listeners) };
+    for (listener, _) in &mut listeners {
+        listener.ssh = listener.protocol == "tcp" && ssh.contains(&listener.port);
+    }
+    listeners.sort_by_key(|(listener, _)| (!listener.ssh, listener.port));
+    listeners
 }
 
 fn listener(socket: &OpenSocket) -> (Listener, Probe) {

@@ -3,10 +3,10 @@
 use super::AgentError;
 use super::session::Session;
 use crate::kernel::Known;
-use crate::plan::{Id, Item, Kind, Line, Plan, Staged, counters};
-use crate::plan::{recall, rule_counts};
-use crate::ruleset::{Digest, POLICY_TABLE};
-use crate::store::{Alert, AlertKind, Entry, StagedAt, Usage, approvals};
+use crate::plan::{Desired, Id, Item, Kind, Line, Plan, Staged, Unattended, counters};
+use crate::plan::{hand_edits, recall, rule_counts};
+use crate::ruleset::{Digest, Memory, POLICY_TABLE};
+use crate::store::{Alert, AlertKind, Entry, HoldKind, StagedAt, Usage, approvals};
 use crate::traffic::words::{count, listing};
 use std::collections::BTreeMap;
 
@@ -22,10 +22,15 @@ impl Session<'_> {
     /// Alerts on what of ours has gone from the kernel since the last pass.
     pub fn note_losses(&mut self) {
         // An empty kernel after a boot, or after `disable`, is nobody's doing.
-        let is_expected =
-            self.was_disabled || self.seen.as_ref().is_some_and(|seen| !seen.same_boot);
+        let was_disabled =
+            self.first_hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled);
+        let is_expected = was_disabled || self.seen.as_ref().is_some_and(|seen| !seen.same_boot);
         if is_expected {
             return self.state.rule_counts.clear();
+        }
+        if let Some(seen) = self.seen.as_ref().filter(|_| !self.state.ledger.drift.is_empty()) {
+            self.state.has_lost_hand_edits |=
+                !hand_edits::gained(&self.observed.base, &seen.ruleset).is_empty();
         }
         let by = self.culprit.as_ref().map_or(String::new(), |culprit| format!(" by {culprit}"));
         let tables = self
@@ -84,6 +89,20 @@ impl Session<'_> {
             let message = format!("added by hand, and kept: {}", listing(described));
             let keys = drift.iter().flat_map(|item| item.hand_edits());
             self.alerts.push(Alert::new(AlertKind::Drift, message).about(Id::of(keys)));
+        }
+    }
+
+    /// Corrects the alert about hand edits, after a command that may have taken some out.
+    pub fn recheck_drift(&mut self, pins: &Desired) {
+        let lists_hand_edits =
+            |alert: &Alert| alert.kind == AlertKind::Drift && alert.topic.is_empty();
+        if !self.is_dry
+            && self.state.alerts.iter().any(lists_hand_edits)
+            && let Ok(plan) =
+                Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Memory::default())
+        {
+            self.note_drift(&plan.staged);
+            self.update_alerts(lists_hand_edits);
         }
     }
 
@@ -188,6 +207,26 @@ impl Session<'_> {
         let mut live = self.agent.kernel.read(Some(known)).ok()?.ruleset;
         recall(live.table_mut(POLICY_TABLE)?, table);
         Some(counters(&live))
+    }
+
+    /// Warns of each probe that failed when it last ran, in this command or an earlier one.
+    pub fn note_failing_probes(&mut self) {
+        let Ok(config) = &self.agent.config else { return };
+        let mut known = std::mem::take(&mut self.state.failing_probes);
+        let failing = config.verify.iter().filter_map(|probe| {
+            let why = match self.agent.probes.get(&probe.name) {
+                Some(result) => result.clone().err(),
+                None => known.remove(&probe.name),
+            };
+            Some((probe.name.clone(), why?))
+        });
+        self.state.failing_probes = failing.collect();
+        self.report.warnings.extend(self.state.failing_probes.iter().map(|(name, why)| {
+            format!(
+                "the probe \"{}\" is failing already ({why}), so it guards no change",
+                name.escape_debug()
+            )
+        }));
     }
 
     pub fn fail(&mut self, error: &AgentError) {

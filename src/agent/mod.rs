@@ -9,6 +9,7 @@ pub mod daemon;
 mod emergency;
 pub mod evidence;
 mod explain;
+mod feeds;
 mod findings;
 mod heap;
 mod http;
@@ -20,10 +21,13 @@ mod recent;
 pub mod report;
 mod request;
 mod rescue;
+mod rollback;
 mod session;
 mod setup;
+mod undo;
 mod wanted;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +42,7 @@ use crate::kernel::{Kernel, KernelError};
 use crate::plan::{Desired, PlanError, check_sets};
 use crate::store::{State, Store, StoreError};
 use notify::Notifier;
+use report::Effect;
 use session::Session;
 
 /// How often a turn starts again because someone changed our tables under it.
@@ -62,6 +67,7 @@ pub enum AgentError {
 }
 
 pub struct Agent {
+    setup: Setup,
     config: Result<Arc<Config>, Problem>,
     paths: Paths,
     store: Store,
@@ -77,6 +83,8 @@ pub struct Agent {
     unsaved: Option<State>,
     /// Whether another tool keeps undoing the daemon's repairs.
     is_fought: bool,
+    /// What the turn has done so far, in all its attempts.
+    effects: BTreeSet<Effect>,
 }
 
 impl Agent {
@@ -85,14 +93,16 @@ impl Agent {
         let paths = config.as_ref().map_or_else(|_| setup.paths(), |config| config.paths.clone());
         let mut agent = Self {
             store: Store::new(&paths),
+            notifier: Notifier::new(String::new(), None, &paths),
             paths,
-            notifier: Notifier::new(String::new(), None),
 
             probes: probes::Results::new(),
             is_daemon: false,
             recent: None,
             unsaved: None,
             is_fought: false,
+            effects: BTreeSet::new(),
+            setup: setup.clone(),
 
             kernel,
             config,
@@ -114,6 +124,9 @@ impl Agent {
             }
             (Err(problem), _) => return Report::failure(problem),
         };
+        if matches!(request, Request::Sync { .. }) {
+            self.retry_failing_probes();
+        }
         let mut report = self.execute(request, &wanted, by);
         if let Some(config) =
             self.config.clone().ok().filter(|_| report.verifying && !request.is_dry())
@@ -124,6 +137,8 @@ impl Agent {
             report = report.judged(&self.conclude(&results, by));
         }
         self.notifier.flush(LAST_ALERTS);
+        self.notifier.finish(&mut report);
+        report.warnings.extend(daemon::warnings::of_running_daemon(&self.paths));
         report
     }
 
@@ -134,18 +149,23 @@ impl Agent {
             Request::Plan => {
                 Self::pass(session, wanted, pass::Options { names_overrides: true, ..usual })
             }
-            Request::Status | Request::Apply { .. } => Self::pass(session, wanted, usual),
+            Request::Status => {
+                session.report.undo = session.undo_command();
+                Self::pass(session, wanted, pass::Options { names_overrides: true, ..usual })
+            }
+            Request::Apply { .. } => Self::pass(session, wanted, usual),
             Request::Sync { provision, require_commit } => {
-                session.agent.require(require_commit.as_deref(), wanted)?;
-                Self::pass(
-                    session,
-                    wanted,
-                    pass::Options { provision: *provision, needs_fresh_source: true, ..usual },
-                )
+                let (provision, require_commit) = (*provision, require_commit.as_deref());
+                let options =
+                    pass::Options { provision, require_commit, needs_fresh_source: true, ..usual };
+                Self::pass(session, wanted, options)
             }
             Request::Resume { .. } => {
                 session.report.notes.push(
                     match (&session.hold, session.is_dry) {
+                        (None, _) if session.agent.effects.contains(&Effect::HoldEnded) => {
+                            "The hold has ended."
+                        }
                         (None, _) => "The host was not held.",
                         (Some(_), false) => "The hold has ended.",
                         (Some(_), true) => "This would end the hold.",
@@ -167,6 +187,7 @@ impl Agent {
             Request::Emergency { action, flags, reason } => {
                 session.add_by_hand(*action, flags, reason.as_deref(), desired)
             }
+            Request::Revoke { items, reason } => session.revoke(items, reason.as_deref(), desired),
         });
         if matches!(request, Request::Plan | Request::Sync { .. }) {
             let failed = report
@@ -181,7 +202,7 @@ impl Agent {
     fn pass(
         mut session: Session<'_>,
         wanted: &Wanted,
-        options: pass::Options,
+        options: pass::Options<'_>,
     ) -> Result<Report, AgentError> {
         let pins = Wanted::pins_only(session.agent.config.as_deref().ok());
         match session.enforce_deadline(&pins.desired) {
@@ -191,9 +212,9 @@ impl Agent {
             Err(error) => session.fail(&error),
             Ok(()) => {}
         }
-        let alike = wanted.desired.split_like(&session.observed.base).map(Arc::new);
-        let alike = alike.map(|desired| Wanted { desired, ..wanted.clone() });
-        let wanted = alike.as_ref().unwrap_or(wanted);
+        let desired = wanted.desired.split_like(&session.observed.base).map(Arc::new);
+        let desired = session.with_feeds(desired.unwrap_or_else(|| wanted.desired.clone()));
+        let wanted = &Wanted { desired, ..wanted.clone() };
         match check_sets(&session.observed.base, &wanted.desired) {
             Ok(()) => pass::run(session, wanted, options),
             Err(error) => pass::run(
@@ -220,16 +241,11 @@ impl Agent {
             .collect()
     }
 
-    fn require(&self, commit: Option<&str>, wanted: &Wanted) -> Result<(), AgentError> {
-        let (Some(commit), Ok(config)) = (commit, &self.config) else { return Ok(()) };
-        let head = wanted.commit.as_deref().unwrap_or("no commit");
-        match origin(config).descends_from(head, commit) {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(AgentError::Refused(format!(
-                "the source is at {head:.7}, and has not reached {}",
-                commit.escape_debug()
-            ))),
-            Err(error) => Err(AgentError::Refused(error.to_string())),
+    /// Without a daemon, nothing else would notice that a probe passes again.
+    fn retry_failing_probes(&mut self) {
+        let failing = self.store.state().ok().flatten().unwrap_or_default().failing_probes;
+        if let Ok(config) = &self.config {
+            self.probes.extend(probes::run(config, |name| failing.contains_key(name), None));
         }
     }
 
@@ -244,19 +260,27 @@ impl Agent {
         let mut attempts = 1..ATTEMPTS;
         let error = loop {
             match Session::open(self, by, desired, is_dry).and_then(&act) {
-                Ok(report) => return report,
+                Ok(report) => return self.with_effects(report),
                 Err(AgentError::Kernel(KernelError::Stale | KernelError::Unclear))
                     if attempts.next().is_some() => {}
                 Err(error) => break error,
             }
         };
         let hold = self.store.hold();
-        Report { host: self.host_name(), held: hold.is_some(), hold, ..Report::failure(error) }
+        let host = self.host_name();
+        self.with_effects(Report { host, held: hold.is_some(), hold, ..Report::failure(error) })
+    }
+
+    fn with_effects(&mut self, report: Report) -> Report {
+        let effects = std::mem::take(&mut self.effects);
+        let has_committed =
+            [Effect::Repaired, Effect::RulesChanged].iter().any(|one| effects.contains(one));
+        Report { changed: report.changed || has_committed, effects, ..report }
     }
 
     fn restart_notifier(&mut self) {
-        self.notifier =
-            Notifier::new(self.host_name(), self.config.as_ref().ok().map(|config| &config.alerts));
+        let alerts = self.config.as_ref().ok().map(|config| &config.alerts);
+        self.notifier = Notifier::new(self.host_name(), alerts, &self.paths);
     }
 
     fn host_name(&self) -> String {

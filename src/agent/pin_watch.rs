@@ -4,33 +4,69 @@ use std::collections::BTreeMap;
 
 use super::report::PinReport;
 use super::session::Session;
+use crate::kernel::{conntrack, sockets};
 use crate::plan::pins::{self, Tally};
 use crate::policy::Pin;
-use crate::ruleset::UNANSWERED_SECONDS;
+use crate::ruleset::senders;
 use crate::store::{Alert, AlertKind, PinCount};
 use crate::traffic::words::{listing, numbers};
 
+/// The percentages of conntrack's limit at which `conntrack-full` starts and ends.
+const NEARLY_FULL: u64 = 90;
+const ROOMY: u64 = 80;
+/// A full table makes room now and then, so a look may find it just short of its limit.
+const FULL: u64 = 98;
+
+/// What has kept some connections from a pin.
+enum Obstruction {
+    /// Their senders are banned, or they got through after all.
+    None,
+    /// Nothing that is there now would have.
+    Unseen,
+    Found(String),
+}
+
 impl Session<'_> {
+    /// A full table drops new connections before any rule sees them, those to the pins too.
+    pub fn watch_conntrack(&mut self) {
+        self.report.conntrack = conntrack::occupancy();
+        let is_firing =
+            self.state.alerts.iter().any(|alert| alert.kind == AlertKind::ConntrackFull);
+        let threshold = if is_firing { ROOMY } else { NEARLY_FULL };
+        if let Some(table) = self.report.conntrack.filter(|table| table.is_at_least(threshold)) {
+            let message = format!(
+                "the conntrack table has {} of at most {} entries, and when full drops new connections, to the pins too; raise net.netfilter.nf_conntrack_max",
+                table.entries, table.limit
+            );
+            self.alerts.push(Alert::new(AlertKind::ConntrackFull, message));
+        }
+    }
+
     /// Compares each pin's counters with those of the last look.
     pub fn watch_pins(&mut self) {
         let mut counts = BTreeMap::new();
         for tally in pins::tallies(&self.observed.live) {
-            let before =
-                self.state.pins.get(&tally.name).cloned().filter(|before| {
-                    before.arrived <= tally.arrived && before.passed <= tally.passed
-                });
-            let before = before.unwrap_or_default();
-            let blocked = match (tally.arrived > before.arrived, tally.passed > before.passed) {
-                (_, true) => None,
-                (true, false) => self.obstruction(&tally, &before),
-                (false, false) => before.blocked.clone(),
-            };
-            let time = if (tally.arrived, tally.passed) == (before.arrived, before.passed) {
-                before.time
-            } else {
-                self.now
-            };
-            let count = PinCount { arrived: tally.arrived, passed: tally.passed, time, blocked };
+            let before = self.state.pins.get(&tally.name).cloned().unwrap_or_default();
+            // Restored counters are those of an earlier look, and nobody has tried the pin again.
+            let is_restored = tally.arrived < before.arrived || tally.passed < before.passed;
+            let mut count =
+                PinCount { arrived: tally.arrived, passed: tally.passed, ..before.clone() };
+            if count != before {
+                count.time = self.now;
+            }
+            if is_restored || tally.passed > before.passed {
+                (count.blocked, count.is_suspect) = (None, false);
+            } else if tally.arrived > before.arrived {
+                match self.obstruction(&tally, &before) {
+                    Obstruction::None => {}
+                    // A ban that has been lifted since looks just the same, but only once.
+                    Obstruction::Unseen if !before.is_suspect => count.is_suspect = true,
+                    Obstruction::Unseen => {
+                        count.blocked = Some("something outside nftables drops them".into())
+                    }
+                    Obstruction::Found(why) => count.blocked = Some(why),
+                }
+            }
 
             let pins = self.agent.config.iter().flat_map(|config| &config.pins);
             let label = pins
@@ -58,27 +94,37 @@ impl Session<'_> {
     }
 
     /// What stops every connection, given that some arrived since `before` and none passed.
-    fn obstruction(&mut self, tally: &Tally, before: &PinCount) -> Option<String> {
+    fn obstruction(&mut self, tally: &Tally, before: &PinCount) -> Obstruction {
         let window = self.now.duration_since(before.time).unsigned_abs().as_secs() + 1;
         let recent: Vec<_> = tally
             .unanswered
+            .senders
             .iter()
             .filter(|(_, age)| *age <= window)
             .map(|(sender, _)| *sender)
             .collect();
-        if recent.is_empty() && window < UNANSWERED_SECONDS && !tally.is_full {
+        if recent.is_empty() && window < senders::SECONDS && !tally.unanswered.is_full {
             // The two counters are read a moment apart, and a packet passed in between.
-            return before.blocked.clone();
+            return Obstruction::None;
+        }
+        if self.report.conntrack.is_some_and(|table| table.is_at_least(FULL)) {
+            return Obstruction::Found("the conntrack table is full".into());
         }
         let others = self.agent.kernel.read_others().unwrap_or_default();
         let obstacles = pins::obstacles(&self.observed.live, &others, &tally.name, &recent);
-        if !recent.is_empty() && obstacles.banned == recent.len() {
-            return before.blocked.clone();
+        if !recent.is_empty() && obstacles.banned == recent.len() && !tally.unanswered.is_full {
+            return Obstruction::None;
         }
-        Some(match obstacles.tables.is_empty() {
-            true => "something outside nftables drops them, such as iptables-legacy".into(),
-            false => format!("they are dropped in {}", listing(obstacles.tables.into_iter())),
-        })
+        match (obstacles.tables.is_empty(), sockets::has_legacy_tables()) {
+            (false, _) => Obstruction::Found(format!(
+                "they are dropped in {}",
+                listing(obstacles.tables.into_iter())
+            )),
+            (true, true) => Obstruction::Found(
+                "something outside nftables drops them, such as iptables-legacy".into(),
+            ),
+            (true, false) => Obstruction::Unseen,
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! The checks that run before and after an apply.
 
-use std::collections::BTreeMap;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::panic::{self, UnwindSafe};
 use std::process::Command;
-use std::sync::mpsc;
-use std::thread;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
+use super::http;
 use crate::config::{Config, Location, Probe, SourceConfig, Target};
 use crate::process;
 use crate::source::Origin;
@@ -18,12 +20,34 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// By probe name. An error says why it failed.
 pub type Results = BTreeMap<String, Result<(), String>>;
 
-/// Runs the probes that `wanted` accepts, all at once. Those that outlast `patience` are left out.
+type Check = Box<dyn FnOnce() -> Result<(), String> + Send + UnwindSafe>;
+
+/// The probes that are running for a caller with limited patience, who may have gone on.
+static UNATTENDED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// Runs the probes that `wanted` accepts, all at once.
+///
+/// Those that outlast `patience` are left out. So are those that outlasted it before and still run,
+/// or a hung probe would cost a thread for each apply.
 pub fn run(config: &Config, wanted: impl Fn(&str) -> bool, patience: Option<Duration>) -> Results {
     let (done, finished) = mpsc::channel();
-    let start = |name: &str, check: Box<dyn FnOnce() -> Result<(), String> + Send>| {
+    let start = |name: &str, check: Check| {
+        if patience.is_some() && !unattended().insert(name.into()) {
+            return;
+        }
         let (done, name) = (done.clone(), name.to_owned());
-        thread::spawn(move || done.send((name, check())).unwrap_or_default());
+        let report = move |result| {
+            if patience.is_some() {
+                unattended().remove(&name);
+            }
+            done.send((name, result)).unwrap_or_default();
+        };
+        let report_later = report.clone();
+        let work =
+            move || report_later(panic::catch_unwind(check).unwrap_or(Err("it crashed".into())));
+        if let Err(error) = thread::Builder::new().spawn(work) {
+            report(Err(format!("no thread to spare: {error}")));
+        }
     };
     for probe in config.verify.iter().filter(|probe| wanted(&probe.name)).cloned() {
         start(&probe.name.clone(), Box::new(move || check(&probe)));
@@ -46,14 +70,17 @@ pub fn run(config: &Config, wanted: impl Fn(&str) -> bool, patience: Option<Dura
     }
 }
 
+fn unattended() -> MutexGuard<'static, BTreeSet<String>> {
+    UNATTENDED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn check(probe: &Probe) -> Result<(), String> {
     match &probe.target {
         Target::Tcp(address) => connect(address, probe.timeout).map_err(|error| error.to_string()),
-        Target::Http(url) => super::http::client(probe.timeout)
-            .get(url)
-            .call()
-            .map(drop)
-            .map_err(|error| error.to_string()),
+        Target::Http(url) => {
+            let answer = http::for_probe(probe.timeout).get(url).call();
+            answer.map(drop).map_err(|error| error.to_string())
+        }
         Target::Command(argv) => {
             let [program, arguments @ ..] = &argv[..] else { return Ok(()) };
             let output = process::run(Command::new(program).args(arguments), None, probe.timeout)
@@ -64,11 +91,23 @@ fn check(probe: &Probe) -> Result<(), String> {
 }
 
 /// Any one of a name's addresses will do.
-fn connect(address: &str, timeout: Duration) -> std::io::Result<()> {
-    let addresses: Vec<_> = address.to_socket_addrs()?.collect();
-    let each = timeout / addresses.len().clamp(1, 4) as u32;
-    let unresolved = Err(std::io::Error::other("the name has no address"));
+fn connect(address: &str, timeout: Duration) -> io::Result<()> {
+    let started = Instant::now();
+    let addresses = look_up(address, timeout)?;
+    let each = timeout.saturating_sub(started.elapsed()) / addresses.len().clamp(1, 4) as u32;
+    let unresolved = Err(io::Error::other("the name has no address"));
     addresses.iter().take(4).fold(unresolved, |result, address| {
         result.or_else(|_| TcpStream::connect_timeout(address, each).map(drop))
     })
+}
+
+/// The C library's lookup takes no time limit, so it gets a thread that can be left behind.
+fn look_up(address: &str, timeout: Duration) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(literal) = address.parse() {
+        return Ok(vec![literal]);
+    }
+    let (address, (found, answer)) = (address.to_owned(), mpsc::channel());
+    thread::Builder::new().spawn(move || found.send(address.to_socket_addrs()).ok())?;
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, "looking up the name timed out");
+    Ok(answer.recv_timeout(timeout).map_err(late)??.collect())
 }

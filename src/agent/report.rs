@@ -1,11 +1,12 @@
 //! What a command has to say about the host. With `--json`, this is its output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
+use crate::kernel::conntrack::Occupancy;
 use crate::plan::{Id, Impact, Item, Kind, Line, Staged};
 use crate::store::{Alert, AlertKind, Hold, LastChange};
 use crate::traffic::Direction;
@@ -19,6 +20,8 @@ pub struct Report {
     pub hold: Option<Hold>,
     /// Whether the kernel was changed or, in a dry run, would be.
     pub changed: bool,
+    /// What the command has done, even if it then failed.
+    pub effects: BTreeSet<Effect>,
     pub additions: Vec<Line>,
     pub removed: Vec<Line>,
     /// Hand edits that a rollback left in place.
@@ -34,10 +37,17 @@ pub struct Report {
     /// Commands to type next.
     pub hints: Vec<String>,
     pub pins: Vec<PinReport>,
+    /// `None` while the kernel tracks no connections.
+    pub conntrack: Option<Occupancy>,
     pub rules: BTreeMap<Direction, usize>,
     /// How many hand edits are in the tables.
     pub drift: usize,
     pub last_change: Option<LastChange>,
+    /// The command that undoes the last change and nothing else, if there is one.
+    pub undo: Option<String>,
+    /// Whether going back to the last snapshot would also revive a hand edit that has been deleted since.
+    pub has_lost_hand_edits: bool,
+    pub last_feed_update: Option<LastChange>,
     pub last_good_sync: Option<Timestamp>,
     /// When the last change undoes itself, unless it is confirmed.
     pub confirm_by: Option<Timestamp>,
@@ -45,6 +55,21 @@ pub struct Report {
     pub verifying: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// Something that outlasts the command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    /// Pins or lost tables were put right.
+    Repaired,
+    RulesChanged,
+    /// The agent took back an apply that failed a probe, or was not confirmed.
+    Undone,
+    HoldSet,
+    HoldEnded,
+    /// The kernel or the daemon did not say what became of the request.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,12 +130,38 @@ impl Report {
         Self { error: Some(error.to_string()), ..Self::default() }
     }
 
-    /// This report of an apply, once the probes have given their `verdict`.
+    /// For a request that was sent and may have been carried out, though no answer came.
+    pub fn unanswered(error: impl ToString) -> Self {
+        Self { effects: [Effect::Unknown].into(), ..Self::failure(error) }
+    }
+
+    /// This report, together with the change that an `earlier` pass made for the same request.
+    pub(super) fn following(self, earlier: Self) -> Self {
+        Self {
+            changed: true,
+            effects: &earlier.effects | &self.effects,
+            notes: [earlier.notes, self.notes].concat(),
+            additions: [earlier.additions, self.additions].concat(),
+            removed: [earlier.removed, self.removed].concat(),
+            error: self.error.or(earlier.error),
+            ..self
+        }
+    }
+
+    /// This report of an apply, once its probes or its deadline have given a `verdict`.
     pub(super) fn judged(self, verdict: &Self) -> Self {
-        if verdict.error.is_some() {
-            Self { approvals: self.approvals, ..verdict.clone() }
-        } else {
-            Self { verifying: false, ..self }
+        if verdict.error.is_none() {
+            return Self { verifying: false, ..self };
+        }
+        let effects = &self.effects | &verdict.effects;
+        let (approvals, warnings) =
+            (self.approvals, [self.warnings, verdict.warnings.clone()].concat());
+        Self {
+            changed: self.changed || verdict.changed,
+            effects,
+            approvals,
+            warnings,
+            ..verdict.clone()
         }
     }
 
@@ -188,10 +239,4 @@ impl StagedReport {
             items: items.collect(),
         })
     }
-}
-
-/// The file's name is new each time, or pasting this would overwrite the rules adopted before.
-pub fn adopt_hint(host: &str) -> String {
-    let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
-    format!("fwagent adopt > {host}-{time}.yaml, then commit that file")
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Id;
 use crate::policy::Action;
 
 /// Something to do to the host. The daemon does it if there is one.
@@ -37,6 +38,11 @@ pub enum Request {
     Emergency {
         action: Action,
         flags: Vec<(String, String)>,
+        reason: Option<String>,
+    },
+    /// Takes out these rules of `allow` and `block`.
+    Revoke {
+        items: Vec<Id>,
         reason: Option<String>,
     },
 }

@@ -1,13 +1,13 @@
 //! One turn at the host: the lock is held, the state is loaded, and the kernel has been read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::both_at_once;
 use super::recent::Recent;
-use super::report::Report;
+use super::report::{Effect, Report};
 use super::{Agent, AgentError, alerts};
 use crate::kernel::Generation;
 use crate::kernel::Reading;
@@ -15,13 +15,15 @@ use crate::plan::{Desired, LastSeen, Ledger, Observation, distance};
 use crate::progress;
 use crate::ruleset::Ruleset;
 use crate::store::{
-    Alert, AlertKind, Boot, Entry, Hold, HoldKind, Journal, LastChange, Lock, Seen, State, Store,
-    StoreError,
+    Alert, AlertKind, Boot, Entry, Hold, HoldKind, Journal, LastChange, Lock, Occasion, Seen,
+    State, Store, StoreError,
 };
 use crate::traffic::Direction;
 
 /// How long the daemon shows an alert about a moment, such as a table that it put back.
 const LINGER: Duration = Duration::from_secs(600);
+/// How long the daemon waits for a command, before it raises an alert and feeds its watchdog.
+const LOCK_PATIENCE: Duration = Duration::from_secs(45);
 const NO_RECORD: &str = "there is no record of the tables in the kernel; \
                          whatever the source does not state is kept, as if added by hand";
 
@@ -34,8 +36,8 @@ pub struct Session<'a> {
     pub now: Timestamp,
     pub state: State,
     pub hold: Option<Hold>,
-    /// Whether the host was disabled when this turn began.
-    pub was_disabled: bool,
+    /// The hold when this turn began.
+    pub first_hold: Option<Hold>,
     pub seen: Option<Seen>,
     pub observed: Observation,
     pub generation: Generation,
@@ -62,7 +64,7 @@ impl<'a> Session<'a> {
         desired: &Desired,
         is_dry: bool,
     ) -> Result<Self, AgentError> {
-        let lock = agent.store.lock()?;
+        let lock = agent.store.lock(agent.is_daemon.then_some(LOCK_PATIENCE))?;
         let mut report = Report { host: agent.host_name(), ..Report::default() };
         let saved = salvage(agent.store.state(), &mut report)?;
         let recent =
@@ -74,6 +76,10 @@ impl<'a> Session<'a> {
         };
         let Reading { ruleset: live, generation, has_old_counters } = reading?;
         let mut seen = salvage(seen, &mut report)?;
+        let is_marked = saved.as_ref().is_some_and(|state| state.has_marked_boot);
+        if live.tables.is_empty() && is_marked && !agent.store.is_boot_marked() {
+            seen.iter_mut().for_each(|seen| seen.same_boot = false);
+        }
         let culprit = agent.kernel.watch().and_then(|watch| watch.culprit(generation));
 
         let (mut landed, hold, pending) = (None, agent.store.hold(), agent.store.pending());
@@ -127,7 +133,7 @@ impl<'a> Session<'a> {
         let mut session = Self {
             observed: Observation::new(live, last, &desired.ruleset),
             now,
-            was_disabled: hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled),
+            first_hold: hold.clone(),
             saved: saved.unwrap_or_default(),
             alerts: Vec::new(),
             has_seen_it_all: false,
@@ -179,12 +185,28 @@ impl<'a> Session<'a> {
         self.persist(journal, false);
     }
 
-    fn take_in(&mut self, Journal { entry, spent, probation, is_repair, .. }: &Journal) {
-        spent.iter().for_each(|(content, items)| self.state.ledger.spend(*content, items));
-        self.state.probation.clone_from(probation);
-        if !is_repair {
-            let Entry { time, event, by, message, snapshot, .. } = entry.clone();
-            self.state.last_change = Some(LastChange { time, event, by, message, snapshot });
+    fn take_in(
+        &mut self,
+        Journal { entry, spent, probation, is_repair, occasion, hand_edits, .. }: &Journal,
+    ) {
+        let state = &mut self.state;
+        spent.iter().for_each(|(content, items)| state.ledger.spend(*content, items));
+        match occasion {
+            Some(Occasion::Revoke) => state.revoked.extend(hand_edits),
+            Some(Occasion::Apply) if state.probation.is_none() => state.revoked.clear(),
+            _ => state.revoked.retain(|id| !hand_edits.contains(id)),
+        }
+        state.probation.clone_from(probation);
+
+        let Entry { time, event, by, message, snapshot, .. } = entry.clone();
+        let items =
+            if *occasion == Some(Occasion::Emergency) { hand_edits.clone() } else { Vec::new() };
+        let change = Some(LastChange { time, event, by, message, snapshot, items });
+        state.has_lost_hand_edits &= is_repair;
+        if *occasion == Some(Occasion::Feed) {
+            state.last_feed_update = change;
+        } else if !is_repair {
+            (state.last_change, state.last_feed_update) = (change, None);
         }
     }
 
@@ -230,16 +252,18 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub fn set_hold(
-        &mut self,
-        kind: HoldKind,
-        needs_resume: bool,
-        reason: String,
-    ) -> Result<(), StoreError> {
-        let needs_resume = needs_resume || self.hold.as_ref().is_some_and(|hold| hold.needs_resume);
-        let hold = Hold { kind, needs_resume, since: self.now, by: self.by.into(), reason };
+    /// A hold of this `kind` by whoever asked, which ends no sooner than the one that there is.
+    pub fn new_hold(&self, kind: HoldKind, reason: String) -> Hold {
+        let needs_resume =
+            kind == HoldKind::Manual || self.hold.as_ref().is_some_and(|hold| hold.needs_resume);
+        let sets = self.hold.as_ref().map_or_else(BTreeSet::new, |hold| hold.sets.clone());
+        Hold { kind, needs_resume, sets, since: self.now, by: self.by.into(), reason }
+    }
+
+    pub fn set_hold(&mut self, hold: Hold) -> Result<(), StoreError> {
         if !self.is_dry {
             self.agent.store.set_hold(&hold)?;
+            self.agent.effects.insert(Effect::HoldSet);
         }
         self.hold = Some(hold);
         Ok(())
@@ -250,6 +274,7 @@ impl<'a> Session<'a> {
             // Or an approval that was rolled back could be spent again.
             self.save_ledger()?;
             self.agent.store.clear_hold()?;
+            self.agent.effects.insert(Effect::HoldEnded);
         }
         self.hold = None;
         self.log(Entry::new("resume", self.by, why));
@@ -311,6 +336,13 @@ impl<'a> Session<'a> {
 
     /// Ends the turn. Alerts that `was_checked` accepts, and that were not raised again, end.
     pub fn close(mut self, was_checked: impl Fn(&Alert) -> bool) -> Report {
+        if self.is_dry {
+            self.hold = self.first_hold.take();
+        } else if !self.observed.live.tables.is_empty() {
+            self.state.has_marked_boot = self.agent.store.mark_boot();
+        }
+        // Probes say nothing about a change while no table is loaded.
+        let can_verify = !self.is_disabled();
         self.alerts.extend(self.hold.iter().flat_map(alerts::for_hold));
         self.update_alerts(|alert| alerts::is_for_hold(alert) || was_checked(alert));
         if !self.is_dry {
@@ -329,14 +361,17 @@ impl<'a> Session<'a> {
             alerts: self.state.alerts,
             rules: self.state.rule_counts,
             last_change: self.state.last_change,
+            has_lost_hand_edits: self.state.has_lost_hand_edits,
+            last_feed_update: self.state.last_feed_update,
             last_good_sync: self.state.last_good_sync,
             confirm_by: probation.as_ref().and_then(|probation| probation.confirm_by),
-            verifying: probation.is_some_and(|probation| !probation.probes.is_empty()),
+            verifying: can_verify
+                && probation.is_some_and(|probation| !probation.probes.is_empty()),
             ..self.report
         }
     }
 
-    fn update_alerts(&mut self, was_checked: impl Fn(&Alert) -> bool) {
+    pub fn update_alerts(&mut self, was_checked: impl Fn(&Alert) -> bool) {
         for (alert, firing) in
             alerts::update(&mut self.state.alerts, &self.alerts, self.now, was_checked)
         {

@@ -1,9 +1,12 @@
 //! Finding the config and the folders.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
 
 use crate::config::{Config, Paths};
 use crate::input::Problem;
+use crate::ruleset::layout::slug;
 
 /// Where the config is, and what the command line overrides.
 #[derive(Clone)]
@@ -13,6 +16,28 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub const DEFAULT_CONFIG: &str = "/etc/fwagent/config.yaml";
+
+    /// The command line that does `arguments` to this same host, wherever it is pasted.
+    pub fn command(&self, arguments: &str) -> String {
+        let config = Some(&self.config).filter(|config| *config != Path::new(Self::DEFAULT_CONFIG));
+        let mut line = format!("fwagent {arguments}");
+        for (option, path) in [("--config", config), ("--state-dir", self.state_dir.as_ref())] {
+            let Some(path) = path.map(|path| absolute(path)) else { continue };
+            line += &format!(
+                " {option} {}",
+                shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()
+            );
+        }
+        line
+    }
+
+    /// The file's name is new each time, or pasting this would overwrite the rules adopted before.
+    pub fn adopt_command(&self, host: &str) -> String {
+        let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        format!("{} > {}-{time}.yaml  # then commit that file", self.command("adopt"), slug(host))
+    }
+
     pub fn load(&self) -> Result<Config, Problem> {
         let config = Config::load(&self.config)?;
         Ok(Config { paths: self.overriding(config.paths.clone()), ..config })
@@ -24,10 +49,11 @@ impl Setup {
     }
 
     fn overriding(&self, paths: Paths) -> Paths {
-        let state = self
-            .state_dir
-            .as_ref()
-            .map(|dir| std::path::absolute(dir).unwrap_or_else(|_| dir.clone()));
+        let state = self.state_dir.as_deref().map(absolute);
         Paths { state: state.unwrap_or(paths.state), ..paths }
     }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::checks;
 use crate::config::Config;
-use crate::kernel::sockets;
 use crate::plan::{Desired, Feeds};
 use crate::progress;
 use crate::source::{Origin, SourceError};
@@ -65,8 +64,7 @@ impl Wanted {
         let revision = origin(config).load()?;
         let policy = revision.source.policy_for(&config.labels)?;
         checks::run_tests(&revision.source)?;
-        let feeds = Feeds::new(&config.feeds, sockets::networks());
-        if let Some((rule, feed)) = feeds.misuse(&policy) {
+        if let Some((rule, feed)) = Feeds::new(&config.feeds, []).misuse(&policy) {
             let message = format!(
                 "`{feed}` is a feed on this host, so it may appear only in the `match` of a deny rule"
             );
@@ -91,7 +89,7 @@ impl Wanted {
                 labels.join(", ")
             ));
         }
-        let desired = Arc::new(Desired::new(Some(&policy), &config.pins).with_feeds(feeds));
+        let desired = Arc::new(Desired::new(Some(&policy), &config.pins));
         Ok(Self { commit: revision.commit, desired, error: None, fetch: Fetch::NotTried, warnings })
     }
 }

@@ -1,6 +1,7 @@
 //! `approve`: writes the same file that config management would, and has it acted on.
 
 use std::io::{IsTerminal, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,7 +10,7 @@ use super::args::Approve;
 use super::host;
 use super::output::{Failure, Output};
 use crate::agent::daemon::control::{Contact, contact};
-use crate::agent::report::{ApprovalState, ItemReport};
+use crate::agent::report::{ApprovalState, Effect, ItemReport};
 use crate::agent::{Report, Request, Setup};
 use crate::plan::{Approval, Kind, Target};
 use crate::store::{AlertKind, approvals};
@@ -52,16 +53,35 @@ pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
         return Err(Failure("not approved".into()));
     }
 
-    let file = approvals::write(&config.paths.approvals, &approval)?.display().to_string();
+    let path = approvals::write(&config.paths.approvals, &approval)?;
+    let file = path.display().to_string();
     let mut report = host::submit(setup, &Request::Apply { file: Some(file.clone()) });
-    let unspent = report
-        .approvals
-        .iter()
-        .find(|ruling| ruling.file == file && ruling.state != ApprovalState::Spent);
-    report.error =
-        report.error.take().or(unspent
-            .map(|ruling| format!("{file} was written, but not acted on: {}", ruling.reason)));
-    Ok(host::output(&Request::Apply { file: None }, report))
+    let ruling =
+        report.approvals.iter().find(|ruling| ruling.file == file.escape_debug().to_string());
+    if ruling.is_none_or(|ruling| ruling.state != ApprovalState::Spent) {
+        let reason = ruling.map_or("it was not seen", |ruling| &ruling.reason);
+        report.error =
+            report.error.clone().or(Some(format!("the approval was not acted on: {reason}")));
+        withdraw(setup, &path, &items, &mut report);
+    }
+    Ok(host::output(setup, &Request::Apply { file: None }, report))
+}
+
+/// Takes back the file of an approval that failed, or the next pass would act on it.
+fn withdraw(setup: &Setup, file: &Path, items: &[&ItemReport], report: &mut Report) {
+    let withdrawn = approvals::withdraw(file);
+    report.approvals.retain(|ruling| Path::new(&ruling.file) != file);
+    // A daemon acts on a file as soon as it sees it. This look waits for any pass that has begun.
+    let staged = host::submit(setup, &Request::Status).staged;
+    let waits = |item: &&ItemReport| {
+        staged.iter().flat_map(|staged| &staged.items).any(|other| other.id == item.id)
+    };
+    if withdrawn.is_err() || !items.iter().all(waits) {
+        report.effects.insert(Effect::Unknown);
+    }
+    let left =
+        |error| format!("{error}; unless it is deleted, the next sync acts on that approval");
+    report.warnings.extend(withdrawn.err().map(left));
 }
 
 /// An approval by whoever is typing, with a content of its own and an end.
@@ -107,9 +127,9 @@ fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport
         ));
     };
     match target {
-        Target::Plan(id) if staged.items.iter().any(|item| item.id == *id) => Err(Failure(
-            format!("{id} is an item, not a plan; approve it with `fwagent approve --item {id}`"),
-        )),
+        Target::Plan(id) if staged.items.iter().any(|item| item.id == *id) => {
+            Err(Failure(format!("{id} is an item, not a plan; name it with --item")))
+        }
         Target::Plan(id) if *id != staged.plan => Err(Failure(format!(
             "plan {id} is not what waits here: the plan is now {}; see `fwagent status`",
             staged.plan

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::agent::Setup;
 use crate::plan::Id;
 
 /// Syncs this host's nftables rules from git. Additions apply by themselves; removals, and anything
@@ -13,6 +14,8 @@ use crate::plan::Id;
 #[command(
     name = "fwagent",
     version,
+    // The commands that fwagent offers carry `--config`, and so may the script that runs them.
+    args_override_self = true,
     after_help = "\
 Examples:
   fwagent init --source https://git.example.org/ops/firewall.git
@@ -27,7 +30,7 @@ pub struct Cli {
     pub command: Command,
 
     /// The host's config
-    #[arg(long, global = true, value_name = "FILE", default_value = super::DEFAULT_CONFIG, display_order = 100)]
+    #[arg(long, global = true, value_name = "FILE", default_value = Setup::DEFAULT_CONFIG, display_order = 100)]
     pub config: PathBuf,
 
     /// Where snapshots and state are kept, instead of `paths.state`
@@ -69,7 +72,7 @@ Examples:
         /// For a new host: also apply denies and closed defaults, but remove nothing
         #[arg(long)]
         provision: bool,
-        /// Fail unless the source has reached this commit
+        /// Fail unless the host gets this commit, or a later one
         #[arg(long, value_name = "SHA")]
         require_commit: Option<String>,
     },
@@ -142,6 +145,20 @@ Examples:
     )]
     Block(super::packet::Emergency),
 
+    /// Take out a rule of `allow` or `block`, and nothing else; needs no git, and works while held
+    #[command(after_help = "\
+Examples:
+  fwagent revoke 51c07aa9e2d3b864
+  fwagent revoke                     Lists the ids")]
+    Revoke {
+        /// As `allow`, `block` and `status` print them
+        #[arg(value_name = "ID", value_parser = id, value_delimiter = ',')]
+        items: Vec<Id>,
+        /// Logged with the change
+        #[arg(long)]
+        reason: Option<String>,
+    },
+
     /// Follow one packet through every table on this host, to its verdict
     #[command(after_help = "\
 Examples:
@@ -207,6 +224,9 @@ pub struct Init {
     /// The health check's port, which is pinned too [default: 8080]
     #[arg(long, value_name = "PORT")]
     pub health_port: Option<u16>,
+    /// Pin only SSH, for a host that has no health check
+    #[arg(long, conflicts_with = "health_port")]
+    pub no_health_pin: bool,
     /// Pin the ports only for these addresses
     #[arg(long, value_name = "ADDRESS")]
     pub pin_from: Vec<String>,

@@ -13,7 +13,7 @@ use super::args::Cli;
 use super::output::{Failure, Output};
 
 const FILES: &[(&str, &str)] = &[
-    (super::DEFAULT_CONFIG, "The host's config."),
+    (crate::agent::Setup::DEFAULT_CONFIG, "The host's config."),
     ("/etc/fwagent/approvals/", "Approval files. Only root may write here."),
     ("/var/lib/fwagent/", "The last seen rules, snapshots, the log and the clone of the source."),
     ("/run/fwagent/", "The daemon's socket."),

@@ -1,14 +1,17 @@
 //! The commands that act on this host, through the daemon if there is one.
 
+use std::collections::BTreeSet;
+
 use nix::unistd::{User, getuid};
 
 use super::output::{Exit, Output};
 use super::show::{self, Headings};
 use crate::agent::daemon::control::{Call, Contact, contact};
+use crate::agent::report::Effect;
 use crate::agent::{Agent, Report, Request, Setup};
 
 pub fn run(setup: &Setup, request: Request) -> Output {
-    output(&request, submit(setup, &request))
+    output(setup, &request, submit(setup, &request))
 }
 
 pub fn submit(setup: &Setup, request: &Request) -> Report {
@@ -34,7 +37,7 @@ fn send(setup: &Setup, request: &Request) -> Report {
     Agent::open(setup).map_or_else(Report::failure, |mut agent| agent.run_alone(request, &user()))
 }
 
-pub fn output(request: &Request, mut report: Report) -> Output {
+pub fn output(setup: &Setup, request: &Request, mut report: Report) -> Output {
     let headings = |added, removed, idle| Headings { added, removed, idle, shows_history: false };
     let headings = match request {
         Request::Status => Headings {
@@ -45,7 +48,8 @@ pub fn output(request: &Request, mut report: Report) -> Output {
             headings("Would bring back", "Would take out", "")
         }
         Request::Rollback { .. } => headings("Brought back", "Taken out", ""),
-        Request::Emergency { .. } => headings("Added", "", ""),
+        _ if report.effects.contains(&Effect::Undone) => headings("Brought back", "Taken out", ""),
+        Request::Emergency { .. } | Request::Revoke { .. } => headings("Added", "Taken out", ""),
         request if request.is_dry() => headings("Would apply", "Would remove", "No differences."),
         _ => headings("Applied", "Removed, with approval", "Nothing to do."),
     };
@@ -59,15 +63,42 @@ pub fn output(request: &Request, mut report: Report) -> Output {
     };
     let was_changed = report.changed && !request.is_dry();
     report.changed &= !matches!(request, Request::Status);
-    let error = report.error.as_ref().map(|error| match (was_changed, report.held) {
-        (false, _) => format!("{error}\nNothing was changed."),
-        (true, false) => format!(
-            "{error}\nNothing was changed, apart from putting the pins and the tables right."
-        ),
-        (true, true) => error.clone(),
+    let error = report.error.as_ref().map(|error| {
+        std::iter::once(error.as_str())
+            .chain(aftermath(&report.effects, was_changed))
+            .collect::<Vec<_>>()
+            .join("\n")
     });
-    let text = if report.host.is_empty() { String::new() } else { show::report(&report, headings) };
+    let text =
+        if report.host.is_empty() { String::new() } else { show::report(&report, headings, setup) };
     Output { warnings: report.warnings.clone(), error, exit, ..Output::new(text, &report) }
+}
+
+/// What a command that failed has done all the same.
+fn aftermath(effects: &BTreeSet<Effect>, was_changed: bool) -> Vec<&'static str> {
+    let has = |effect| effects.contains(&effect);
+    if has(Effect::Unknown) {
+        return vec![
+            "It is not known whether this was carried out; `fwagent status` shows the last change.",
+        ];
+    }
+    // The error of an undo says all that there is to say.
+    if has(Effect::Undone) {
+        return Vec::new();
+    }
+    // A daemon of version 0.1.0 says only whether it changed anything.
+    let rules = match (has(Effect::RulesChanged) || effects.is_empty(), was_changed) {
+        (true, true) => Some("Some rules were changed all the same; `fwagent log` lists them."),
+        (false, true) => Some("The pins and the tables were put right, and no other rule changed."),
+        (_, false) => None,
+    };
+    let hold = match (has(Effect::HoldSet), has(Effect::HoldEnded)) {
+        (true, _) => Some("The host is held."),
+        (false, true) => Some("The hold has ended, so the next sync tries again."),
+        (false, false) => None,
+    };
+    let sentences: Vec<_> = rules.into_iter().chain(hold).collect();
+    if sentences.is_empty() { vec!["Nothing was changed."] } else { sentences }
 }
 
 /// Who is typing, for the audit log.

@@ -46,7 +46,7 @@ pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
     let policy = source.policy_for(&config.labels)?;
 
     let (seen, live) = {
-        let _lock = store.lock()?;
+        let _lock = store.lock(None)?;
         (store.seen()?, kernel.read(None)?.ruleset)
     };
     let last =

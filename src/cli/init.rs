@@ -30,7 +30,7 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
         source: args.source,
         labels: args.labels.pairs,
         ssh_ports: ssh_ports(sockets::tcp_listeners),
-        health_port: args.health_port,
+        health_port: (!args.no_health_pin).then(|| args.health_port.unwrap_or(8080)),
         pin_from: args.pin_from,
         paths: Some(paths(&file, setup.state_dir.as_deref()))
             .filter(|paths| *paths != Paths::default()),
@@ -44,9 +44,18 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
             Failure(format!("cannot create {}: {error}; run this as root", folder.display()))
         })?;
     }
-    write_atomically(&file, mode, &[yaml.as_bytes()])?;
-    if mode == 0o600 {
-        share_with_the_service(&file)?;
+    // Once the file is in its place, what else goes wrong must not say that nothing was changed.
+    let mut warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).collect();
+    match write_atomically(&file, mode, &[yaml.as_bytes()]) {
+        Err(error) if fs::read(&file).is_ok_and(|found| found == yaml.as_bytes()) => {
+            warnings.push(error.to_string())
+        }
+        written => written?,
+    }
+    if mode == 0o600
+        && let Err(error) = share_with_the_service(&file)
+    {
+        warnings.push(format!("the service cannot read {}: {error}", file.display()));
     }
 
     let pins: Vec<_> = config
@@ -58,10 +67,11 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
         config.pins.iter().map(|pin| format!("  {:18} {}\n", pin.name, pin.matches)).collect();
     let text = format!(
         "Wrote {}, with these pins:\n{listed}\nNo rule has changed yet.\n\
-         See what a sync would do:  fwagent plan\nApply what is safe:        fwagent sync\n",
-        file.display()
+         See what a sync would do:  {}\nApply what is safe:        {}\n",
+        file.display(),
+        setup.command("plan"),
+        setup.command("sync"),
     );
-    let warnings = config.warnings.iter().map(ToString::to_string).collect();
     Ok(Output {
         warnings,
         ..Output::new(text, &json!({ "config": file.display().to_string(), "pins": pins }))

@@ -1,11 +1,17 @@
 //! Logs go to stderr or, for a daemon under systemd, to the journal with their fields.
 
+mod journal;
+
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::agent::daemon::log;
+use journal::Journal;
 
 /// A command prints its alerts and changes as its result, so it does not log them as well.
 pub fn for_command() {
@@ -21,21 +27,35 @@ pub fn for_command() {
 }
 
 pub fn for_daemon() {
-    let journal = stderr_is_the_journal().then(|| tracing_journald::layer().ok()).flatten();
-    let journal =
-        journal.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities()));
+    let journal = (stderr_is_the_journal() && Journal::is_listening()).then_some(Journal);
     let plain = journal
         .is_none()
-        .then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false));
+        .then(|| tracing_subscriber::fmt::layer().with_writer(|| DaemonStderr).with_target(false));
     let _ = tracing_subscriber::registry().with(level()).with(journal).with(plain).try_init();
 }
 
-fn priorities() -> tracing_journald::PriorityMappings {
-    use tracing_journald::Priority;
-    tracing_journald::PriorityMappings {
-        info: Priority::Informational,
-        debug: Priority::Debug,
-        ..Default::default()
+/// Takes each write for one entry of the daemon's log.
+struct DaemonStderr;
+
+impl Write for DaemonStderr {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        log::write(write_to_stderr, entry.into());
+        Ok(entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Does without the standard library's lock: a write that blocked with it would keep the process
+/// from exiting.
+fn write_to_stderr(mut entry: &[u8]) {
+    while !entry.is_empty() {
+        match nix::unistd::write(io::stderr(), entry) {
+            Ok(written) => entry = &entry[written..],
+            Err(_) => return,
+        }
     }
 }
 

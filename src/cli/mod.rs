@@ -25,8 +25,6 @@ use crate::progress;
 use args::{Cli, Command};
 use output::{Failure, Output};
 
-const DEFAULT_CONFIG: &str = "/etc/fwagent/config.yaml";
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { command, config, state_dir, json } = Cli::parse();
@@ -62,6 +60,7 @@ fn run(command: Command, setup: Setup) -> Result<Output, Failure> {
         Command::Resume { dry_run } => on_host(Request::Resume { dry_run }),
         Command::Allow(args) => Ok(packet::add_by_hand(&setup, Action::Allow, args)),
         Command::Block(args) => Ok(packet::add_by_hand(&setup, Action::Deny, args)),
+        Command::Revoke { items, reason } => on_host(Request::Revoke { items, reason }),
         Command::Explain(flags) => packet::explain(&setup, flags),
         Command::Diff(args) => diff::run(&setup, args),
         Command::Generate { dir } => generate::run(&dir),

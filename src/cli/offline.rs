@@ -38,7 +38,7 @@ pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
 ///
 /// The machine that reviews a source is rarely one of the hosts that it is for.
 pub fn config_or_defaults(setup: &Setup) -> Result<Config, Failure> {
-    let is_named = setup.config != Path::new(super::DEFAULT_CONFIG);
+    let is_named = setup.config != Path::new(Setup::DEFAULT_CONFIG);
     if is_named { Ok(setup.load()?) } else { default_config() }
 }
 

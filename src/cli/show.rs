@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use super::output::{bold, dim, green, red, roughly, since, yellow};
-use crate::agent::Report;
-use crate::agent::report::{ApprovalState, ItemReport, StagedReport, adopt_hint};
+use crate::agent::report::{ApprovalState, ItemReport, StagedReport};
+use crate::agent::{Report, Setup};
 use crate::plan::{Kind, Line};
-use crate::store::{AlertKind, Hold, HoldKind};
+use crate::store::{AlertKind, Hold, HoldKind, LastChange};
 use crate::traffic::words::count;
 
 const BY_HAND: &str = "(added by hand)";
@@ -23,7 +23,7 @@ pub struct Headings {
     pub shows_history: bool,
 }
 
-pub fn report(report: &Report, headings: Headings) -> String {
+pub fn report(report: &Report, headings: Headings, setup: &Setup) -> String {
     let mut sections = vec![
         report.notes.clone(),
         report.hold.iter().flat_map(hold).collect(),
@@ -33,12 +33,12 @@ pub fn report(report: &Report, headings: Headings) -> String {
         report.staged.iter().flat_map(staged).collect(),
         approvals(report),
         alerts(report),
-        report.confirm_by.iter().map(|deadline| confirmation(*deadline)).collect(),
+        report.confirm_by.iter().map(|deadline| confirmation(*deadline, report, setup)).collect(),
         report
             .staged
             .iter()
             .filter(|_| !report.held && report.can_approve)
-            .flat_map(|staged| hints(staged, &report.host))
+            .flat_map(|staged| hints(staged, &report.host, setup))
             .collect(),
         report.hints.clone(),
     ];
@@ -46,7 +46,7 @@ pub fn report(report: &Report, headings: Headings) -> String {
         sections.push(vec![headings.idle.into()]);
     }
     if headings.shows_history {
-        sections.insert(0, history(report));
+        sections.insert(0, history(report, setup));
     }
     sections.insert(0, vec![header(report)]);
     joined(sections)
@@ -84,20 +84,24 @@ fn header(report: &Report) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("   ")
 }
 
-fn history(report: &Report) -> Vec<String> {
-    let Some(change) = &report.last_change else { return Vec::new() };
-    let undo = match (change.event.as_str(), &change.snapshot) {
-        ("apply" | "disable", _) => Some("fwagent rollback".into()),
-        (_, id) => id.as_ref().map(|id| format!("fwagent rollback --to {id}")),
+fn history(report: &Report, setup: &Setup) -> Vec<String> {
+    let line = |what, change: &LastChange| {
+        format!("Last {what}, {} ago by {}: {}", since(change.time), change.by, change.message)
     };
-    let mut lines = vec![format!(
-        "Last change, {} ago by {}: {}",
-        since(change.time),
-        change.by,
-        change.message
-    )];
-    lines.extend(undo.map(|command| format!("Undo it:  {command}")));
-    lines
+    let update = report.last_feed_update.as_ref();
+    let undo_update = update
+        .and_then(|update| update.snapshot.as_ref())
+        .map(|id| setup.command(&format!("rollback --to {id}")));
+    let lines = [
+        report.last_change.as_ref().map(|change| line("change", change)),
+        report.undo.as_ref().map(|command| format!("Undo it:  {command}")),
+        update.map(|update| line("feed update", update)),
+        undo_update.map(|command| format!("Undo that update:  {command}")),
+        report.has_lost_hand_edits.then(|| {
+            "A rollback also brings back the hand edits that have been deleted since.".into()
+        }),
+    ];
+    lines.into_iter().flatten().collect()
 }
 
 fn hold(hold: &Hold) -> [String; 2] {
@@ -109,6 +113,10 @@ fn hold(hold: &Hold) -> [String; 2] {
         _ if hold.needs_resume => {
             ("HELD", "Only pins and lost tables are repaired until `fwagent resume`.")
         }
+        _ if !hold.sets.is_empty() => (
+            "HELD",
+            "No change applies until the source asks for what is live, with the same members in the sets that were rolled back, or until `fwagent resume`.",
+        ),
         _ => (
             "HELD",
             "No change applies until the source asks for what is live, or until `fwagent resume`.",
@@ -170,7 +178,7 @@ pub fn items(items: &[&ItemReport]) -> Vec<Vec<String>> {
 }
 
 /// Nothing that is in use, and no suspect plan, can be approved by pasting one of these.
-fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
+fn hints(staged: &StagedReport, host: &str, setup: &Setup) -> Vec<String> {
     let (pins, plan): (Vec<_>, Vec<_>) =
         staged.items.iter().partition(|item| item.kind == Kind::Unpin);
     let is_risky = plan.iter().any(|item| item.is_risky());
@@ -178,29 +186,26 @@ fn hints(staged: &StagedReport, host: &str) -> Vec<String> {
         item.evidence.as_ref().is_some_and(|evidence| evidence.in_use == Some(false))
     };
     let unused: Vec<_> = plan.iter().filter(|item| !item.is_risky() && is_unused(item)).collect();
+    let approve = |what: &str| setup.command(&format!("approve {what}"));
     let mut hints = Vec::new();
     if plan.iter().any(|item| item.kind == Kind::Drift) {
-        hints.push(("Keep what was added by hand:", adopt_hint(host)));
+        hints.push(("Keep what was added by hand:", setup.adopt_command(host)));
     }
     if !is_risky && !plan.is_empty() {
         let most = if staged.suspect { " --max-removals N" } else { "" };
-        hints.push(("Approve all of it:", format!("fwagent approve {}{most}", staged.plan)));
-    } else if (1..=staged.threshold).contains(&unused.len()) {
+        hints.push(("Approve all of it:", approve(&format!("{}{most}", staged.plan))));
+    } else if !unused.is_empty()
+        && unused.iter().map(|item| item.removals.max(1)).sum::<usize>() <= staged.threshold
+    {
         let ids: Vec<_> = unused.iter().map(|item| item.id.to_string()).collect();
-        hints
-            .push(("Approve what is unused:", format!("fwagent approve --item {}", ids.join(" "))));
+        hints.push(("Approve what is unused:", approve(&format!("--item {}", ids.join(" ")))));
     }
     if plan.len() > 1 || is_risky {
-        hints.push(("Approve by id:", "fwagent approve --item ID...".into()));
+        hints.push(("Approve by id:", approve("--item ID...")));
     }
     for pin in pins {
-        hints.push((
-            "Give up the pin:",
-            format!(
-                "fwagent approve --item {}",
-                if pin.is_risky() { "ID".into() } else { pin.id.to_string() }
-            ),
-        ));
+        let id = if pin.is_risky() { "ID".into() } else { pin.id.to_string() };
+        hints.push(("Give up the pin:", approve(&format!("--item {id}"))));
     }
     let width = hints.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     hints.into_iter().map(|(label, command)| format!("{label:width$}  {command}")).collect()
@@ -235,9 +240,17 @@ fn alerts(report: &Report) -> Vec<String> {
     )
 }
 
-fn confirmation(deadline: Timestamp) -> String {
+fn confirmation(deadline: Timestamp, report: &Report, setup: &Setup) -> String {
     let left = roughly(deadline.duration_since(Timestamp::now()).as_secs().try_into().unwrap_or(0));
-    yellow(format!("The last change undoes itself in {left}, unless you run:  fwagent confirm"))
+    yellow(match report.hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Disabled) {
+        true => format!(
+            "An unconfirmed change has {left} left. After that, the tables come back without it."
+        ),
+        false => format!(
+            "The approved change undoes itself in {left}, unless you run:  {}",
+            setup.command("confirm")
+        ),
+    })
 }
 
 fn section(heading: String, entries: impl Iterator<Item = Vec<String>>) -> Vec<String> {

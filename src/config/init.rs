@@ -19,7 +19,7 @@ pub struct NewConfig {
     pub source: String,
     pub labels: Vec<(String, String)>,
     pub ssh_ports: Vec<u16>,
-    /// 8080 unless given.
+    /// Without one, only SSH is pinned.
     pub health_port: Option<u16>,
     /// The addresses that the pins hold for. None means everyone.
     pub pin_from: Vec<String>,
@@ -44,7 +44,7 @@ impl NewConfig {
         lines.push("\nreconcile:\n  # No source, approval or rollback closes these.".into());
         lines.push("  protect:".into());
         lines.push(self.pin("management-access", ssh_ports));
-        lines.push(self.pin("health-check", &[self.health_port.unwrap_or(8080)]));
+        lines.extend(self.health_port.map(|port| self.pin("health-check", &[port])));
         if let Some(Paths { state, approvals, run }) = &self.paths {
             lines.push("\npaths:".into());
             for (key, path) in [("state", state), ("approvals", approvals), ("run", run)] {

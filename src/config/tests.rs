@@ -141,7 +141,7 @@ fn a_new_config_loads_with_awkward_text_intact() {
         source: "git@host:ops/fw.git".into(),
         labels: vec![("note".into(), awkward.into()), ("role".into(), "null".into())],
         ssh_ports: vec![22, 2222],
-        health_port: None,
+        health_port: Some(8080),
         pin_from: vec!["192.0.2.0/24,::1".into()],
         paths: Some(paths.clone()),
     };

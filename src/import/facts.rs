@@ -201,11 +201,12 @@ fn targets(ordinary: AddressType) -> (Traffic, Traffic) {
     (usual, possible)
 }
 
-/// What every policy allows.
+/// What every policy allows, or on a bridge does.
 fn baseline() -> Traffic {
     let mut sealed = Policy::default();
-    (sealed.defaults.outbound, sealed.defaults.forward) = (Action::Deny, Action::Deny);
-    Memory::default().allowed(&compile(Some(&sealed), &[])).surely()
+    let defaults = &mut sealed.defaults;
+    [defaults.outbound, defaults.forward, defaults.published] = [Action::Deny; 3];
+    Memory::default().allowed(&compile(Some(&sealed), &[])).possibly()
 }
 
 /// Nothing listens on port 0, each family has its own ICMP, and a name ends at its first zero.

@@ -1,6 +1,8 @@
 //! Built-in names. They are never read from `/etc`, so a source means the same on every host.
 
-use crate::policy::Service;
+use std::net::Ipv6Addr;
+
+use crate::policy::{Service, Unpaired};
 use crate::traffic::{Protocol, Span};
 
 const TCP: &[Protocol] = &[Protocol::TCP];
@@ -85,6 +87,18 @@ pub fn service(name: &str) -> Option<Vec<Service>> {
     let ports = Span::merged(ports.iter().copied().map(Span::one).collect());
     let on = |&protocol| Service { ports: ports.clone(), ..Service::of(protocol) };
     Some(protocols.iter().map(on).collect())
+}
+
+pub fn unpaired(service: &str) -> Option<Unpaired> {
+    let port = *SERVICES.iter().find(|(known, ..)| *known == service)?.2.first()?;
+    match service {
+        "geneve" | "vxlan" => Some(Unpaired::Tunnel { port }),
+        "mdns" => {
+            let v6 = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 0xfb);
+            Some(Unpaired::Multicast { port, groups: [[224, 0, 0, 251].into(), v6.into()] })
+        }
+        _ => None,
+    }
 }
 
 pub fn icmp_type_names<'a>() -> impl Iterator<Item = &'a str> {

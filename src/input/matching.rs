@@ -69,6 +69,7 @@ impl Scope {
             to: fields.optional("to", |node| self.endpoint(node))?,
             interfaces: interfaces("interface")?.unwrap_or_default(),
             out_interfaces: interfaces("out_interface")?.unwrap_or_default(),
+            unpaired: service::unpaired(fields, &self.services),
         };
         if !matches.out_interfaces.is_empty()
             && matches.directions.iter().any(|direction| *direction < Direction::Forward)

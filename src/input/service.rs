@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fields, Node, Problem, catalog, whole_number};
-use crate::policy::Service;
+use crate::policy::{Service, Unpaired};
 use crate::traffic::{Family, Protocol, Span};
 
 /// What the rest of a match, and the rule around an exception, say about its protocols.
@@ -70,6 +70,14 @@ pub fn read(
         }
     }
     Ok(joined(services))
+}
+
+/// Those of the built-in services that `fields` names whose answers are not replies.
+pub fn unpaired(fields: &Fields, defined: &BTreeMap<String, Vec<Service>>) -> Vec<Unpaired> {
+    let names = fields.get("service").and_then(|names| names.list().ok()).unwrap_or_default();
+    let names = names.iter().filter_map(|name| Some(name.text().ok()?.to_ascii_lowercase()));
+    let built_in = names.filter(|name| !defined.contains_key(name));
+    Vec::from_iter(BTreeSet::from_iter(built_in.filter_map(|name| catalog::unpaired(&name))))
 }
 
 impl Context<'_> {

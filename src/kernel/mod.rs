@@ -5,6 +5,7 @@ pub mod conntrack;
 mod dump;
 mod monitor;
 mod reset;
+pub mod routes;
 mod socket;
 pub mod sockets;
 mod watch;
@@ -14,13 +15,13 @@ use nix::errno::Errno;
 pub use dump::Known;
 #[cfg(any(fuzzing, test))]
 pub use monitor::Commits;
+pub use reset::reset;
 pub use watch::Watch;
 
 use crate::ruleset::wire::abi::{generation, message};
 use crate::ruleset::{Echo, INET, Ruleset, Table, Transaction};
 use crate::traffic::Family;
 use batch::Mode;
-pub use reset::reset;
 use socket::Socket;
 
 /// How often a read is tried while others keep changing the ruleset.
@@ -169,6 +170,11 @@ impl Kernel {
                     // The host is busy after all, so later commits need the watch too.
                     self.keeps_watch = true;
                     read_at = self.unchanged_since(read_at)?.ok_or(KernelError::Stale)?;
+                }
+                Err(KernelError::Unclear) => {
+                    // An answer that is still waiting would pass for that to the next request.
+                    while let Ok(Some(_)) = self.socket.waiting() {}
+                    return Err(KernelError::Unclear);
                 }
                 Err(error) => return Err(error),
                 Ok(echoes) => {

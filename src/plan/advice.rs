@@ -65,11 +65,11 @@ pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
     voided.into_iter().map(sentence).collect()
 }
 
-/// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.
-pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
+/// The inbound connections that DNAT in `ruleset` sends on, as to a container.
+pub(super) fn published_ports(ruleset: &Ruleset) -> Traffic {
     let memory = Memory::of_the_moment();
     let mut rewritten = Traffic::NOTHING;
-    for table in &others.tables {
+    for table in &ruleset.tables {
         let judge = Judge::new(table, &memory);
         for chain in table
             .chains
@@ -83,6 +83,12 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
             rewritten = exits.fold(rewritten, |all, exit| &all | &exit.traffic);
         }
     }
+    rewritten
+}
+
+/// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.
+pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
+    let (memory, rewritten) = (Memory::of_the_moment(), published_ports(others));
     let Some(table) = ours.table(POLICY_TABLE).filter(|_| !rewritten.is_empty()) else {
         return Vec::new();
     };
@@ -105,8 +111,13 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
     Vec::from_iter((!bypassing.is_empty()).then_some(sentence))
 }
 
-/// Hand rules that no packet gets to, each with what would work instead.
-pub fn dead_hand_rules(ours: &Ruleset, memory: &Memory) -> Vec<String> {
+/// Hand rules that no packet gets to, each with what would work instead. `command` makes a whole
+/// command line of some arguments.
+pub fn dead_hand_rules(
+    ours: &Ruleset,
+    memory: &Memory,
+    command: impl Fn(&str) -> String,
+) -> Vec<String> {
     let Some(table) = ours.table(POLICY_TABLE) else { return Vec::new() };
     let judge = Judge::new(table, memory);
     let placed =
@@ -122,20 +133,24 @@ pub fn dead_hand_rules(ours: &Ruleset, memory: &Memory) -> Vec<String> {
                 .first()
                 .filter(|_| exits.iter().all(is_beaten) && (allows || outcome.accept.is_empty()))?;
 
+            let action = if allows { Action::Allow } else { Action::Deny };
+            let remedy = obstacle(&exits, direction, action).map_or_else(
+                || match (exact_flags(&judge, rule, direction), allows) {
+                    (Some(flags), true) => {
+                        format!("this would work: {}", command(&format!("allow {flags}")))
+                    }
+                    (Some(flags), false) => format!(
+                        "this would work, and would end such connections that are open: {}",
+                        command(&format!("block {flags}"))
+                    ),
+                    (None, _) => format!(
+                        "it would work at the head of chain {}",
+                        rule_chain(direction, action).name
+                    ),
+                },
+                String::from,
+            );
             let winner = first.rule.as_ref().and_then(Rule::unit);
-            let remedy = match (winner.map(|unit| unit.role), meant.as_flags(direction)) {
-                (Some(Role::Pin | Role::Frame), _) => "nothing can override that".into(),
-                _ if first.chain == rule_chain(direction, Action::Deny).name
-                    || (allows && winner.is_some_and(|unit| unit.role == Role::Rule)) =>
-                {
-                    "denies always win, so that one has to be narrowed".into()
-                }
-                (_, flags) => format!(
-                    "this would work: fwagent {} {}",
-                    if allows { "allow" } else { "block" },
-                    flags.as_deref().unwrap_or("...")
-                ),
-            };
             let winner = winner.map_or("another hand rule".into(), |unit| unit.name.clone());
             Some(format!(
                 "the hand rule \"{}\" never matches, because {winner} comes first; {remedy}",
@@ -144,6 +159,29 @@ pub fn dead_hand_rules(ours: &Ruleset, memory: &Memory) -> Vec<String> {
         },
     );
     findings.collect()
+}
+
+/// Why a rule with `action` would not help even at the head of its chain, if it would not.
+fn obstacle(exits: &[Exit], direction: Direction, action: Action) -> Option<&'static str> {
+    exits.iter().find_map(|exit| match exit.rule.as_ref()?.role() {
+        Some(Role::Pin | Role::Guard | Role::Frame) => Some("nothing can override that"),
+        Some(Role::Rule) | None
+            if action == Action::Allow && exit.chain != rule_chain(direction, action).name =>
+        {
+            Some("denies always win, so that one has to be narrowed")
+        }
+        None if exit.chain == base_chain(direction).name => Some("that one has to be narrowed"),
+        _ => None,
+    })
+}
+
+/// The flags of `allow` or `block` for exactly what `rule` does, if there are such.
+fn exact_flags(judge: &Judge<'_>, rule: &Rule, direction: Direction) -> Option<String> {
+    let outcome = judge.rule(rule).within(&Traffic::going(direction));
+    let decided = &outcome.accept | &outcome.drop;
+    let is_exact = (&decided.possibly() & &ordinary(direction)).is_within(&decided);
+    // A hand rule sees a published connection after DNAT, and the flags are about what was dialled.
+    decided.as_flags(direction).filter(|_| is_exact && direction != Direction::Published)
 }
 
 /// Rules of other tables that accept some particular part of `traffic`.

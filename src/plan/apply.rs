@@ -9,7 +9,9 @@ use super::desired::Desired;
 use super::ownership::absent;
 use super::{members, pins};
 use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name};
+use crate::ruleset::{
+    Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, limits,
+};
 
 #[derive(Default)]
 struct Edits<'a> {
@@ -21,7 +23,21 @@ struct Edits<'a> {
     members: FxHashMap<&'a str, (&'a Set, members::Edits)>,
 }
 
+/// Makes the changes, and drops whatever nothing uses any more.
 pub fn apply<'a>(
+    current: &Ruleset,
+    desired: &Desired,
+    changes: impl IntoIterator<Item = &'a Change>,
+) -> Ruleset {
+    let mut next = apply_only(current, desired, changes);
+    for table in &mut next.tables {
+        tidy(table, |set| desired.has_every_member_of(set));
+    }
+    next
+}
+
+/// Makes the changes and no others, as a command that names what it does must.
+pub fn apply_only<'a>(
     current: &Ruleset,
     desired: &Desired,
     changes: impl IntoIterator<Item = &'a Change>,
@@ -44,7 +60,7 @@ pub fn apply<'a>(
         if let Some(wanted) = wanted {
             add_what_rules_need(table, wanted);
         }
-        tidy(table, |set| desired.has_every_member_of(set));
+        limits::put_last(table);
     }
     pins::put_first(&mut next);
     next
@@ -179,7 +195,9 @@ impl<'a> Edits<'a> {
 
     fn remove(&self, table: &mut Table) {
         let table_name = table.name.as_str();
-        let removed: FxHashSet<_> = self.hand_rules.iter().map(|rule| rule.fingerprint).collect();
+        let removed =
+            self.hand_rules.iter().map(|rule| (frame_direction(&rule.chain), rule.fingerprint));
+        let removed: FxHashSet<_> = removed.collect();
         let stays = |name: Name| !self.named.contains(&(table_name, &name));
         table.chains.retain(|chain| stays(Name::Chain(chain.name.clone())));
         table.sets.retain(|set| stays(Name::Set(set.name.clone())));
@@ -192,9 +210,15 @@ impl<'a> Edits<'a> {
                     chain: chain.name.clone(),
                     fingerprint: rule.fingerprint(),
                 };
+                // Blocks of different directions can be the same rule, each with twins of its own.
+                let has_lost_its_block = |block| {
+                    let direction =
+                        frame_direction(&chain.name).map(|way| rule.twin_direction(way));
+                    removed.contains(&(direction, block))
+                };
                 if rule.is_by_hand() {
                     !self.hand_rules.contains(&as_hand_rule())
-                        && !rule.twin_of().is_some_and(|block| removed.contains(&block))
+                        && !rule.twin_of().is_some_and(has_lost_its_block)
                 } else {
                     !self.is_retired(rule)
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ruleset::layout::source_set_name;
 use crate::ruleset::{Digest, Name, Outcome, Role, Set};
 use crate::traffic::Traffic;
 
@@ -50,6 +51,8 @@ pub struct Change {
     pub is_formality: bool,
     /// Whether it is an update of a feed that passes the guards, and so may cut and remove.
     pub is_feed: bool,
+    /// Whether it waits because it lets more senders draw on a shared limit.
+    pub crowds_a_limit: bool,
     /// How many rules and set members it removes.
     pub removals: usize,
     /// The key of the change that keeps the part of this one's traffic that is to stay.
@@ -105,6 +108,26 @@ impl Change {
         let is_in_any_order = self.role != Some(Role::Frame) && !self.touches_hand_edits();
         self.waits_as.is_none()
             && (self.is_feed || (is_in_any_order && self.scope.closes.is_empty()))
+    }
+
+    pub fn installs_one_of(&self, units: &[Digest]) -> bool {
+        let installs =
+            |edit: &Edit| matches!(edit, Edit::Install { version, .. } if units.contains(version));
+        self.edits.iter().any(installs)
+    }
+
+    /// Stages it, because it lets more senders draw on a shared limit.
+    pub fn wait_for_crowding(&mut self) {
+        (self.waits_as, self.crowds_a_limit) = (Some(Kind::Restrict), true);
+        self.line.summary += " (more senders would share a limit, and could use it up)";
+    }
+
+    /// The source's name for the set whose members it changes, if that is what it does.
+    pub fn set(&self) -> Option<&str> {
+        self.edits.iter().find_map(|edit| match edit {
+            Edit::AddMembers(set) | Edit::RemoveMembers(set) => Some(source_set_name(&set.name)),
+            _ => None,
+        })
     }
 
     /// Whether it takes away something that the agent did not put there.

@@ -1,15 +1,18 @@
 //! How two rulesets differ.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use rustc_hash::FxHashSet;
 
-use super::change::{Change, Kind, Line};
-use super::desired::Desired;
+use super::change::Line;
+use super::hand_edits;
 use super::ownership::pair;
 use super::units::Units;
 use crate::policy::Action;
 use crate::ruleset::layout::source_set_name;
-use crate::ruleset::{Chain, Memory, Role, Rule, Ruleset, Set, Table};
-use crate::traffic::words::count;
+use crate::ruleset::{Chain, Element, Role, Rule, Ruleset, Set, Table};
+use crate::traffic::Span;
+use crate::traffic::words::{count, listing};
 
 /// What `after` has that `before` lacks: units, hand edits and set members.
 pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
@@ -37,17 +40,17 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
                 .iter()
                 .filter(|element| element.ours)
                 .filter_map(|element| element.span());
-            let new = members.filter(|span| !span.without(&had).is_empty()).count();
-            let summary = format!("{} of set {}", count(new, "member"), set.whole_name());
+            let new: Vec<_> = members.filter(|span| !span.without(&had).is_empty()).collect();
+            let listed = listing(new.iter().map(|span| set.family().describe(*span)));
+            let summary =
+                format!("{} of set {}: {listed}", count(new.len(), "member"), set.whole_name());
             lines.extend(
-                (new > 0).then(|| Line { name: Some(source_set_name(&set.name).into()), summary }),
+                (!new.is_empty())
+                    .then(|| Line { name: Some(source_set_name(&set.name).into()), summary }),
             );
         }
     }
-    let known: FxHashSet<_> = drift_in(before).map(|change| change.key).collect();
-    lines.extend(
-        drift_in(after).filter(|change| !known.contains(&change.key)).map(|change| change.line),
-    );
+    lines.extend(hand_edits::gained(before, after).into_iter().map(|(_, line)| line));
     lines
 }
 
@@ -71,13 +74,20 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
     stated(a) != stated(b)
 }
 
-pub fn hand_edits(ruleset: &Ruleset) -> Vec<Line> {
-    drift_in(ruleset).map(|change| change.line).collect()
-}
-
-fn drift_in(ruleset: &Ruleset) -> impl Iterator<Item = Change> {
-    let changes = super::differences(ruleset, &Desired::new(None, &[]), &Memory::default());
-    changes.into_iter().filter(|change| change.waits_as == Some(Kind::Drift))
+/// The sets of the source that both have, with different members.
+pub fn changed_sets(a: &Ruleset, b: &Ruleset) -> BTreeSet<String> {
+    fn members(ruleset: &Ruleset) -> BTreeMap<&str, Vec<Span>> {
+        let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for set in ruleset.tables.iter().flat_map(Table::address_sets) {
+            let ours = set.elements.iter().filter(|element| element.ours);
+            members.entry(set.whole_name()).or_default().extend(ours.filter_map(Element::span));
+        }
+        members.into_iter().map(|(name, spans)| (name, Span::merged(spans))).collect()
+    }
+    let (a, b) = (members(a), members(b));
+    let changed =
+        a.iter().filter(|(name, spans)| b.get(*name).is_some_and(|other| other != *spans));
+    changed.map(|(name, _)| source_set_name(name).to_owned()).collect()
 }
 
 /// Whether saving `a` in place of `b` would record nothing new. Counters do not count.

@@ -1,17 +1,16 @@
 //! Block lists whose members may follow the source unattended, within limits.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 
 use crate::policy::{Action, Addresses, Policy, Rule, SetName};
 use crate::ruleset::{Name, Table};
 use crate::traffic::{Family, Span};
 
+/// Private ranges, and the addresses that DHCP, broadcasts and multicast use.
 #[rustfmt::skip]
-const PRIVATE: [&str; 9] = [
+const LOCAL: [&str; 13] = [
     "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16",
-    "fc00::/7", "fe80::/10", "::1/128",
+    "fc00::/7", "fe80::/10", "::/127", "0.0.0.0/32", "255.255.255.255/32", "224.0.0.0/4", "ff00::/8",
 ];
 
 #[derive(Clone, Default)]
@@ -22,18 +21,10 @@ pub struct Feeds {
 }
 
 impl Feeds {
-    /// `connected` are the networks of this host's interfaces.
+    /// `connected` are the networks on this host's links, and its gateways.
     pub fn new(names: &[SetName], connected: impl IntoIterator<Item = IpNet>) -> Self {
-        let span = |first: IpAddr, last: IpAddr| {
-            (Family::split(first).0, Span::new(Family::split(first).1, Family::split(last).1))
-        };
-        let networks = PRIVATE.iter().filter_map(|network| network.parse().ok()).chain(connected);
-        Self {
-            names: names.to_vec(),
-            near: networks
-                .map(|network: IpNet| span(network.network(), network.broadcast()))
-                .collect(),
-        }
+        let local = LOCAL.iter().filter_map(|network| network.parse().ok());
+        Self { names: names.to_vec(), near: local.chain(connected).collect() }
     }
 
     /// A rule that uses a feed other than in the `match` of a deny, and that feed.
@@ -58,12 +49,12 @@ impl Feeds {
     }
 }
 
-/// Whether, in the kernel too, nothing but our own denies matches on `set`.
+/// Whether, in the kernel too, nothing but our own denies and those of `block` matches on `set`.
 pub(super) fn only_denies_use(table: &Table, set: &str) -> bool {
     let users =
         table.rules().filter(|(_, rule)| rule.references().contains(&Name::Set(set.into())));
-    users.into_iter().all(|(chain, rule)| {
-        chain.name.ends_with("_deny")
-            && rule.unit().is_some_and(|unit| unit.action != Action::Allow)
+    users.into_iter().all(|(chain, rule)| match rule.unit() {
+        Some(unit) => chain.name.ends_with("_deny") && unit.action != Action::Allow,
+        None => rule.is_of_a_block(),
     })
 }

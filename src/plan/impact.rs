@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::apply::apply;
-use super::change::{Edit, HandRule, Scope};
+use super::change::{Edit, HandRule, Kind, Scope};
 use super::desired::Desired;
 use super::staged::Item;
 use super::{Plan, pins};
-use crate::ruleset::layout::frame_direction;
+use crate::ruleset::layout::{Slot, frame_direction};
 use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset, opening};
 use crate::traffic::{Direction, Traffic};
 
@@ -33,12 +33,12 @@ impl Plan {
     /// One for each staged item.
     pub fn impacts(&self, desired: &Desired, memory: &Memory) -> Vec<Impact> {
         // The baseline is set aside, or every description would be full of its holes.
-        let (bare, baseline) = without_baseline(&self.next, memory);
+        let (bare, [baseline, deniable]) = without_baseline(&self.next, memory);
         let (items, before) = (&self.staged.items, memory.allowed(&bare));
         let new = Traffic::union_of(Direction::NAMED.map(opening));
         let effect = |items: &[Item]| {
-            let after =
-                memory.allowed(&apply(&bare, desired, items.iter().flat_map(|item| &item.changes)));
+            let after = apply(&bare, desired, items.iter().flat_map(|item| &item.changes));
+            let after = memory.allowed(&without_own_guards(after));
             Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
         };
         let together = (items.len() > 1
@@ -56,6 +56,13 @@ impl Plan {
                 }
                 None => effect(std::slice::from_ref(item)),
             };
+            // Part of the baseline yields to a deny rule, though not to a default.
+            let denied = match item.has(Kind::Restrict) && !item.is_default() {
+                true => &(&(&deniable - &baseline) & &new) & &scope.closes,
+                false => Traffic::NOTHING,
+            };
+            let closes = &closes | &denied;
+            let baseline = &baseline | &(&deniable - &denied);
             let words = [(&closes, &scope.closes), (&opens, &scope.opens)].map(|(exact, most)| {
                 let spares =
                     if exact.overlaps(&baseline) { ", apart from the baseline" } else { "" };
@@ -91,9 +98,10 @@ impl Plan {
     }
 }
 
-/// `ruleset` without its baseline, and what the baseline accepts from other hosts.
-fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, Traffic) {
-    let (mut bare, mut accepted) = (ruleset.clone(), Traffic::NOTHING);
+/// `ruleset` without its baseline, and what the baseline accepts from other hosts: ahead of the
+/// deny rules, and behind them.
+fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, [Traffic; 2]) {
+    let (mut bare, mut accepted) = (ruleset.clone(), [Traffic::NOTHING; 2]);
     let (Some(table), Some(whole)) = (bare.table_mut(POLICY_TABLE), ruleset.table(POLICY_TABLE))
     else {
         return (bare, accepted);
@@ -107,11 +115,25 @@ fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, Traffic) {
             .extract_if(.., |rule| rule.role() == Some(Role::Frame) && rule.target().is_none())
         {
             if !rule.accepts_loopback() {
-                accepted = &accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
+                let is_late =
+                    rule.owner.as_ref().is_some_and(|owner| owner.slot > Slot::Baseline as u32);
+                let accepted = &mut accepted[usize::from(is_late)];
+                *accepted = &*accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
             }
         }
     }
-    (bare, accepted)
+    (without_own_guards(bare), accepted)
+}
+
+/// In the agent's own base chains, the guards stand in for parts of the baseline.
+fn without_own_guards(mut ruleset: Ruleset) -> Ruleset {
+    let chains = ruleset.table_mut(POLICY_TABLE).into_iter().flat_map(|table| &mut table.chains);
+    for chain in
+        chains.filter(|chain| chain.hook.is_some() && frame_direction(&chain.name).is_some())
+    {
+        chain.rules.retain(|rule| rule.role() != Some(Role::Guard));
+    }
+    ruleset
 }
 
 /// The packets that each of our rules, and each hand rule with a counter, has matched.

@@ -160,7 +160,7 @@ fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
         set.parts[Part::Gained as usize]
             .iter()
             .filter_map(Element::span)
-            .any(|member| feeds.covers_something_near(set.family(), member))
+            .any(|member| feeds.covers_something_near(set.wanted.family(), member))
     };
     2 * lost <= members
         && !sets.iter().any(comes_near)
@@ -185,7 +185,7 @@ fn users_of(table: &Table, mut used: FxHashSet<Name>) -> FxHashSet<Name> {
 fn describe(name: &str, sets: &[Difference], part: Part) -> Option<Change> {
     let mut members: Vec<(Family, Span)> = Vec::new();
     for set in sets {
-        let family = set.family();
+        let family = set.wanted.family();
         members.extend(
             set.parts[part as usize].iter().filter_map(Element::span).map(|span| (family, span)),
         );
@@ -247,10 +247,6 @@ pub fn members_digest(members: &[Span]) -> Digest {
 }
 
 impl Difference {
-    fn family(&self) -> Family {
-        if self.wanted.key_len == 4 { Family::V4 } else { Family::V6 }
-    }
-
     fn new(live: &Set, wanted: Set) -> Self {
         let (have, want) = (live.spans(), wanted.spans());
         let mut parts: [Vec<Element>; 3] = Default::default();

@@ -10,6 +10,7 @@ mod drift;
 mod emergency;
 mod feeds;
 mod groups;
+pub mod hand_edits;
 mod impact;
 mod landing;
 mod lint;
@@ -17,20 +18,23 @@ mod members;
 mod merge;
 mod observe;
 mod ownership;
+pub mod pin_advice;
 mod pin_health;
 pub mod pins;
 mod rollback;
 mod safety;
+mod shared_limits;
 mod staged;
 mod succession;
 mod trials;
 mod units;
+mod upgrade;
 
 use std::collections::BTreeSet;
 
 pub use approval::{Approval, Grant, Ledger, Ruling, Target, Terms};
 pub use change::{Kind, Line};
-pub use compare::{differs_in_policy, distance, gained, hand_edits, is_same_record};
+pub use compare::{changed_sets, differs_in_policy, distance, gained, is_same_record};
 pub use desired::Desired;
 pub use emergency::Emergency;
 pub use feeds::Feeds;
@@ -44,6 +48,7 @@ pub use staged::{Id, Item, Staged};
 pub use trials::Trials;
 
 use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset};
+use crate::traffic::Traffic;
 use change::{Change, Edit};
 use safety::Safety;
 use succession::Side;
@@ -72,6 +77,8 @@ pub struct Plan {
     pub staged: Staged,
     /// Whether anything changes besides pins, feeds and formalities.
     pub changes_policy: bool,
+    /// The most that its updates of feeds can close. `None` if it makes none.
+    pub closed_by_feeds: Option<Traffic>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +108,7 @@ impl Plan {
             granted: Vec::new(),
             staged: Staged::default(),
             changes_policy: false,
+            closed_by_feeds: None,
         };
         plan.settle(desired, unattended, memory);
         Ok(plan)
@@ -134,6 +142,7 @@ impl Plan {
             granted,
             staged: Staged::default(),
             changes_policy,
+            closed_by_feeds: self.closed_by_feeds.clone(),
         };
         plan.settle(desired, unattended, memory);
         Ok(plan)
@@ -155,13 +164,27 @@ impl Plan {
         self.staged.items.iter().chain(&self.granted).flat_map(Item::hand_edits).collect()
     }
 
-    /// Whether the source asks for what is live, hand edits aside.
-    pub fn is_in_step(&self) -> bool {
-        let waiting = self.staged.items.iter().flat_map(|item| &item.changes);
-        !self.changes_policy
-            && waiting
-                .into_iter()
-                .all(|change| change.is_feed || change.waits_as >= Some(Kind::Drift))
+    /// The most that it can close, by approval or by a feed.
+    pub fn may_close(&self) -> Traffic {
+        Traffic::union_of(
+            self.granted.iter().map(Item::may_close).chain(self.closed_by_feeds.clone()),
+        )
+    }
+
+    /// Whether a granted item changes the members of this set of the source.
+    pub fn grants_members_of(&self, set: &str) -> bool {
+        self.granted.iter().flat_map(|item| &item.changes).any(|change| change.set() == Some(set))
+    }
+
+    /// Whether the source asks for what is live, apart from hand edits and from updates of feeds
+    /// that are not among the `rolled_back` sets.
+    pub fn is_in_step(&self, rolled_back: &BTreeSet<String>) -> bool {
+        let mut waiting = self.staged.items.iter().flat_map(|item| &item.changes);
+        let may_differ = |change: &Change| {
+            (change.is_feed && change.set().is_none_or(|set| !rolled_back.contains(set)))
+                || change.waits_as >= Some(Kind::Drift)
+        };
+        !self.changes_policy && waiting.all(may_differ)
     }
 
     /// Makes every change that is safe, and stages the rest.
@@ -211,6 +234,10 @@ impl Plan {
             let shown = made.into_iter().filter(|change| !change.is_formality);
             for change in shown {
                 self.changes_policy |= change.role != Some(Role::Pin) && !change.is_feed;
+                if change.is_feed {
+                    let closed = self.closed_by_feeds.get_or_insert_default();
+                    *closed = &*closed | &change.scope.closes;
+                }
                 self.additions.push(change.line);
             }
             if waiting.is_empty() {

@@ -8,6 +8,7 @@ use super::merge::overlay;
 use super::ownership::{claim, presume_pins, recall};
 use super::pins;
 use super::trials::Trials;
+use super::upgrade::upgrade;
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
 use crate::traffic::Direction;
 
@@ -29,6 +30,8 @@ pub struct Observation {
     pub lost_tables: Vec<LostTable>,
     /// The names of what was ours and has been deleted by hand.
     pub deleted: Vec<String>,
+    /// Whether `base` has this version's pin counters, baseline or order of rules in place of others.
+    pub is_outdated: bool,
 }
 
 pub struct LostTable {
@@ -67,6 +70,7 @@ impl Observation {
             base.tables.push(table);
         }
         let trials = Trials::take(&mut base);
+        let is_outdated = upgrade(&mut base);
         for table in &mut base.tables {
             if let Some(desired) = desired.table(&table.name) {
                 claim(table, desired);
@@ -78,7 +82,7 @@ impl Observation {
         pins::put_first(&mut base);
         deleted.sort();
         deleted.dedup();
-        Self { live, base, trials, lost_tables, deleted }
+        Self { live, base, trials, lost_tables, deleted, is_outdated }
     }
 }
 

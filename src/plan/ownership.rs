@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pins::guard_owner;
 use crate::policy::Action;
+use crate::ruleset::guard::SUPPORT_COMMENT;
 use crate::ruleset::layout::{PIN_COMMENT, source_set_name};
 use crate::ruleset::{
     Chain, Digest, Element, Owner, Role, Rule, Ruleset, Set, Table, Unit, by_name,
@@ -63,10 +65,7 @@ pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
 
 /// Marks as ours whatever is exactly what `desired` asks for, whoever put it there.
 pub fn claim(live: &mut Table, desired: &Table) {
-    let is_all_ours = live.chains.iter().all(|chain| chain.ours)
-        && live.rules().all(|(_, rule)| !rule.is_by_hand())
-        && live.sets.iter().all(|set| set.ours && set.elements.iter().all(|element| element.ours));
-    if is_all_ours {
+    if live.is_all_ours() {
         return;
     }
     claim_parts(live, desired);
@@ -127,6 +126,8 @@ pub fn presume_pins(live: &mut Ruleset) {
                 summary: "pin found in the kernel".into(),
             };
             rule.owner = Some(Owner { unit: Arc::new(unit), slot: 0 });
+        } else if rule.comment().as_deref() == Some(SUPPORT_COMMENT) {
+            rule.owner = Some(guard_owner());
         }
     }
 }

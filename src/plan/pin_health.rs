@@ -1,16 +1,11 @@
-//! What the pins' counters say, and what stands in a pin's way or is overridden by it.
+//! What the pins' counters say, and what stands in a pin's way.
 
 use std::net::IpAddr;
 
 use super::pins;
-use super::units::Units;
-use crate::policy::Action;
-use crate::ruleset::wire::{Attrs, abi};
-use crate::ruleset::{
-    Judge, Memory, POLICY_TABLE, PROTECTED_TABLE, Role, Ruleset, UNANSWERED_SECONDS, ordinary,
-    unanswered,
-};
-use crate::traffic::{Direction, Family, Field, Traffic};
+use crate::ruleset::senders::{self, Unanswered};
+use crate::ruleset::{Judge, Memory, PROTECTED_TABLE, Role, Ruleset, ordinary};
+use crate::traffic::{Direction, Family, Field, Span, Traffic};
 
 /// One pin's new connections, counted before and after every other table.
 #[derive(Default)]
@@ -18,10 +13,7 @@ pub struct Tally {
     pub name: String,
     pub arrived: u64,
     pub passed: u64,
-    /// Senders whose last try did not get through, and how many seconds ago that was.
-    pub unanswered: Vec<(IpAddr, u64)>,
-    /// Whether there were more such senders than could be noted.
-    pub is_full: bool,
+    pub unanswered: Unanswered,
 }
 
 pub struct Obstacles {
@@ -37,7 +29,8 @@ pub fn tallies(live: &Ruleset) -> Vec<Tally> {
     for (chain, rule) in table.rules() {
         let Some(pin) = rule.unit().filter(|unit| unit.role == Role::Pin) else { continue };
         if tallies.iter().all(|tally| tally.name != pin.name) {
-            tallies.push(Tally { name: pin.name.clone(), ..Tally::default() });
+            let unanswered = senders::read(table, &pin.name);
+            tallies.push(Tally { name: pin.name.clone(), unanswered, ..Tally::default() });
         }
         for tally in tallies.iter_mut().filter(|tally| tally.name == pin.name) {
             let count = if chain.name.starts_with("before_") {
@@ -46,21 +39,6 @@ pub fn tallies(live: &Ruleset) -> Vec<Tally> {
                 &mut tally.passed
             };
             *count = count.saturating_add(rule.packets().unwrap_or(0));
-        }
-    }
-    for tally in &mut tallies {
-        for family in Family::ALL {
-            let Some(set) = table.set(&unanswered(&tally.name, family)) else { continue };
-            let size =
-                Attrs(&set.attrs).nested(abi::set::DESCRIPTION).u32(abi::set::DESCRIPTION_SIZE);
-            tally.is_full |= size.is_some_and(|size| set.elements.len() >= size as usize);
-            tally.unanswered.extend(set.elements.iter().filter_map(|element| {
-                let left = Attrs(element.attrs()).u64(abi::element::EXPIRATION)? / 1000;
-                Some((
-                    family.address(element.span()?.first),
-                    UNANSWERED_SECONDS.saturating_sub(left + 1),
-                ))
-            }));
         }
     }
     tallies
@@ -85,8 +63,8 @@ pub fn obstacles(ours: &Ruleset, others: &Ruleset, pin: &str, senders: &[IpAddr]
         drops.extend(chains.filter(|(_, dropped)| !dropped.is_empty()));
     }
     let dropped = Traffic::union_of(drops.iter().map(|(_, dropped)| dropped.clone()));
-    // Those who get through on some interface, for certain.
-    let welcome = &pinned - &dropped.possibly();
+    // The other hosts that get through on some interface, for certain.
+    let welcome = &(&pinned - &dropped.possibly()) - &from_loopback();
     let is_banned = |sender: &&IpAddr| {
         let (family, address) = Family::split(**sender);
         let in_family = Field::FAMILY.is(family as u8);
@@ -100,30 +78,12 @@ pub fn obstacles(ours: &Ruleset, others: &Ruleset, pin: &str, senders: &[IpAddr]
     }
 }
 
-/// A sentence for each rule of `desired` that a pin keeps from doing all that it says.
-pub fn overridden(desired: &Ruleset, memory: &Memory) -> Vec<String> {
-    let Some(table) = desired.table(POLICY_TABLE) else { return Vec::new() };
-    let judge = Judge::new(table, memory);
-    let pinned: Vec<_> = pins::each(desired, memory)
-        .into_iter()
-        .map(|(pin, accepted)| (pin, accepted.surely().new_connections()))
-        .collect();
-    let units =
-        Units::of(desired).all.into_iter().filter(|present| present.unit.role == Role::Rule);
-    let may_refuse = units.filter(|present| {
-        present.unit.action != Action::Allow
-            || present.rules.iter().any(|(.., rule)| rule.target().is_some())
-    });
-
-    let mut sentences = Vec::new();
-    for present in may_refuse {
-        let outcome = present.outcome(&judge);
-        let refused = &outcome.drop | &(&outcome.accept.ignoring_limits() - &outcome.accept);
-        for (pin, accepted) in pinned.iter().filter(|(_, accepted)| accepted.overlaps(&refused)) {
-            let what = (accepted & &refused).in_words();
-            sentences
-                .push(format!("pin {} overrides rule {} for {what}", pin.name, present.unit.name));
-        }
-    }
-    sentences
+fn from_loopback() -> Traffic {
+    let networks =
+        [(Family::V4, Span::new(0x7f00_0000u32, 0x7fff_ffffu32)), (Family::V6, Span::one(1u8))];
+    Traffic::union_of(
+        networks.map(|(family, span)| {
+            &Traffic::of_family(family) & &Field::from(family).within(&[span])
+        }),
+    )
 }

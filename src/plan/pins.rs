@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::ownership::pair;
-pub use super::pin_health::{Tally, obstacles, overridden, tallies};
+pub use super::pin_health::{Tally, obstacles, tallies};
 use crate::policy::Action;
-use crate::ruleset::layout::{Slot, base_chain};
+use crate::ruleset::layout::{Slot, base_chain, frame_direction};
 use crate::ruleset::{
-    Chain, Digest, Hook, Judge, Memory, Owner, POLICY_TABLE, Role, Rule, Ruleset, Source, Table,
-    Unit, is_local,
+    Chain, Digest, Exit, Hook, Judge, Memory, Owner, POLICY_TABLE, Role, Rule, Ruleset, Table,
+    Unit, guard,
 };
 use crate::traffic::{Direction, Traffic};
 
-/// Moves the pins to the head of their chains, and copies them to any other base chain that needs it.
+/// Moves the pins to the head of their chains, and guards them in any base chain that needs it.
 pub fn put_first(ruleset: &mut Ruleset) {
     for chain in ruleset
         .tables
@@ -20,33 +20,15 @@ pub fn put_first(ruleset: &mut Ruleset) {
         .flat_map(|table| &mut table.chains)
         .filter(|chain| chain.hook.is_some())
     {
-        chain.rules.sort_by_key(|rule| {
-            rule.role().filter(|role| *role <= Role::Guard).unwrap_or(Role::Rule)
-        });
+        chain.rules.sort_by_key(|rule| rule.role() != Some(Role::Pin));
     }
-    let Some(policy) = ruleset.table(POLICY_TABLE) else { return };
     let memory = Memory::default();
     let mut updates = Vec::new();
     for (table_at, table) in ruleset.tables.iter().enumerate() {
-        for (chain_at, chain) in
-            table.chains.iter().enumerate().filter(|(_, chain)| may_need_guards(table, chain))
-        {
-            let (old, mut rules): (Vec<_>, Vec<_>) =
-                chain.rules.iter().cloned().partition(|rule| rule.role() == Some(Role::Guard));
-            let unguarded = Chain { rules: rules.clone(), ..chain.emptied() };
-            if Judge::new(table, &memory)
-                .dropped_by(&unguarded)
-                .overlaps(&traffic(ruleset, &memory))
-            {
-                let wanted = guards(policy, chain);
-                let kept = pair(&wanted, &old)
-                    .into_iter()
-                    .zip(wanted)
-                    .map(|(at, new)| at.map_or(new, |at| old[at].clone()));
-                let after_pins = rules.partition_point(|rule| rule.role() == Some(Role::Pin));
-                rules.splice(after_pins..after_pins, kept);
+        for (chain_at, chain) in table.chains.iter().enumerate() {
+            if let Some(hook) = chain.hook.as_ref().filter(|_| may_need_guards(chain)) {
+                updates.push((table_at, chain_at, guarded(ruleset, table, chain, hook, &memory)));
             }
-            updates.push((table_at, chain_at, rules));
         }
     }
     for (table_at, chain_at, rules) in updates {
@@ -65,7 +47,8 @@ pub fn each(ruleset: &Ruleset, memory: &Memory) -> Vec<(Arc<Unit>, Traffic)> {
     let judge = Judge::new(table, memory);
     let mut pins: Vec<(Arc<Unit>, Traffic)> = Vec::new();
     for direction in Direction::ALL {
-        for (rule, unit) in rules(table, direction).filter_map(|rule| Some((rule, rule.unit()?))) {
+        for (rule, unit) in rules_of(table, direction).filter_map(|rule| Some((rule, rule.unit()?)))
+        {
             let accepted = &judge.rule(rule).accept & &Traffic::going(direction);
             match pins.iter_mut().find(|(known, _)| known.version == unit.version) {
                 Some((_, all)) => *all = &*all | &accepted,
@@ -76,48 +59,76 @@ pub fn each(ruleset: &Ruleset, memory: &Memory) -> Vec<(Arc<Unit>, Traffic)> {
     pins
 }
 
-fn rules(policy: &Table, direction: Direction) -> impl Iterator<Item = &Rule> {
+fn rules_of(policy: &Table, direction: Direction) -> impl Iterator<Item = &Rule> {
     let chain = policy.chain(&base_chain(direction).name);
     chain.into_iter().flat_map(|chain| &chain.rules).filter(|rule| rule.role() == Some(Role::Pin))
 }
 
-fn may_need_guards(table: &Table, chain: &Chain) -> bool {
-    let starts_with_pins = table.name == POLICY_TABLE && chain.ours;
-    let edited =
-        chain.drops_by_policy || chain.rules.iter().any(|rule| rule.role() != Some(Role::Pin));
-    !starts_with_pins
-        && edited
-        && chain
-            .hook
-            .as_ref()
-            .is_some_and(|hook| hook.kind != "nat" && hook.number != Hook::INGRESS)
+fn may_need_guards(chain: &Chain) -> bool {
+    chain.drops_by_policy
+        || chain.rules.iter().any(|rule| rule.role().is_none_or(|role| role == Role::Guard))
 }
 
-fn guards(policy: &Table, chain: &Chain) -> Vec<Rule> {
-    let summary = "the pins, ahead of a hand-added drop".into();
+/// The rules of a base chain, with the guards that it needs now in place of those that it had.
+fn guarded(
+    ruleset: &Ruleset,
+    table: &Table,
+    chain: &Chain,
+    hook: &Hook,
+    memory: &Memory,
+) -> Vec<Rule> {
+    let (old, rules): (Vec<_>, Vec<_>) =
+        chain.rules.iter().cloned().partition(|rule| rule.role() == Some(Role::Guard));
+    let unguarded = Chain { rules, ..chain.emptied() };
+    let (judge, pinned) = (Judge::new(table, memory), traffic(ruleset, memory));
+
+    let mut wanted = Vec::new();
+    let has_the_pins = table.name == POLICY_TABLE && frame_direction(&chain.name).is_some();
+    if !has_the_pins && judge.dropped_by(&unguarded).overlaps(&pinned) {
+        let copies = |policy| {
+            hook.directions().flat_map(move |direction| {
+                rules_of(policy, direction)
+                    .filter_map(move |pin| guard::for_pin(pin, hook, direction))
+            })
+        };
+        wanted.extend(ruleset.table(POLICY_TABLE).into_iter().flat_map(copies));
+    }
+    if !hook.is_nat() && !pinned.is_empty() {
+        wanted.extend(guard::support(hook).into_iter().filter_map(|(state, rule)| {
+            let packets = &judge.matching(&rule) & &Traffic::in_states(&[state]);
+            let exits = judge.exits(&unguarded, &packets);
+            exits.iter().any(|exit| exit.action != Some(Action::Allow)).then_some(rule)
+        }));
+    }
+
+    let (mut places, owner) = (vec![Vec::new(); unguarded.rules.len() + 1], guard_owner());
+    let after_pins = unguarded.rules.partition_point(|rule| rule.role() == Some(Role::Pin));
+    for (twin, mut new) in pair(&wanted, &old).into_iter().zip(wanted) {
+        // An accept ends the chain, so it must not keep a pin from the NAT that it needs.
+        let at = hook.is_nat().then(|| last_translation(&judge, &unguarded, &new)).flatten();
+        new.owner = Some(owner.clone());
+        places[at.map_or(after_pins, |at| at + 1)].push(twin.map_or(new, |twin| old[twin].clone()));
+    }
+    places.iter_mut().zip(unguarded.rules).for_each(|(place, rule)| place.push(rule));
+    places.concat()
+}
+
+/// The last rule of a NAT chain that may translate what `guard` accepts.
+fn last_translation(judge: &Judge<'_>, chain: &Chain, guard: &Rule) -> Option<usize> {
+    let packets = judge.matching(guard);
+    chain.rules.iter().rposition(|rule| {
+        let alone = Chain { rules: vec![rule.clone()], ..chain.emptied() };
+        judge.exits(&alone, &packets).iter().any(Exit::is_translated)
+    })
+}
+
+pub(super) fn guard_owner() -> Owner {
     let unit = Unit {
         role: Role::Guard,
         name: "pin guard".into(),
         version: Digest::of(["guard"]),
         action: Action::Allow,
-        summary,
+        summary: "the pins, ahead of a hand-added drop".into(),
     };
-    let owner = Owner { unit: Arc::new(unit), slot: Slot::Guard as u32 };
-    let mut guards = Vec::new();
-    for (hook, direction) in
-        chain.hook.iter().flat_map(|hook| hook.directions().map(move |direction| (hook, direction)))
-    {
-        // These two hooks also see traffic that only passes through.
-        let of_this_host = match (hook.number, direction) {
-            (Hook::PREROUTING, Direction::Inbound) => is_local(Source::TO_TYPE),
-            (Hook::POSTROUTING, Direction::Outbound) => is_local(Source::FROM_TYPE),
-            _ => Vec::new(),
-        };
-        for pin in rules(policy, direction) {
-            let mut guard = Rule::new([&of_this_host, pin.exprs()].concat(), pin.userdata().into());
-            guard.owner = Some(owner.clone());
-            guards.push(guard);
-        }
-    }
-    guards
+    Owner { unit: Arc::new(unit), slot: Slot::Guard as u32 }
 }

@@ -1,20 +1,29 @@
 //! The ruleset that a rollback leads to.
 
+use std::sync::Arc;
+
 use super::apply::tidy;
+use super::feeds::only_denies_use;
 use super::merge::overlay;
 use super::pins;
-use crate::ruleset::{Role, Rule, Ruleset, Set, Table, compile};
+use super::upgrade::upgrade;
+use crate::ruleset::layout::source_set_name;
+use crate::ruleset::{Element, Parts, Role, Rule, Ruleset, Set, Table, compile};
+use crate::traffic::Span;
 
 /// `snapshot`, plus the pins of `current` and, unless `exact`, what was added to that by hand.
+/// The sets named in `feeds` keep their current members.
 ///
 /// A pin that was given up since comes back too, since giving it up may be what went wrong.
-pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool) -> Ruleset {
+pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[String]) -> Ruleset {
     let is_pin = |rule: &Rule| rule.role().is_some_and(|role| role <= Role::Guard);
-    let mut next = Ruleset::default();
+    let (mut next, mut snapshot) = (Ruleset::default(), snapshot.clone());
+    upgrade(&mut snapshot);
     for empty in compile(None, &[]).tables {
         let mut saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
         let mut live = current.table(&saved.name).cloned().unwrap_or_default();
         saved.split_like(&live);
+        keep_feeds(&mut saved, &live, feeds);
         if exact {
             forget_hand_made_things(&mut live, &saved);
         }
@@ -27,6 +36,41 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool) -> Ruleset 
     }
     pins::put_first(&mut next);
     next
+}
+
+/// Gives each feed in `saved` the members that the source has put in it in `live`.
+fn keep_feeds(saved: &mut Table, live: &Table, feeds: &[String]) {
+    let parts = Parts::of(saved);
+    let is_feed = |set: &&Set| {
+        feeds.iter().any(|feed| feed == source_set_name(&set.name))
+            && only_denies_use(saved, &set.name)
+    };
+    let feeds: Vec<_> = saved.address_sets().filter(is_feed).map(|set| set.name.clone()).collect();
+    for set in saved.sets.iter_mut().filter(|set| feeds.contains(&set.name)) {
+        let Some(members) = current_members(set, parts.range(set), live) else { continue };
+        // A set that shares its members with the live one is neither compared nor read back.
+        let twin = live.set(&set.name).filter(|twin| *twin.elements == members);
+        set.elements = twin.map_or_else(|| Arc::new(members), |twin| twin.elements.clone());
+    }
+}
+
+/// The source's members in `live` that lie within `range`, and those that `saved` had by hand.
+/// `None` if the set is not live.
+fn current_members(saved: &Set, range: Span, live: &Table) -> Option<Vec<Element>> {
+    let mut parts =
+        live.address_sets().filter(|live| live.whole_name() == saved.whole_name()).peekable();
+    parts.peek()?;
+    let ours = parts.flat_map(|live| live.elements.iter()).filter(|member| member.ours);
+    let mut members: Vec<_> =
+        ours.filter_map(|member| Some(member.narrowed(member.span()?.within(range)?))).collect();
+    members.sort_by_key(Element::span);
+    let listed: Vec<_> = members.iter().filter_map(Element::span).collect();
+    for by_hand in saved.elements.iter().filter(|member| !member.ours) {
+        let rest = by_hand.span().into_iter().flat_map(|span| span.without(&listed));
+        members.extend(rest.map(|span| by_hand.narrowed(span)));
+    }
+    members.sort_by_key(Element::span);
+    Some(members)
 }
 
 fn forget_hand_made_things(live: &mut Table, saved: &Table) {

@@ -6,7 +6,8 @@ use super::apply::apply;
 use super::change::{Change, Kind};
 use super::desired::Desired;
 use super::groups::Groups;
-use crate::ruleset::{Memory, Role, Ruleset};
+use super::shared_limits::SharedLimits;
+use crate::ruleset::{Digest, Memory, POLICY_TABLE, Role, Ruleset, limits};
 use crate::traffic::Traffic;
 
 pub struct Safety<'a> {
@@ -15,11 +16,13 @@ pub struct Safety<'a> {
     memory: &'a Memory,
     dropped: OnceCell<Traffic>,
     unwanted: OnceCell<Traffic>,
+    limits: OnceCell<SharedLimits>,
 }
 
 impl<'a> Safety<'a> {
     pub fn new(current: &'a Ruleset, desired: &'a Desired, memory: &'a Memory) -> Self {
-        Self { current, desired, memory, dropped: OnceCell::new(), unwanted: OnceCell::new() }
+        let (dropped, unwanted, limits) = Default::default();
+        Self { current, desired, memory, dropped, unwanted, limits }
     }
 
     /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
@@ -27,7 +30,10 @@ impl<'a> Safety<'a> {
     pub fn settle(&self, changes: &mut [Change]) -> Option<Ruleset> {
         // With nothing left waiting, the result is what was asked for, so it opens no more than that.
         if !changes.is_empty() && changes.iter().all(Change::needs_no_judging) {
-            return Some(apply(self.current, self.desired, &*changes));
+            let next = apply(self.current, self.desired, &*changes);
+            if !self.may_crowd_a_limit(&next, changes.iter()) {
+                return Some(next);
+            }
         }
         let remote = Traffic::EVERYTHING.without_loopback();
         loop {
@@ -47,7 +53,8 @@ impl<'a> Safety<'a> {
                 free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect(),
             );
             let (cut, leaked) = (&(&dropped - self.dropped()) - &by_feeds, self.leaked(&dropped));
-            if !cut.overlaps(&remote) && leaked.is_empty() {
+            let newcomers = self.newcomers(&next, &dropped, &free);
+            if !cut.overlaps(&remote) && leaked.is_empty() && newcomers.is_empty() {
                 return Some(next);
             }
             for change in &mut free {
@@ -56,13 +63,58 @@ impl<'a> Safety<'a> {
                 } else if change.scope.opens.overlaps(&leaked) {
                     change.waits_as =
                         Some(if change.removals > 0 { Kind::Remove } else { Kind::Add });
+                } else if !change.is_feed && change.scope.opens.overlaps(&newcomers) {
+                    change.wait_for_crowding();
                 }
+            }
+            // A new name opens nothing, but can move a rule behind another that has a limit.
+            if !newcomers.is_empty() && free.iter().all(|change| change.waits_as.is_none()) {
+                let limited = self.limited_units();
+                let renamed = free.iter_mut().filter(|change| change.installs_one_of(&limited));
+                renamed.for_each(|change| change.wait_for_crowding());
             }
             // When the effect cannot be traced to any one change, they all wait.
             if free.iter().all(|change| change.waits_as.is_none()) {
                 free.iter_mut().for_each(|change| change.waits_as = Some(Kind::Restrict));
             }
         }
+    }
+
+    fn limits(&self) -> &SharedLimits {
+        self.limits.get_or_init(|| SharedLimits::of(self.current, self.memory))
+    }
+
+    /// The versions of the source's rules that have a limit.
+    fn limited_units(&self) -> Vec<Digest> {
+        let Some(table) = self.desired.ruleset.table(POLICY_TABLE) else { return Vec::new() };
+        let limiting = limits::chains(table);
+        let rules = table.rules().filter(|(chain, _)| limiting.contains(&chain.name));
+        rules.filter_map(|(_, rule)| Some(rule.unit()?.version)).collect()
+    }
+
+    fn may_crowd_a_limit<'c>(
+        &self,
+        next: &Ruleset,
+        changes: impl Iterator<Item = &'c Change>,
+    ) -> bool {
+        let opens = || {
+            Traffic::union_of(
+                changes.filter(|change| !change.is_feed).map(|change| change.scope.opens.clone()),
+            )
+        };
+        !self.limits().is_empty()
+            && !self.limits().are_untouched_by(&SharedLimits::of(next, self.memory), &opens())
+    }
+
+    /// Who would newly share a limit in `next`, apart from senders that a feed no longer lists.
+    fn newcomers(&self, next: &Ruleset, dropped: &Traffic, changes: &[&mut Change]) -> Traffic {
+        if self.limits().is_empty() {
+            return Traffic::NOTHING;
+        }
+        let after = SharedLimits::of(next, self.memory);
+        let feeds = changes.iter().filter(|change| change.is_feed);
+        let freed = Traffic::union_of(feeds.map(|feed| feed.scope.opens.possibly()));
+        &self.limits().newcomers(&after, [self.dropped(), dropped]) - &freed
     }
 
     /// What is dropped once `changes` alone are made, if there are any.

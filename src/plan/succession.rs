@@ -352,6 +352,7 @@ fn removal(old: &Present<'_>, outcome: &Outcome, remark: String) -> Change {
         },
         is_formality: false,
         is_feed: false,
+        crowds_a_limit: false,
         relies_on: None,
         removals,
         edits: vec![Edit::Retire { version: old.unit.version }],

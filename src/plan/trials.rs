@@ -32,26 +32,36 @@ pub struct Trials(Table);
 
 impl Trials {
     /// Takes them out of `ruleset`. Any that are not on record as ours are only dropped.
+    ///
+    /// What a hand edit depends on stays, so that the planner judges the edit as the kernel runs it.
     pub fn take(ruleset: &mut Ruleset) -> Self {
         let Some(table) = ruleset.table_mut(POLICY_TABLE) else { return Self::default() };
-        let is_trial = |rule: &mut Rule| {
-            rule.role().map_or_else(
-                || rule.comment().as_deref() == Some(COMMENT),
-                |role| role == Role::Trial,
-            )
-        };
         let mut taken = Table::default();
         for chain in &mut table.chains {
+            // In a base chain, the accepts keep replies and the pins from a hand-added drop.
+            let keeps_accepts = chain.hook.is_some() && is_edited(chain);
+            let goes =
+                |rule: &mut Rule| is_trial(rule) && !(keeps_accepts && rule.target().is_none());
             let rules: Vec<_> =
-                chain.rules.extract_if(.., is_trial).filter(|rule| !rule.is_by_hand()).collect();
+                chain.rules.extract_if(.., goes).filter(|rule| !rule.is_by_hand()).collect();
             taken.chains.extend((!rules.is_empty()).then(|| Chain { rules, ..chain.emptied() }));
         }
-        table.chains.retain(|chain| !chain.name.starts_with(PREFIX) || !chain.rules.is_empty());
-        taken.sets = table
-            .sets
-            .extract_if(.., |set| set.name.starts_with(PREFIX))
-            .filter(|set| set.ours)
-            .collect();
+        let by_hand = table.rules().filter(|(_, rule)| rule.is_by_hand());
+        let in_maps = table.sets.iter().flat_map(Set::references);
+        let used: FxHashSet<_> =
+            by_hand.flat_map(|(_, rule)| rule.references()).chain(in_maps).collect();
+        table.chains.retain(|chain| {
+            !chain.name.starts_with(PREFIX)
+                || is_edited(chain)
+                || used.contains(&Name::Chain(chain.name.clone()))
+        });
+        let is_unused = |set: &mut Set| {
+            let is_trial = set.name.starts_with(PREFIX);
+            let is_used = is_trial && used.contains(&Name::Set(set.name.clone()));
+            set.ours &= !is_used;
+            is_trial && !is_used
+        };
+        taken.sets = table.sets.extract_if(.., is_unused).filter(|set| set.ours).collect();
         Self(taken)
     }
 
@@ -59,17 +69,33 @@ impl Trials {
         self.0.chains.is_empty() && self.0.sets.is_empty()
     }
 
-    /// `ruleset` with these in it.
+    /// `ruleset` with these in it. Nothing leads to a chain of theirs that has a hand edit, because
+    /// counting would then decide a packet's fate.
     pub fn added_to(&self, ruleset: &Ruleset) -> Ruleset {
         let mut ruleset = ruleset.clone();
+        // An approval may just have removed the hand edit for whose sake some were left in.
+        Self::take(&mut ruleset);
         let Some(table) = ruleset.table_mut(POLICY_TABLE) else { return ruleset };
-        table.sets.extend(self.0.sets.iter().cloned());
-        for part in &self.0.chains {
+        let new_sets: Vec<_> =
+            self.0.sets.iter().filter(|set| table.set(&set.name).is_none()).cloned().collect();
+        table.sets.extend(new_sets);
+        let edited: FxHashSet<_> = table
+            .chains
+            .iter()
+            .filter(|chain| is_edited(chain))
+            .map(|chain| chain.name.clone())
+            .collect();
+        for part in self.0.chains.iter().filter(|part| !edited.contains(&part.name)) {
+            let rules = part
+                .rules
+                .iter()
+                .filter(|rule| rule.target().is_none_or(|target| !edited.contains(target)));
             let Some(chain) = table.chains.iter_mut().find(|chain| chain.name == part.name) else {
-                table.chains.extend(part.name.starts_with(PREFIX).then(|| part.clone()));
+                let new = || Chain { rules: rules.cloned().collect(), ..part.emptied() };
+                table.chains.extend(part.name.starts_with(PREFIX).then(new));
                 continue;
             };
-            for rule in &part.rules {
+            for rule in rules {
                 let slot = |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot);
                 let at = chain.rules.iter().position(|other| {
                     other.role() != Some(Role::Trial) && slot(other) >= slot(rule)
@@ -124,6 +150,18 @@ impl Trials {
     }
 }
 
+fn is_trial(rule: &Rule) -> bool {
+    rule.role()
+        .map_or_else(|| rule.comment().as_deref() == Some(COMMENT), |role| role == Role::Trial)
+}
+
+/// Whether it is a count-only chain that someone has changed by hand.
+fn is_edited(chain: &Chain) -> bool {
+    chain.name.starts_with(PREFIX)
+        && (chain.drops_by_policy
+            || chain.rules.iter().any(|rule| rule.is_by_hand() && !is_trial(rule)))
+}
+
 fn unit() -> Arc<Unit> {
     let (name, summary) = ("trial".into(), COMMENT.into());
     Arc::new(Unit {
@@ -156,7 +194,7 @@ impl Builder<'_> {
         for edit in item
             .changes
             .iter()
-            .filter(|change| change.waits_as == Some(Kind::Restrict))
+            .filter(|change| change.waits_as == Some(Kind::Restrict) && !change.crowds_a_limit)
             .flat_map(|change| &change.edits)
         {
             match edit {
@@ -233,6 +271,7 @@ impl Builder<'_> {
             let exempt = self.live.chain(&base.name).into_iter().flat_map(|chain| &chain.rules);
             for rule in exempt.filter(|rule| {
                 rule.owner.as_ref().is_some_and(|owner| owner.slot <= Slot::Baseline as u32)
+                    && rule.target().is_none()
             }) {
                 self.push(chain.clone(), 0, rule.exprs().to_vec());
             }

@@ -1,7 +1,10 @@
 //! Which packets a rule or a pin is about.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
+
+use ipnet::IpNet;
 
 use super::SetName;
 use crate::traffic::words::{listing, numbers};
@@ -21,6 +24,17 @@ pub struct Match {
     pub interfaces: Vec<Interface>,
     /// Where a forwarded packet leaves.
     pub out_interfaces: Vec<Interface>,
+    /// Those of its built-in services whose answers conntrack does not take for replies.
+    pub unpaired: Vec<Unpaired>,
+}
+
+/// How a service answers, if not from the address and to the port of the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unpaired {
+    /// It is asked at these groups, and answers from its UDP port, to them or to the asker.
+    Multicast { port: u16, groups: [IpAddr; 2] },
+    /// Each end sends to this UDP port of the other.
+    Tunnel { port: u16 },
 }
 
 /// One protocol, narrowed by ports or ICMP types. The spans are merged.
@@ -53,6 +67,46 @@ pub struct Interface(String);
 impl Match {
     pub fn sets(&self) -> impl Iterator<Item = &SetName> {
         self.from.iter().chain(&self.to).flat_map(|endpoint| &endpoint.sets)
+    }
+
+    /// The outbound traffic with which the host answers this inbound traffic, replies aside.
+    pub fn answers(&self) -> Vec<Self> {
+        let udp = Service::of(Protocol::UDP);
+        let answer = |service| Self { services: vec![service], ..self.turned_outbound() };
+        let mut answers = Vec::new();
+        for unpaired in
+            self.unpaired.iter().filter(|_| self.directions.contains(&Direction::Inbound))
+        {
+            match *unpaired {
+                Unpaired::Tunnel { port } => {
+                    let service = Service { ports: vec![Span::one(port)], ..udp.clone() };
+                    answers.push(answer(service));
+                }
+                Unpaired::Multicast { port, groups } => {
+                    let service = Service { source_ports: vec![Span::one(port)], ..udp.clone() };
+                    let to_asker = Self { from: None, ..answer(service) };
+                    let addresses = groups.into_iter().map(IpNet::from).collect();
+                    let groups = Endpoint { addresses, sets: Vec::new() };
+                    let to_groups = Self { to: Some(groups), ..to_asker.clone() };
+                    answers.extend(
+                        [to_asker].into_iter().chain(self.from.is_some().then_some(to_groups)),
+                    );
+                }
+            }
+        }
+        answers
+    }
+
+    /// The same services, from this host to the senders of this inbound traffic.
+    pub fn turned_outbound(&self) -> Self {
+        let (from, to) = (self.to.clone(), self.from.clone());
+        Self {
+            directions: vec![Direction::Outbound],
+            from,
+            to,
+            unpaired: Vec::new(),
+            ..self.clone()
+        }
     }
 
     /// Everything but the direction, in words.
@@ -129,6 +183,16 @@ impl FromIterator<(Family, Span)> for Addresses {
             }
         }
         Self { v4: Span::disjoint(v4), v6: Span::disjoint(v6) }
+    }
+}
+
+impl FromIterator<IpNet> for Addresses {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(networks: I) -> Self {
+        let span = |network: IpNet| {
+            let (family, first) = Family::split(network.network());
+            (family, Span::new(first, Family::split(network.broadcast()).1))
+        };
+        networks.into_iter().map(span).collect()
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use matching::{Addresses, Endpoint, Interface, Match, Service};
+pub use matching::{Addresses, Endpoint, Interface, Match, Service, Unpaired};
 pub use name::{RuleName, SetName};
 
 use crate::traffic::Direction;

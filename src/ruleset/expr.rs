@@ -190,9 +190,12 @@ impl Source {
     pub const TO_V4: Self = Self::Payload { base: Self::NETWORK, offset: 16, len: 4 };
     pub const FROM_V6: Self = Self::Payload { base: Self::NETWORK, offset: 8, len: 16 };
     pub const TO_V6: Self = Self::Payload { base: Self::NETWORK, offset: 24, len: 16 };
+    pub const HOP_LIMIT: Self = Self::Payload { base: Self::NETWORK, offset: 7, len: 1 };
+    pub const FRAGMENT_V4: Self = Self::Payload { base: Self::NETWORK, offset: 6, len: 2 };
     pub const SOURCE_PORT: Self = Self::Payload { base: Self::TRANSPORT, offset: 0, len: 2 };
     pub const PORT: Self = Self::Payload { base: Self::TRANSPORT, offset: 2, len: 2 };
     pub const ICMP_TYPE: Self = Self::Payload { base: Self::TRANSPORT, offset: 0, len: 1 };
+    pub const ICMP_CODE: Self = Self::Payload { base: Self::TRANSPORT, offset: 1, len: 1 };
     pub const TCP_FLAGS: Self = Self::Payload { base: Self::TRANSPORT, offset: 13, len: 1 };
 
     pub const CT_STATE: Self = Self::Conntrack { key: 0, direction: None };

@@ -168,6 +168,7 @@ fn field(source: Source, protocol: Protocol) -> Value {
         Source::TO_V4 => payload("ip", "daddr"),
         Source::FROM_V6 => payload("ip6", "saddr"),
         Source::TO_V6 => payload("ip6", "daddr"),
+        Source::HOP_LIMIT => payload("ip6", "hoplimit"),
         Source::SOURCE_PORT => transport("sport"),
         Source::PORT => transport("dport"),
         Source::ICMP_TYPE => transport("type"),

@@ -48,7 +48,7 @@ pub struct Unit {
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Pin,
-    /// A copy of the pins at the head of a hand-made base chain that would drop them.
+    /// A copy of the pins, or of what they need, ahead of a hand-added drop.
     Guard,
     /// The baseline, or a jump from a base chain.
     Frame,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Digest, Raw, Rule, wire};
-use crate::traffic::{Direction, Span};
+use crate::traffic::{Direction, Family, Span};
 
 /// The table that holds the policy.
 pub const POLICY_TABLE: &str = "fwagent";
@@ -125,6 +125,16 @@ impl Table {
         family == INET && [POLICY_TABLE, PROTECTED_TABLE].contains(&name)
     }
 
+    /// Whether nothing in it has been made or changed by hand.
+    pub fn is_all_ours(&self) -> bool {
+        self.objects.is_empty()
+            && self.chains.iter().all(|chain| chain.ours && !chain.drops_by_policy)
+            && self.rules().all(|(_, rule)| !rule.is_by_hand())
+            && self.sets.iter().all(|set| {
+                set.ours && (set.is_volatile() || set.elements.iter().all(|element| element.ours))
+            })
+    }
+
     pub fn is_dormant(&self) -> bool {
         self.flags & Self::DORMANT != 0
     }
@@ -176,8 +186,33 @@ impl Hook {
     pub const POSTROUTING: u32 = 4;
     pub const INGRESS: u32 = 5;
 
+    const DEFRAG_PRIORITY: i32 = -400;
+    const CONNTRACK_PRIORITY: i32 = -200;
+
     pub fn filter(number: u32, priority: i32) -> Self {
         Self { number, priority, kind: "filter".into(), devices: Raw::default() }
+    }
+
+    pub fn is_nat(&self) -> bool {
+        self.kind == "nat"
+    }
+
+    pub fn is_before_routing(&self) -> bool {
+        [Self::INGRESS, Self::PREROUTING].contains(&self.number)
+    }
+
+    /// Whether conntrack may not have looked at the packet yet.
+    pub fn is_before_conntrack(&self) -> bool {
+        let has_conntrack = [Self::PREROUTING, Self::OUTPUT].contains(&self.number);
+        self.number == Self::INGRESS
+            || (has_conntrack && !self.is_nat() && self.priority <= Self::CONNTRACK_PRIORITY)
+    }
+
+    /// Whether the kernel may not have joined the fragments of a packet yet.
+    pub fn sees_fragments(&self) -> bool {
+        self.is_before_routing()
+            && self.is_before_conntrack()
+            && (self.number == Self::INGRESS || self.priority <= Self::DEFRAG_PRIORITY)
     }
 
     /// The hooks that a packet passes, in order.
@@ -221,6 +256,11 @@ impl Set {
                 .nested(wire::abi::set::DESCRIPTION)
                 .get(wire::abi::set::DESCRIPTION_SIZE)
                 .is_some()
+    }
+
+    /// The family of an address set.
+    pub fn family(&self) -> Family {
+        if self.key_len == 4 { Family::V4 } else { Family::V6 }
     }
 
     pub fn spans(&self) -> Vec<Span> {
@@ -270,6 +310,15 @@ impl Element {
 
     pub fn attrs(&self) -> &[u8] {
         self.attrs.as_deref().map_or(&[], |attrs| attrs)
+    }
+
+    /// What its counter has seen, if it has one.
+    pub fn packets(&self) -> Option<u64> {
+        use wire::abi::{counter, element, expr};
+        wire::Attrs(self.attrs())
+            .nested(element::EXPRESSION)
+            .nested(expr::DATA)
+            .u64(counter::PACKETS)
     }
 
     pub fn into_ours(self) -> Self {

@@ -1,4 +1,5 @@
 //! The folder of approval files. The agent reads them, and never edits or deletes one.
+//! Only an `approve` that fails takes back the file that it has just written.
 
 use std::fs::{self, DirBuilder, Metadata, OpenOptions};
 use std::io::Read;
@@ -66,8 +67,14 @@ pub fn write(folder: &Path, approval: &Approval) -> Result<PathBuf, StoreError> 
         .create(folder)
         .map_err(StoreError::writing(folder))?;
     let path = folder.join(format!("approve-{:.12}.yaml", approval.content()));
-    files::write_atomically(&path, 0o644, &[to_yaml(approval).as_bytes()])?;
-    Ok(path)
+    // The write can fail after the file has its name.
+    let written = files::write_atomically(&path, 0o644, &[to_yaml(approval).as_bytes()]);
+    written.inspect_err(|_| drop(withdraw(&path))).map(|()| path)
+}
+
+/// Removes a file that [`write`] made.
+pub fn withdraw(path: &Path) -> Result<(), StoreError> {
+    files::remove_if_there(path)
 }
 
 pub fn to_yaml(approval: &Approval) -> String {

@@ -66,7 +66,14 @@ mod tests {
         let (event, by, message) = Default::default();
         let mut state = State {
             boot: Some(Boot { id: "first".into(), time: at(1000) }),
-            last_change: Some(LastChange { time: at(2000), event, by, message, snapshot: None }),
+            last_change: Some(LastChange {
+                time: at(2000),
+                event,
+                by,
+                message,
+                snapshot: None,
+                items: Vec::new(),
+            }),
             probation: Some(Probation { confirm_by: Some(at(2060)), ..Probation::default() }),
             ..State::default()
         };

@@ -8,6 +8,7 @@ mod image;
 mod json;
 mod snapshots;
 mod state;
+pub mod undelivered;
 mod usage;
 
 use std::fs::{self, File};
@@ -15,6 +16,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,7 @@ const STATE: &str = "state.json";
 const USAGE: &str = "usage.json";
 const HOLD: &str = "hold.json";
 const LAST_SEEN: &str = "last-seen.ruleset";
+const BOOT_MARK: &str = "booted";
 const PENDING: &str = "pending.ruleset";
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +54,8 @@ pub enum StoreError {
     TooNew { path: PathBuf, found: u32, known: u32 },
     #[error("there is no snapshot {0:?}; `fwagent snapshots` lists them")]
     NoSnapshot(String),
+    #[error("another fwagent command keeps {} locked; is it suspended? `lslocks` names it", .0.display())]
+    Busy(PathBuf),
 }
 
 impl StoreError {
@@ -119,13 +124,25 @@ impl Store {
         Self { folder, run: paths.run.clone(), snapshots, audit }
     }
 
-    /// Locks the folder itself, which needs no space and no write.
-    pub fn lock(&self) -> Result<Lock, StoreError> {
+    /// Locks the folder itself, which needs no space and no write. Without `patience`, it waits for
+    /// as long as another command takes.
+    pub fn lock(&self, patience: Option<Duration>) -> Result<Lock, StoreError> {
         files::create_private_dir(&self.folder)?;
         let folder = File::open(&self.folder).map_err(StoreError::reading(&self.folder))?;
         if folder.try_lock().is_err() {
             tracing::info!("waiting for another fwagent command to finish");
-            folder.lock().map_err(StoreError::reading(&self.folder))?;
+            let asked = Instant::now();
+            match patience {
+                None => folder.lock().map_err(StoreError::reading(&self.folder))?,
+                Some(patience) => {
+                    while folder.try_lock().is_err() {
+                        if asked.elapsed() > patience {
+                            return Err(StoreError::Busy(self.folder.clone()));
+                        }
+                        std::thread::sleep(Duration::from_millis(2));
+                    }
+                }
+            }
         }
         files::remove_leftovers(&self.folder);
         Ok(Lock(folder))
@@ -168,6 +185,7 @@ impl Store {
                 Some(Hold {
                     kind: HoldKind::Manual,
                     needs_resume: true,
+                    sets: Default::default(),
                     since,
                     by,
                     reason: error.to_string(),
@@ -244,10 +262,26 @@ impl Store {
         files::remove_if_there(&spare)
     }
 
-    /// Named after the state folder, in case two configs share a run folder.
     fn spare_seen(&self) -> PathBuf {
+        self.in_run_folder(LAST_SEEN)
+    }
+
+    /// Named after the state folder, in case two configs share a run folder.
+    fn in_run_folder(&self, name: &str) -> PathBuf {
         let folder: PathBuf = self.folder.components().collect();
-        self.run.join(format!("{:.8}-{LAST_SEEN}", Digest::of([folder.as_os_str().as_bytes()])))
+        self.run.join(format!("{:.8}-{name}", Digest::of([folder.as_os_str().as_bytes()])))
+    }
+
+    /// Whether the run folder still has its mark. A container keeps the boot id of the machine
+    /// under it, so only this shows that it was restarted.
+    pub fn is_boot_marked(&self) -> bool {
+        self.in_run_folder(BOOT_MARK).exists()
+    }
+
+    /// Says whether the mark is there now.
+    pub fn mark_boot(&self) -> bool {
+        let mark = || write_atomically(&self.in_run_folder(BOOT_MARK), 0o600, &[]);
+        self.is_boot_marked() || files::create_private_dir(&self.run).and_then(|()| mark()).is_ok()
     }
 
     /// Makes a snapshot the last seen state. A second name for a file takes no space.

@@ -8,20 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use super::Image;
 use super::{StoreError, files, image};
+use crate::plan::Id;
 use crate::ruleset::Ruleset;
 
-/// How many snapshots from before repairs are kept, apart from the others.
-const REPAIRS_KEPT: usize = 3;
+/// How many snapshots are kept from before repairs, and as many from before updates of feeds.
+const ROUTINE_KEPT: usize = 3;
 
-/// What was about to happen when a snapshot was taken.
+/// What was about to happen when a snapshot was taken. A plain rollback undoes only an `Apply`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Occasion {
     Apply,
-    /// Putting back pins, a lost table or a deleted rule, or updating a feed. A plain rollback does not undo these.
+    /// Putting back pins, a lost table or a deleted rule.
     Repair,
+    /// An update of feeds alone.
+    Feed,
     /// `allow` or `block`.
     Emergency,
+    Revoke,
     Rollback,
     Disable,
 }
@@ -37,6 +41,22 @@ pub struct Snapshot {
     pub occasion: Occasion,
     /// For a rollback, the snapshot that it restored.
     pub restored: Option<String>,
+    /// For an apply, the feeds that it did not change by approval. Undoing it leaves their members.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub feeds: Vec<String>,
+    /// Whether that apply also updated one of those feeds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub updates_feeds: bool,
+    /// For a rollback, the hand edits that it brought back. Undoing it takes them out again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revived: Vec<Id>,
+}
+
+impl Snapshot {
+    /// Whether it was taken after the snapshot with this `id`.
+    pub fn is_later_than(&self, id: &str) -> bool {
+        self.id.parse::<u64>().ok() > id.parse().ok()
+    }
 }
 
 pub struct Snapshots {
@@ -69,13 +89,15 @@ impl Snapshots {
     }
 
     /// Keeps the newest `retain` from before applies, as many of people's own, and those in `needed`.
-    pub fn prune(&self, retain: usize, needed: Option<&str>) -> Result<(), StoreError> {
-        let (mut applies, mut repairs, mut others) = (retain, REPAIRS_KEPT, retain);
+    pub fn prune(&self, retain: usize, needed: &[&str]) -> Result<(), StoreError> {
+        let (mut applies, mut others) = (retain, retain);
+        let (mut repairs, mut feeds) = (ROUTINE_KEPT, ROUTINE_KEPT);
         for number in self.numbers() {
             let room = match image::read_header::<Snapshot>(&self.path(number)) {
-                Ok(snapshot) if needed == Some(&snapshot.id) => continue,
+                Ok(snapshot) if needed.contains(&snapshot.id.as_str()) => continue,
                 Ok(Snapshot { occasion: Occasion::Apply, .. }) => &mut applies,
                 Ok(Snapshot { occasion: Occasion::Repair, .. }) => &mut repairs,
+                Ok(Snapshot { occasion: Occasion::Feed, .. }) => &mut feeds,
                 _ => &mut others,
             };
             match room.checked_sub(1) {

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Boot, Entry};
+use super::{Boot, Entry, Occasion};
 use crate::plan::{Id, Kind, Ledger, Line};
 use crate::ruleset::Digest;
 use crate::traffic::Direction;
@@ -21,6 +21,18 @@ pub struct State {
     /// Why the last fetch failed, if it did.
     pub fetch_error: Option<String>,
     pub last_change: Option<LastChange>,
+    /// The last update of a feed, unless another change has come since.
+    pub last_feed_update: Option<LastChange>,
+    /// Whether a hand edit has been deleted by hand since the last change.
+    pub has_lost_hand_edits: bool,
+    /// The emergency rules that were revoked since the last apply. Undoing that must not revive them.
+    pub revoked: Vec<Id>,
+    /// The networks that this host is on, or was until the time given. Only kept for feeds.
+    pub networks: BTreeMap<String, Option<Timestamp>>,
+    /// Why each probe that failed when it last ran did so.
+    pub failing_probes: BTreeMap<String, String>,
+    /// Whether the run folder was given its mark, so that a missing one shows a reboot.
+    pub has_marked_boot: bool,
     /// When each item that is staged now was first staged.
     pub staged: BTreeMap<Id, StagedAt>,
     pub rule_counts: BTreeMap<Direction, usize>,
@@ -48,6 +60,9 @@ pub struct LastChange {
     pub message: String,
     /// The snapshot that undoes it.
     pub snapshot: Option<String>,
+    /// The rules that `allow` or `block` added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Id>,
 }
 
 /// A pin's counters at the last look that found them changed.
@@ -58,6 +73,9 @@ pub struct PinCount {
     pub time: Timestamp,
     /// Why no connection gets through, while none does.
     pub blocked: Option<String>,
+    /// Whether connections have already failed once for no reason that could be found.
+    #[serde(default)]
+    pub is_suspect: bool,
 }
 
 /// An apply that may yet undo itself.
@@ -96,6 +114,7 @@ pub enum AlertKind {
     SourceError,
     ApplyFailed,
     Held,
+    ConntrackFull,
 }
 
 impl Alert {
@@ -120,9 +139,10 @@ impl Alert {
 
 impl AlertKind {
     #[rustfmt::skip]
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Drift, Self::ApprovalPending, Self::ApprovalRejected, Self::PruneThreshold,
         Self::RuleCountDrop, Self::PinBlocked, Self::SourceError, Self::ApplyFailed, Self::Held,
+        Self::ConntrackFull,
     ];
 }
 
@@ -137,6 +157,9 @@ pub struct Hold {
     pub kind: HoldKind,
     /// Otherwise a rollback's hold ends once the source asks for what is live.
     pub needs_resume: bool,
+    /// The sets whose members were rolled back. A feed among them must not just be updated again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sets: BTreeSet<String>,
     pub since: Timestamp,
     pub by: String,
     pub reason: String,
@@ -160,6 +183,12 @@ pub struct Journal {
     pub spent: Vec<(Digest, BTreeSet<Id>)>,
     pub probation: Option<Probation>,
     pub is_repair: bool,
+    /// Version 0.1.0 did not record it.
+    #[serde(default)]
+    pub occasion: Option<Occasion>,
+    /// The hand edits that the commit adds or, if it revokes them, removes.
+    #[serde(default)]
+    pub hand_edits: Vec<Id>,
     /// Of the last seen tables when this was written. If that has changed, the commit came between.
     #[serde(default)]
     pub seen_before: Option<super::Stamp>,

@@ -95,8 +95,31 @@ impl Traffic {
                 )
             })
         };
+        let values = |step: Step| clause.0[step as usize].as_deref();
+        let protocols = values(Step::Protocol).unwrap_or_default();
+        let mut each = protocols.iter().map(|span| Protocol(span.first as u8));
+        let has_addresses = values(Step::From).or(values(Step::To)).is_some();
+        // A port needs a protocol that has ports, and beside IPv6, `icmp` stands for ICMPv6.
+        let can_be_said = protocols.iter().all(|span| span.is_single())
+            && match values(Step::Port) {
+                Some(ports) => {
+                    !protocols.is_empty()
+                        && each.all(Protocol::has_ports)
+                        && ports.iter().all(|span| span.first > 0)
+                }
+                None => {
+                    clause.family() != Some(Family::V6)
+                        || each.all(|protocol| protocol != Protocol::ICMP)
+                }
+            }
+            && [Step::SourcePort, Step::InInterface, Step::OutInterface]
+                .into_iter()
+                .all(|step| values(step).is_none());
         let flags = [
-            (direction != Direction::Inbound).then(|| format!("--direction {direction}")),
+            clause
+                .family()
+                .filter(|_| !has_addresses)
+                .map(|family| format!("--family {}", family.to_string().to_lowercase())),
             flag(Step::Protocol, "protocol", &|span| {
                 Protocol(span.first as u8).to_string().replace("protocol ", "")
             }),
@@ -104,10 +127,11 @@ impl Traffic {
             flag(Step::From, "from", &|span| family.describe(span)),
             flag(Step::To, "to", &|span| family.describe(span)),
         ];
-        let says_it_all = [Step::SourcePort, Step::InInterface, Step::OutInterface]
-            .iter()
-            .all(|step| clause.0[*step as usize].is_none());
-        says_it_all.then(|| flags.into_iter().flatten().collect::<Vec<_>>().join(" "))
+        let mut flags: Vec<_> = flags.into_iter().flatten().collect();
+        if direction != Direction::Inbound || flags.is_empty() {
+            flags.insert(0, format!("--direction {direction}"));
+        }
+        can_be_said.then(|| flags.join(" "))
     }
 
     fn clauses(&self) -> String {

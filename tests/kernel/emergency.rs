@@ -12,13 +12,6 @@ fn flag(name: &str, Address { v4, v6, .. }: Address) -> String {
     format!("--{name} {v4},{v6}")
 }
 
-/// Runs what follows `fwagent` in the line that has `label`.
-#[track_caller]
-fn follow(host: &Host, text: &str, label: &str) {
-    let line = text.lines().find(|line| line.contains(label)).expect(label);
-    host.fwagent(line.rsplit_once("fwagent ").unwrap().1).exits(0);
-}
-
 /// Blocks `STRANGER`, who has connections open both ways, and gives what the command printed.
 fn block_stops_all_but_ssh(host: &Host) -> String {
     let flows = [inbound(80).from(STRANGER), inbound(80).from(STRANGER).udp()];
@@ -47,7 +40,7 @@ fn block_stops_open_connections_at_once_and_its_undo_leaves_no_trace() {
         host.sync().waits(&["drift", "drift"]);
         host.fwagent("log").says("INC-7");
 
-        follow(host, &printed, "Undo it");
+        host.paste(&printed, "Undo it").exits(0);
         host.assert_contents(&before);
         host.sync().settled();
     });
@@ -62,7 +55,7 @@ fn block_works_while_held_and_so_does_its_undo() {
         let printed = block_stops_all_but_ssh(host);
         assert!(host.status().held);
 
-        follow(host, &printed, "Undo it");
+        host.paste(&printed, "Undo it").exits(0);
         host.assert_contents(&before);
     });
 }
@@ -75,7 +68,7 @@ fn block_works_while_locked() {
         eventually("the tables are locked", || host.ruleset().contains("flags owner"));
 
         let printed = block_stops_all_but_ssh(host);
-        follow(host, &printed, "Undo it");
+        host.paste(&printed, "Undo it").exits(0);
         host.assert_open(&[inbound(80).from(STRANGER)]);
     });
 }
@@ -113,7 +106,7 @@ fn allow_needs_no_git_and_no_nft_and_stays_as_drift() {
         fs::rename("gone", REPO).unwrap();
         assert!(host.sync().items().iter().all(|item| item.kind == "drift"));
         host.assert_untouched(|| host.fwagent(&allow).exits(0).says("there already"));
-        follow(host, &allowed.stdout, "Undo it");
+        host.paste(&allowed.stdout, "Undo it").exits(0);
         host.assert_closed(&[inbound(9000).from(OFFICE)]);
     });
 }
@@ -126,7 +119,7 @@ fn allow_prints_an_undo_that_works_while_git_is_still_down() {
         fs::rename(REPO, "gone").unwrap();
 
         let printed = host.fwagent("allow --port 9000").exits(0).stdout;
-        follow(host, &printed, "if the source cannot be read");
+        host.paste(&printed, "Undo it").exits(0);
         host.assert_contents(&before);
     });
 }
@@ -140,7 +133,7 @@ fn the_undo_takes_away_nothing_else_that_waits() {
         host.sync().waits(&["remove", "drift"]);
         let before = host.contents();
 
-        follow(host, &host.fwagent("allow --port 9000").exits(0).stdout, "Undo it");
+        host.paste(&host.fwagent("allow --port 9000").exits(0).stdout, "Undo it").exits(0);
         host.assert_contents(&before);
     });
 }
@@ -171,7 +164,7 @@ fn a_hand_drop_behind_an_allow_is_reported_with_a_command_that_works() {
         assert_eq!(warnings.len(), 2, "{warnings:?}");
         for warning in warnings {
             assert!(warning.contains("never matches, because web comes first"), "{warning}");
-            follow(host, &warning, "this would work");
+            host.paste(&warning, "this would work").exits(0);
         }
         host.assert_closed(&[inbound(80).from(STRANGER)]);
         host.assert_open(&[inbound(80)]);
@@ -205,5 +198,30 @@ fn what_is_left_of_a_block_that_was_deleted_by_hand_is_named() {
         host.fwagent(&format!("block --from {}", STRANGER.v4)).exits(0);
         host.nft("flush chain inet fwagent input_deny");
         host.fwagent("status").exits(3).says("left from a deleted block");
+    });
+}
+
+#[test]
+fn no_alert_calls_a_rule_kept_that_the_command_took_out() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let first = host.fwagent("allow --port 9000").exits(0).stdout;
+        host.fwagent("allow --port 9001").exits(0);
+        host.sync().waits(&["drift", "drift"]);
+
+        host.paste(&first, "Undo it").exits(0).says("and kept: allow inbound tcp 9001");
+        host.fwagent("hold").never_says("9000");
+        host.fwagent("rollback --exact").exits(0).never_says("and kept");
+    });
+}
+
+#[test]
+fn a_block_by_interface_stops_open_connections_and_says_that_it_reset_none() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let open = host.connect(inbound(80));
+        let block = host.fwagent("block --port 80 --interface eth0").exits(0);
+        block.says("Did not reset 2 open connections").never_says("no open connection");
+        open.iter().for_each(|connection| connection.assert_cut());
     });
 }

@@ -47,6 +47,10 @@ fn a_feed_changes_fifty_times_unattended_and_rollback_undoes_the_last_real_chang
 
         host.fwagent("rollback").exits(0);
         assert!(host.rules_named("web").is_empty() && !host.rules_named("ban").is_empty());
+        assert!(host.ruleset().contains("2001:db8:bad:69::1"), "the updates are not undone");
+
+        host.commit(with_rule("action: deny, match: { from: abusers }"));
+        publish(host, &usual(51)).settled();
     });
 }
 
@@ -130,5 +134,163 @@ fn g2_a_deny_does_not_slip_in_beside_a_feed_update() {
         host.commit(format!("sets: {{ abusers: {{ file: abusers.txt }} }}\n{sly}"));
         let report = publish(host, &(usual(0) + "198.19.0.9\n")).waits(&["restrict"; 2]);
         assert!(report.added("abusers"));
+    });
+}
+
+#[test]
+fn the_undo_of_an_update_stays_until_the_source_takes_that_back() {
+    scenario(|host| {
+        subscribe(host);
+        host.assert_open(&[inbound(80).from(OFFICE)]);
+        publish(host, &(usual(0) + &naming(OFFICE))).settled();
+        host.assert_closed(&[inbound(80).from(OFFICE)]);
+
+        host.paste(&host.fwagent("status").stdout, "Undo that update").exits(0);
+        host.assert_untouched(|| assert!(publish(host, &(usual(1) + &naming(OFFICE))).held));
+        host.assert_open(&[inbound(80).from(OFFICE)]);
+        publish(host, &usual(0)).settled();
+    });
+}
+
+#[test]
+fn a_plain_rollback_undoes_an_update_that_was_approved() {
+    scenario(|host| {
+        subscribe(host);
+        host.assert_open(&[inbound(80)]);
+        host.approve(&publish(host, &(usual(0) + &naming(CLIENT))));
+        host.assert_closed(&[inbound(80)]);
+
+        host.fwagent("rollback").exits(0);
+        host.assert_open(&[inbound(80)]);
+    });
+}
+
+#[test]
+fn an_update_that_cuts_the_way_to_git_undoes_itself_and_the_fix_arrives() {
+    scenario(|host| {
+        let url = git_daemon(&host.network.outside).replace(CLIENT.v4, OFFICE.v4);
+        host.configure("source", json!({ "url": url, "timeout": "3s" }));
+        subscribe(host);
+        host.deploy(with_rule("action: deny, match: { direction: outbound, to: abusers }"));
+
+        write(format!("{REPO}/abusers.txt"), usual(0) + &naming(OFFICE));
+        host.commit_work_tree();
+        host.fwagent("sync").exits(1).says("so it was undone");
+        host.assert_untouched(|| assert!(host.sync().held));
+        publish(host, &usual(0)).settled();
+    });
+}
+
+#[test]
+fn an_update_that_breaks_a_probe_undoes_itself() {
+    scenario(|host| {
+        subscribe(host);
+        let spares_office = format!("! nft list table inet fwagent | grep -qF {}", OFFICE.v4);
+        host.configure(
+            "verify",
+            json!([{ "name": "office", "command": ["sh", "-c", spares_office] }]),
+        );
+
+        write(format!("{REPO}/abusers.txt"), usual(0) + &naming(OFFICE));
+        host.commit_work_tree();
+        host.fwagent("sync").exits(1).says("\"office\" passed before");
+        host.assert_open(&[inbound(80).from(OFFICE)]);
+    });
+}
+
+#[test]
+fn g7_an_update_that_cannot_get_its_snapshot_is_not_made() {
+    scenario(|host| {
+        let disk = SmallDisk::mount(STATE);
+        subscribe(host);
+        disk.fill();
+        write(format!("{REPO}/abusers.txt"), usual(1));
+        host.commit_work_tree();
+        host.assert_untouched(|| host.fwagent("sync").exits(1).says("the disk is full"));
+    });
+}
+
+#[test]
+fn a_network_is_guarded_once_the_daemon_is_on_it_and_while_its_address_is_missing() {
+    scenario(|host| {
+        subscribe(host);
+        let _daemon = host.start_daemon();
+        let address =
+            |change| host.run(&format!("ip addr {change} 198.19.0.1/24 dev lan0")).exits(0);
+        publish(host, &usual(1)).settled();
+
+        address("add");
+        publish(host, &(usual(1) + "198.19.0.9\n")).waits(&["restrict"]);
+        address("del");
+        host.sync().waits(&["restrict"]);
+    });
+}
+
+#[test]
+fn a_block_of_the_feeds_members_does_not_hold_its_updates_up() {
+    scenario(|host| {
+        subscribe(host);
+        host.fwagent("block --direction outbound --to abusers").exits(0);
+        assert!(publish(host, &usual(1)).added("abusers"));
+    });
+}
+
+#[test]
+fn g13_the_undo_of_an_update_says_when_it_would_revive_a_hand_rule() {
+    scenario(|host| {
+        subscribe(host);
+        host.add_by_hand("input tcp dport 9000 accept");
+        publish(host, &usual(1));
+        host.fwagent("status").never_says("also brings back");
+
+        host.nft("flush chain inet fwagent input");
+        host.sync();
+        host.fwagent("status").says("also brings back the hand edits");
+        publish(host, &usual(2));
+        host.fwagent("status").never_says("also brings back");
+    });
+}
+
+#[test]
+fn gateways_peers_and_routes_onto_a_link_are_guarded_but_not_what_lies_beyond() {
+    scenario(|host| {
+        for setup in [
+            "addr add 198.19.0.1 peer 198.19.1.0/24 dev lan0",
+            "-6 route add 2001:db8:a::/64 dev lan0",
+            "route add 198.19.8.0/24 via 198.19.2.1 dev lan0 onlink",
+            "route add 198.19.9.0/24 table 7 nexthop via 198.19.3.1 dev lan0 onlink nexthop via 198.19.4.1 dev lan0 onlink",
+            "route add blackhole 198.19.10.0/24",
+            "route add 198.20.0.0/14 dev lan0",
+        ] {
+            host.run(&format!("ip {setup}")).exits(0);
+        }
+        subscribe(host);
+        for near in ["198.19.1.7", "2001:db8:a::7", "198.19.2.1", "198.19.4.1", "224.0.0.18"] {
+            assert!(!publish(host, &(usual(0) + near)).waits(&["restrict"]).added("abusers"));
+        }
+        publish(host, &(usual(0) + "198.19.8.7\n198.19.10.7\n198.21.0.7\n")).settled();
+    });
+}
+
+#[test]
+fn g13_a_sync_that_changes_rules_and_a_feed_can_be_undone_whole() {
+    scenario(|host| {
+        subscribe(host);
+        let (rules, office) =
+            (with_rule("action: deny, match: { from: abusers }"), [inbound(80).from(OFFICE)]);
+        host.assert_open(&office);
+        host.commit(rules + "  - { name: web, match: { port: 80 } }\n");
+
+        publish(host, &(usual(0) + &naming(OFFICE))).settled();
+        host.paste(&host.fwagent("status").stdout, "Undo it").exits(0);
+        host.assert_open(&office);
+        assert!(host.rules_named("web").is_empty());
+
+        host.fwagent("resume").exits(0);
+        let plain = host.fwagent("rollback").exits(0).says("whose members stay");
+        host.assert_closed(&office);
+        host.paste(&plain.stdout, "Feeds back too").exits(0);
+        host.assert_open(&office);
+        host.fwagent("rollback").exits(0).never_says("members stay");
     });
 }

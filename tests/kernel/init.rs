@@ -69,3 +69,14 @@ fn closing_a_port_that_sshd_listens_on_unpinned_is_called_out_first() {
         host.fwagent("sync").exits(3).says("2222").says("ssh");
     });
 }
+
+#[test]
+fn init_can_leave_the_health_pin_out() {
+    scenario(|host| {
+        host.assert_open(&[inbound(8080)]);
+        init(host, "--no-health-pin");
+        host.deploy(Source::closed());
+        host.assert_open(&[inbound(22)]);
+        host.assert_closed(&[inbound(8080)]);
+    });
+}

@@ -180,3 +180,22 @@ fn a_loss_waits_with_the_gain_that_keeps_the_rest_of_its_rule_open() {
         host.assert_open(&[inbound(443), inbound(444)]);
     });
 }
+
+#[test]
+fn a_clean_reboot_is_not_drift_but_a_flush_is() {
+    scenario(|host| {
+        let alerts = host.record_alerts();
+        host.deploy(Source::closed().allow_each(80..90));
+        let (before, sent) = (host.contents(), alerts.all());
+        for command in ["restore", "sync"] {
+            host.reboot();
+            host.fwagent(command).exits(0);
+            host.assert_contents(&before);
+        }
+        assert_eq!(alerts.all(), sent);
+
+        host.nft("flush ruleset");
+        host.fwagent("restore").exits(0);
+        assert_eq!(alerts.states("drift"), ["firing"]);
+    });
+}

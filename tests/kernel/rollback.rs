@@ -336,3 +336,19 @@ fn restore_on_a_host_that_never_synced_succeeds_and_cuts_nothing() {
         host.assert_open(&[inbound(22), inbound(80)]);
     });
 }
+
+#[test]
+fn a_hold_that_is_set_on_a_disabled_host_outlasts_the_rollback() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.fwagent("disable").exits(0);
+        host.fwagent("hold --reason freeze").exits(0).says("stays disabled");
+        assert_eq!(host.ruleset(), "");
+
+        host.fwagent("rollback").exits(0);
+        host.assert_untouched(|| assert!(host.sync().held));
+        host.fwagent("log").says("freeze");
+        host.fwagent("resume").exits(0);
+        host.sync().settled();
+    });
+}

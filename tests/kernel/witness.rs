@@ -1,4 +1,4 @@
-//! The harness itself, checked with plain `nft`: it sees what it claims to see.
+//! The harness itself: it sees what it claims to see.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -66,6 +66,30 @@ fn a_gap_between_two_transactions_is_noticed() {
         let in_two_steps =
             || (0..20).for_each(|_| ["flush ruleset", &block].into_iter().for_each(reload));
         assert!(fails(|| host.throughout(&[], &[flow], in_two_steps)));
+    });
+}
+
+#[test]
+fn packets_change_no_listing_of_the_rules_but_a_new_member_does() {
+    scenario(|host| {
+        let web = "match: { port: 80, from: staff }, limit: { rate: 1000/second, per: source }";
+        let source =
+            Source::closed().set("staff", &[CLIENT]).rule("web", &format!("action: allow, {web}"));
+        host.deploy(&source);
+        host.commit(source.deny("ban", "port: 80"));
+        host.sync().waits(&["restrict"]);
+        let before = host.contents();
+
+        host.assert_open(&[inbound(22), inbound(80)]);
+        let listing = host.run("nft list ruleset").exits(0).stdout;
+        for stem in ["arrived_", "passed_", "rule_", "_trial_"] {
+            let mut sets = listing.split("\tset ").filter(|set| set.starts_with(stem));
+            assert!(sets.any(|set| set.contains("expires")), "no packet is noted in {stem}*");
+        }
+        host.assert_contents(&before);
+
+        host.nft(&format!("add element inet fwagent staff_v4 {{ {} }}", STRANGER.v4));
+        assert!(fails(|| host.assert_contents(&before)));
     });
 }
 

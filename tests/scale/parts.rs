@@ -31,6 +31,7 @@ fn a_feed_grows_into_parts_unattended_and_a_hand_member_stays_through_a_rollback
         write_list(WHOLE, &[]);
         host.deploy(banning(Source::open()));
         host.deploy(banning(Source::open().allow_each([81])));
+        let whole = host.snapshots().remove(0);
         assert_eq!(parts(host), 0);
 
         write_list(SPLIT, &[STRANGER]);
@@ -46,6 +47,11 @@ fn a_feed_grows_into_parts_unattended_and_a_hand_member_stays_through_a_rollback
 
         host.nft(&format!("add element inet fwagent abusers_v4-0.0.0.0 {{ {} }}", OFFICE.v4));
         host.fwagent("rollback").exits(0);
+        host.assert_closed(&[
+            inbound(80).from(STRANGER),
+            inbound(80).from(OFFICE).over(Family::V4),
+        ]);
+        host.fwagent(&format!("rollback --to {whole}")).exits(0);
         host.assert_open(&[inbound(80).from(STRANGER)]);
         host.assert_closed(&[inbound(80).from(OFFICE).over(Family::V4)]);
     });

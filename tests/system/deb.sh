@@ -50,7 +50,7 @@ expect 8443 9000
 step 'deb: after a reboot, every rule is back before the network'
 before=$(rules)
 reboot
-same "$(inside cat /run/rules-before-network)" "$before"
+same "$(inside cat /run/rules-before-network | without_senders)" "$before"
 ok inside systemctl is-active fwagent
 expect 80 8443 9000 -- 5000
 

@@ -1,36 +1,40 @@
 //! The daemon: one loop that owns the kernel, with everything slow on other threads.
 
-mod background;
+mod calls;
 pub mod control;
 mod inputs;
-
+mod listener;
+pub mod log;
 mod metrics;
+mod outbox;
 mod pacing;
 mod privileges;
+mod probing;
+mod pulls;
+mod reload;
 mod start;
 mod supervisor;
+pub(super) mod warnings;
 
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::report::ApprovalState;
-
-use super::heap;
-use super::{Agent, AgentError, Needs, Report, Request, Setup, Wanted};
+use super::report::Effect;
+use super::{Agent, AgentError, Needs, Report, Request, Setup, Wanted, heap, probes};
 use crate::config::Config;
-
 use crate::kernel::Watch;
 use crate::store::{Alert, AlertKind};
-use background::Done;
-use control::{Call, Connection, Server};
+use control::Caller;
 use inputs::{Input, Inputs};
 use metrics::{Metrics, Readings};
 use pacing::Pacing;
+use pulls::{Pull, Pulls};
 use supervisor::Supervisor;
+use warnings::Warnings;
 
 /// Who the audit log says acted, when nobody typed a command.
 const BY: &str = "daemon";
@@ -40,9 +44,17 @@ const LONGEST_IDLE: Duration = Duration::from_secs(60);
 /// How long an approval waits for the source to be read again, before it goes by the last reading.
 const REREAD: Duration = Duration::from_millis(250);
 
+/// How long a stopping daemon waits for each of those that it still has something to tell.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
 const PASS: Request = Request::Apply { file: None };
 
-type Client = (Call, Connection);
+/// The result of work done in the background.
+enum Done {
+    Pulled(Box<Pull>),
+    Probed(probes::Results),
+    Verified { results: probes::Results, after_changes: u64 },
+}
 
 struct Daemon {
     setup: Setup,
@@ -54,14 +66,14 @@ struct Daemon {
     readings: Readings,
     /// Why passes cannot start, while they cannot.
     failure: Option<Alert>,
+    /// What the last reload could not apply, in words.
+    unapplied: Vec<String>,
+    warnings: Warnings,
 
     wanted: Wanted,
-    /// Numbers the reads of the source, so that a slow one never replaces a later one.
-    reads: Arc<AtomicU64>,
-    wanted_order: u64,
+    pulls: Pulls,
     /// `None` while the scheduled fetch is running.
     next_fetch: Option<Instant>,
-    failed_fetches: u32,
 
     next_pass: Instant,
     pacing: Pacing,
@@ -74,16 +86,18 @@ struct Daemon {
     is_verifying: bool,
     last_unasked_change: Option<Report>,
     /// Clients whose change is on trial, with its report.
-    awaiting_verdict: Vec<(Connection, Report)>,
+    awaiting_verdict: Vec<(Caller, Report)>,
 }
 
 /// Runs until SIGTERM or SIGINT, which leave the rules as they are.
 pub fn run(setup: Setup) -> Result<(), AgentError> {
     heap::use_one_heap();
+    let hostname = nix::unistd::gethostname().unwrap_or_default();
     let config = setup.load()?;
     crate::kernel::Kernel::open()?;
     let _claim = start::claim_host(&config)?;
-    let listener = start::listen(config.metrics.listen)?;
+    // A port below 1024 can be had only before the privileges go.
+    let bound = config.metrics.listen.map(|address| (address, TcpListener::bind(address)));
     privileges::keep_only_net_admin()
         .map_err(|error| AgentError::Refused(format!("cannot drop privileges: {error}")))?;
 
@@ -92,21 +106,24 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     let config = agent.config.clone()?;
     start::check_lock(&mut agent.kernel, &config)?;
     let mut metrics = Metrics::default();
-    metrics.serve(listener).map_err(AgentError::Refused)?;
-    let inputs =
-        Inputs::new(&config.paths.approvals, || Server::bind(&config.paths)).map_err(|error| {
-            AgentError::Refused(format!("cannot listen in {}: {error}", config.paths.run.display()))
-        })?;
+    if let Some((address, bound)) = bound {
+        metrics.serve(address, bound);
+    }
+    let inputs = Inputs::new(&config.paths, hostname).map_err(|error| {
+        AgentError::Refused(format!("cannot listen in {}: {error}", config.paths.run.display()))
+    })?;
+    let supervisor = log::move_to_a_thread()
+        .and_then(|()| Supervisor::start())
+        .map_err(|error| AgentError::Refused(format!("cannot start a thread: {error}")))?;
 
     let mut daemon = Daemon {
         wanted: Wanted::pins_only(Some(&config)),
-        supervisor: Supervisor::new(),
         readings: Readings::default(),
         failure: None,
-        reads: Arc::default(),
-        wanted_order: 0,
+        unapplied: Vec::new(),
+        warnings: Warnings::new(&config.paths),
+        pulls: Pulls::default(),
         next_fetch: Some(Instant::now()),
-        failed_fetches: 0,
         next_pass: Instant::now(),
         pacing: Pacing::default(),
         changes: 0,
@@ -121,6 +138,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         config,
         inputs,
         metrics,
+        supervisor,
     };
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
@@ -129,12 +147,11 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     );
     // The pins and the last seen rules come first, and wait for no git server.
     daemon.pass();
+    daemon.update_warnings();
     daemon.supervisor.ready();
-    daemon.pull(Needs::LastFetched, false, None);
+    daemon.pull(Needs::LastFetched);
     while daemon.turn() {}
-    daemon.supervisor.stopping();
-    tracing::info!("stopped; the rules stay in force");
-    daemon.agent.notifier.flush(Duration::from_secs(1));
+    daemon.stop();
     Ok(())
 }
 
@@ -142,7 +159,7 @@ impl Daemon {
     /// Does what is due, and waits for more. Gives `false` when it is time to stop.
     fn turn(&mut self) -> bool {
         if self.next_fetch.take_if(|due| *due <= Instant::now()).is_some() {
-            self.pull(Needs::Fetch, true, None);
+            self.pull_on_schedule();
             self.probe();
         }
         self.listen();
@@ -153,30 +170,45 @@ impl Daemon {
         if std::mem::take(&mut self.has_worked) {
             heap::release_unused();
         }
-        let due = self
-            .next_fetch
-            .into_iter()
-            .chain(self.supervisor.keep_alive())
-            .fold(self.next_pass, Instant::min);
-        for input in self.inputs.wait(
-            self.agent.kernel.watch().map(|watch| (*watch).as_fd()),
-            due.saturating_duration_since(Instant::now()),
-        ) {
+        let next_bind = self.metrics.keep_serving(self.config.metrics.listen);
+        self.update_warnings();
+        let due = [self.next_fetch, next_bind, self.supervisor.keep_alive()];
+        let due = due.into_iter().flatten().fold(self.next_pass, Instant::min);
+        let kernel = self.agent.kernel.watch().map(|watch| (*watch).as_fd());
+        for input in self.inputs.wait(kernel, due) {
             match input {
                 Input::Stop => return false,
                 Input::Reload => self.reload_on_signal(),
-
+                Input::Renamed(old) => self.follow_hostname(&old),
                 Input::Approvals => {
                     // The file may be for a commit that `fwagent plan` has fetched since.
                     (self.next_pass, self.has_new_approvals) =
                         (self.next_pass.min(Instant::now() + REREAD), true);
-                    self.pull(Needs::LastFetched, false, None);
+                    self.pull(Needs::LastFetched);
                 }
-                Input::Call(call, connection) => self.take_call(call, connection),
-                Input::Done(done) => self.finish(done),
+                Input::Call(call, caller) => self.take_call(call, caller),
+                Input::Done(Done::Pulled(pull)) => self.pulled(*pull),
+                Input::Done(Done::Probed(results)) => self.probed(results),
+                Input::Done(Done::Verified { results, after_changes }) => {
+                    self.verified(results, after_changes)
+                }
             }
         }
         true
+    }
+
+    fn stop(mut self) {
+        self.supervisor.stopping(LAST_WORDS);
+        self.dismiss_clients();
+        self.inputs.server.flush(LAST_WORDS);
+        self.agent.notifier.flush(LAST_WORDS);
+        self.agent.notifier.abandon();
+        tracing::info!("stopped; the rules stay in force");
+        log::flush(LAST_WORDS);
+    }
+
+    fn update_warnings(&mut self) {
+        self.warnings.set(self.unapplied.iter().cloned().chain(self.metrics.warnings()).collect());
     }
 
     /// Brings the next pass forward if someone else has edited our tables. Says whether they have.
@@ -188,56 +220,13 @@ impl Daemon {
         is_edited
     }
 
-    fn take_call(&mut self, call: Call, connection: Connection) {
-        // A command run alone would see an edited config, so one run here does too.
-        let reloaded = self.reload();
-        match (call.request.needs(), reloaded) {
-            (Needs::Nothing, _) => {
-                self.serve((call, connection), &Wanted::pins_only(Some(&self.config)))
-            }
-            (needs, Ok(())) => self.pull(needs, false, Some((call, connection))),
-            (_, Err(error)) => connection.answer(Report::failure(error)),
-        }
-    }
-
-    fn serve(&mut self, (call, connection): Client, wanted: &Wanted) {
-        let mut report = self.execute(&call.request, wanted, &call.by);
-        if let Request::Apply { file: Some(file) } = &call.request {
-            // The daemon saw the file arrive, and may have acted on it before it was asked to.
-            let spent_it = |earlier: &mut Report| {
-                earlier.approvals.iter().any(|approval| {
-                    approval.file == *file && approval.state == ApprovalState::Spent
-                })
-            };
-            if let Some(earlier) = self.last_unasked_change.take_if(spent_it) {
-                let (additions, removed) = (
-                    [earlier.additions, report.additions].concat(),
-                    [earlier.removed, report.removed].concat(),
-                );
-                report = Report {
-                    changed: true,
-                    additions,
-                    removed,
-                    error: report.error.or(earlier.error),
-                    ..report
-                };
-            }
-        }
-        if call.request.needs() == Needs::Nothing {
-            self.next_pass = Instant::now();
-        }
-        if report.verifying && report.changed {
-            self.awaiting_verdict.push((connection, report))
-        } else {
-            connection.answer(report)
-        }
-    }
-
     fn pass(&mut self) {
         self.execute(&PASS, &self.wanted.clone(), BY);
     }
 
     fn execute(&mut self, request: &Request, wanted: &Wanted, by: &str) -> Report {
+        // One turn may serve many clients, and outlast the watchdog.
+        self.supervisor.keep_alive();
         let answers_an_edit = self.listen();
         self.agent.is_fought = self.pacing.is_fighting();
         // Nobody waits for the daemon's own passes, so they compare everything and read every counter.
@@ -246,6 +235,10 @@ impl Daemon {
         let report = self.agent.execute(request, wanted, by);
         self.has_worked = true;
         self.changes += u64::from(report.changed && !request.is_dry());
+        // Any pass or command may be the one that finds a deadline has passed.
+        if report.effects.contains(&Effect::Undone) {
+            self.announce(&report);
+        }
         if by == BY && report.changed && !report.approvals.is_empty() && report.error.is_none() {
             self.last_unasked_change = Some(report.clone());
         }
@@ -295,45 +288,7 @@ impl Daemon {
             (self.readings.report, self.readings.pass) = (report.clone(), took);
         }
         self.failure = failure;
-        self.metrics.publish(self.readings.clone(), self.config.metrics.textfile.as_ref());
-    }
-
-    fn reload_on_signal(&mut self) {
-        self.supervisor.reloading();
-        match self.reload() {
-            Ok(()) => self.pull(Needs::Fetch, false, None),
-            Err(error) => tracing::error!(
-                "the config was not reloaded, and the old one stays in use: {error}"
-            ),
-        }
-        self.supervisor.ready();
-    }
-
-    fn reload(&mut self) -> Result<(), AgentError> {
-        let config = self.setup.load()?;
-        if config == *self.config {
-            return Ok(());
-        }
-        if config.paths != self.config.paths {
-            return Err(AgentError::Refused(
-                "`paths` has changed, which takes a restart of the daemon".into(),
-            ));
-        }
-        start::check_lock(&mut self.agent.kernel, &config)?;
-        if config.metrics.listen != self.metrics.address() {
-            self.metrics
-                .serve(start::listen(config.metrics.listen)?)
-                .map_err(AgentError::Refused)?;
-        }
-        self.config = Arc::new(config);
-        self.agent.config = Ok(self.config.clone());
-        self.agent.restart_notifier();
-        self.agent.probes.clear();
-        // New pins go in at once. The source is read again for the new labels.
-        (self.wanted, self.next_pass) = (Wanted::pins_only(Some(&self.config)), Instant::now());
-        self.next_fetch = self.next_fetch.map(|_| Instant::now());
-        self.pull(Needs::LastFetched, false, None);
-        tracing::info!("the config was reloaded");
-        Ok(())
+        self.readings.undelivered = self.agent.notifier.count_undelivered();
+        self.metrics.publish(self.readings.clone(), self.config.metrics.textfile.as_deref());
     }
 }

@@ -1,7 +1,6 @@
 //! What must be in place before the daemon's loop begins.
 
 use std::fs::File;
-use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::geteuid;
@@ -33,18 +32,6 @@ pub fn claim_host(config: &Config) -> Result<File, AgentError> {
         AgentError::Refused(format!("another fwagent daemon is already running with {run}"))
     })?;
     Ok(lock)
-}
-
-pub fn listen(
-    address: Option<SocketAddr>,
-) -> Result<Option<(SocketAddr, TcpListener)>, AgentError> {
-    let bind = |address| match TcpListener::bind(address) {
-        Ok(listener) => Ok((address, listener)),
-        Err(error) => {
-            Err(AgentError::Refused(format!("cannot serve metrics on {address}: {error}")))
-        }
-    };
-    address.map(bind).transpose()
 }
 
 /// Asks the kernel whether it could lock a table, without making one.

@@ -1,13 +1,25 @@
 //! Telling systemd, and the log, how the daemon is doing. Without systemd, only the log hears.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 
+use super::outbox::Outbox;
 use crate::agent::Report;
 use crate::traffic::words::count;
 
+enum Notice {
+    Ready,
+    Reloading,
+    Stopping,
+    Alive,
+    Status(String),
+}
+
 pub struct Supervisor {
+    /// Sending blocks while systemd's socket is full.
+    outbox: Outbox<Notice>,
     watchdog: Option<Duration>,
     next_ping: Instant,
     status: String,
@@ -16,37 +28,34 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new() -> Self {
-        Self {
+    pub fn start() -> io::Result<Self> {
+        Ok(Self {
+            outbox: Outbox::start(|notice, _| tell(&notice))?,
             watchdog: sd_notify::watchdog_enabled(),
             next_ping: Instant::now(),
             status: String::new(),
             problems: Vec::new(),
-        }
+        })
     }
 
     pub fn ready(&self) {
-        tell(&[NotifyState::Ready]);
+        self.outbox.push(Notice::Ready);
     }
 
     pub fn reloading(&self) {
-        tell(
-            &[NotifyState::Reloading]
-                .into_iter()
-                .chain(NotifyState::monotonic_usec_now())
-                .collect::<Vec<_>>(),
-        );
+        self.outbox.push(Notice::Reloading);
     }
 
-    pub fn stopping(&self) {
-        tell(&[NotifyState::Stopping]);
+    pub fn stopping(&self, patience: Duration) {
+        self.outbox.push(Notice::Stopping);
+        self.outbox.flush(patience);
     }
 
     /// Feeds the watchdog if that is due, and says when it next is.
     pub fn keep_alive(&mut self) -> Option<Instant> {
         let period = self.watchdog? / 3;
         if self.next_ping <= Instant::now() {
-            tell(&[NotifyState::Watchdog]);
+            self.outbox.push(Notice::Alive);
             self.next_ping = Instant::now() + period;
         }
         Some(self.next_ping)
@@ -62,7 +71,7 @@ impl Supervisor {
 
         let status = status_line(report);
         if status != self.status {
-            tell(&[NotifyState::Status(&status)]);
+            self.outbox.push(Notice::Status(status.clone()));
             self.status = status;
         }
     }
@@ -88,8 +97,17 @@ fn status_line(report: &Report) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-fn tell(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
+fn tell(notice: &Notice) {
+    let states = match notice {
+        Notice::Ready => vec![NotifyState::Ready],
+        Notice::Reloading => {
+            [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect()
+        }
+        Notice::Stopping => vec![NotifyState::Stopping],
+        Notice::Alive => vec![NotifyState::Watchdog],
+        Notice::Status(status) => vec![NotifyState::Status(status)],
+    };
+    if let Err(error) = sd_notify::notify(&states) {
         tracing::debug!("cannot notify systemd: {error}");
     }
 }

@@ -105,7 +105,11 @@ impl Pass<'_> {
             }
             Some(_) => plan.changes_policy,
         };
-        if is_apply { Occasion::Apply } else { Occasion::Repair }
+        match (is_apply, &plan.closed_by_feeds) {
+            (true, _) => Occasion::Apply,
+            (false, Some(_)) => Occasion::Feed,
+            (false, None) => Occasion::Repair,
+        }
     }
 
     fn commit(
@@ -115,7 +119,9 @@ impl Pass<'_> {
         rulings: &Rulings,
     ) -> Result<(), AgentError> {
         let probation = match occasion {
-            Occasion::Apply if !self.session.is_dry => self.probation(plan, rulings),
+            Occasion::Apply | Occasion::Feed if !self.session.is_dry => {
+                self.probation(plan, rulings)
+            }
             _ => self.session.state.probation.clone(),
         };
         let live = &self.session.observed.trials;
@@ -125,7 +131,16 @@ impl Pass<'_> {
         };
         let entry = self.entry(plan, occasion, rulings);
         let splits_sets = self.follows_source() && !self.session.is_dry;
+        let feeds = self.config.feeds.iter().map(ToString::to_string);
+        let feeds: Vec<_> = feeds
+            .filter(|feed| occasion == Occasion::Apply && !plan.grants_members_of(feed))
+            .collect();
+        if !self.session.is_dry && plan.granted.iter().any(|item| !item.may_close().is_empty()) {
+            self.session.report.warnings.extend(connections::track_older().err());
+        }
         let commit = |trials| Commit {
+            feeds: feeds.clone(),
+            updates_feeds: !feeds.is_empty() && plan.closed_by_feeds.is_some(),
             splits_sets,
             spent: rulings.spending(),
             probation: probation.clone(),
@@ -143,11 +158,13 @@ impl Pass<'_> {
 
     fn entry(&self, plan: &Plan, occasion: Occasion, rulings: &Rulings) -> Entry {
         let ((added, removed), commit) = (plan.lines(), self.wanted.commit.clone());
-        let (event, message) = if occasion == Occasion::Apply {
-            let source = commit.as_ref().map_or(String::new(), |id| format!(" of {id:.7}"));
-            ("apply", format!("sync{source}: {} added, {} removed", added.len(), removed.len()))
-        } else {
-            ("repair", "an update of the pins, a feed or what was lost".into())
+        let source = commit.as_ref().map_or(String::new(), |id| format!(" of {id:.7}"));
+        let (event, message) = match occasion {
+            Occasion::Apply => {
+                ("apply", format!("sync{source}: {} added, {} removed", added.len(), removed.len()))
+            }
+            Occasion::Feed => ("feed", format!("the feed update{source}")),
+            _ => ("repair", "an update of the pins, the baseline or what was lost".into()),
         };
         let entry = Entry::new(event, self.session.by, message).with_lines(&added, &removed);
         Entry { commit, approvals: rulings.for_audit(), ..entry }

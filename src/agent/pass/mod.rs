@@ -11,7 +11,7 @@ use super::AgentError;
 use super::approvals::Rulings;
 use super::report::Report;
 use super::session::Session;
-use super::wanted::{Fetch, Wanted};
+use super::wanted::{Fetch, Wanted, origin};
 use crate::config::Config;
 use crate::plan::{Grant, Plan, Ruling, Terms, Unattended};
 use crate::progress;
@@ -23,12 +23,14 @@ use crate::traffic::words::count;
 const DAEMON_PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Default)]
-pub struct Options {
+pub struct Options<'a> {
     /// Also apply what only restricts.
     pub provision: bool,
+    /// Fail unless the host follows this commit, or a later one.
+    pub require_commit: Option<&'a str>,
     /// Act on no approval if the fetch failed, rather than go by the last fetched commit.
     pub needs_fresh_source: bool,
-    /// Say where a pin overrides a rule.
+    /// Say where a pin opens what the source closes.
     pub names_overrides: bool,
     /// Gather the evidence and the advice that a person reading the report wants.
     pub is_read: bool,
@@ -38,7 +40,7 @@ struct Pass<'a> {
     session: Session<'a>,
     config: Arc<Config>,
     wanted: &'a Wanted,
-    options: Options,
+    options: Options<'a>,
     memory: Memory,
     /// Whether the last fetch failed, or the source is invalid.
     source_fails: bool,
@@ -47,14 +49,20 @@ struct Pass<'a> {
 pub fn run<'a>(
     mut session: Session<'a>,
     wanted: &'a Wanted,
-    options: Options,
+    options: Options<'a>,
 ) -> Result<Report, AgentError> {
     let config = session.agent.config.clone()?;
     let source_fails = session.note_source(wanted);
     if let Some(watch) = session.agent.kernel.watch() {
         watch.settle(session.generation);
     }
+    if let Some(required) = options.require_commit.filter(|_| wanted.error.is_none()) {
+        require(&config, "the source is at", wanted.commit.as_deref(), required)?;
+    }
     if session.is_disabled() {
+        options.require_commit.map_or(Ok(()), |required| {
+            require(&config, "the host is disabled at", session.state.commit.as_deref(), required)
+        })?;
         return Ok(session.close(|alert| alert.kind == AlertKind::SourceError));
     }
     session.note_losses();
@@ -68,7 +76,30 @@ pub fn run<'a>(
     let plan = pass.with_what_is_granted(plan, &mut rulings)?;
     let plan = pass.apply(plan, &mut rulings)?;
     pass.cut_connections(&plan, &rulings);
+    // A held host stays at its commit, however far the source has come.
+    if let Some(required) = options.require_commit.filter(|_| pass.session.hold.is_some()) {
+        let held_at = pass.session.state.commit.as_deref();
+        let behind = require(&pass.config, "the host is held at", held_at, required).err();
+        pass.session.report.error =
+            pass.session.report.error.take().or(behind.map(|error| error.to_string()));
+    }
     Ok(pass.report(&plan, &rulings))
+}
+
+/// Fails unless `commit` is the `required` one or comes after it. `place` says whose commit it is.
+fn require(
+    config: &Config,
+    place: &str,
+    commit: Option<&str>,
+    required: &str,
+) -> Result<(), AgentError> {
+    // Without a commit there is still something to say: a plain folder never has one.
+    let descends = origin(config).descends_from(commit.unwrap_or(required), required);
+    let descends = descends.map_err(|error| AgentError::Refused(error.to_string()))?;
+    let has_reached = descends && commit.is_some();
+    let commit = commit.map_or("no commit".into(), |commit| format!("{commit:.7}"));
+    let why = format!("{place} {commit}, and has not reached {}", required.escape_debug());
+    if has_reached { Ok(()) } else { Err(AgentError::Refused(why)) }
 }
 
 impl Session<'_> {
@@ -121,8 +152,8 @@ impl Pass<'_> {
         let ends_by_itself = |hold: &Hold| hold.kind <= HoldKind::Undo && !hold.needs_resume;
         let can_tell = self.has_policy() && !self.source_fails && !self.session.is_dry;
         if can_tell
-            && self.session.hold.as_ref().is_some_and(ends_by_itself)
-            && self.plan(Unattended::PinsOnly)?.is_in_step()
+            && let Some(hold) = self.session.hold.as_ref().filter(|hold| ends_by_itself(hold))
+            && self.plan(Unattended::PinsOnly)?.is_in_step(&hold.sets)
         {
             let why = "the source now asks for what is live";
             self.session.end_hold(why)?;

@@ -17,8 +17,7 @@ impl Pass<'_> {
     /// An earlier apply that is still on probation is undone together with this one.
     pub(super) fn probation(&mut self, plan: &Plan, rulings: &Rulings) -> Option<Probation> {
         let mut probation = self.session.state.probation.clone().unwrap_or_default();
-        let outbound = Traffic::going(Direction::Outbound);
-        let may_cut_outbound = plan.granted.iter().any(|item| item.may_close().overlaps(&outbound));
+        let may_cut_outbound = plan.may_close().overlaps(&Traffic::going(Direction::Outbound));
         probation.probes.extend(self.passing_probes(may_cut_outbound));
         let now = self.session.now;
         let deadline = rulings.confirm_within().and_then(|within| now.checked_add(within).ok());

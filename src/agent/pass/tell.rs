@@ -2,19 +2,27 @@
 
 use super::Pass;
 use crate::agent::approvals::Rulings;
+use crate::agent::evidence;
 use crate::agent::report::{Report, StagedReport};
 use crate::agent::wanted::Fetch;
-use crate::plan::{Item, Plan, advice, pins};
+use crate::plan::{Item, Plan, advice, pin_advice};
 use crate::progress;
 use crate::store::{AlertKind, Usage};
 
 impl Pass<'_> {
     pub(super) fn report(mut self, plan: &Plan, rulings: &Rulings) -> Report {
         let session = &mut self.session;
-        (session.report.additions, session.report.removed) = plan.lines();
+        let (additions, removed) = plan.lines();
+        session.report.additions.extend(additions);
+        session.report.removed.extend(removed);
+        if session.observed.is_outdated && session.is_dry {
+            session.report.notes.push("The next sync brings the pins' counters, the baseline and the order of rules up to date.".into());
+        }
         session.report.approvals = rulings.reports();
         session.alerts.extend(rulings.alerts());
         session.note_drift(&plan.staged);
+        session.note_failing_probes();
+        session.watch_conntrack();
         session.watch_pins();
         let usage = session.record_usage(!plan.staged.is_empty());
         self.report_staged(plan);
@@ -27,11 +35,30 @@ impl Pass<'_> {
         if has_fetched && self.session.report.error.is_none() {
             self.session.state.last_good_sync = Some(self.session.now);
         }
+        if !has_policy && !self.source_fails {
+            self.keep_alerts_about_the_plan();
+        }
         self.session.close(|alert| match alert.kind {
             AlertKind::SourceError => has_policy,
             AlertKind::ApplyFailed => has_policy && !is_dry,
             _ => true,
         })
+    }
+
+    /// Before the source has been read, items are grouped and ordered differently. An alert that
+    /// is already active keeps its subject, or each start of the daemon would send it twice more.
+    fn keep_alerts_about_the_plan(&mut self) {
+        use AlertKind::{ApprovalPending, Drift, PruneThreshold};
+        let session = &mut self.session;
+        for raised in &mut session.alerts {
+            let is_about_the_plan = raised.until.is_none()
+                && matches!(raised.kind, ApprovalPending | Drift | PruneThreshold);
+            let mut active = session.state.alerts.iter();
+            let same = active.find(|old| (old.kind, &old.topic) == (raised.kind, &raised.topic));
+            if let Some(same) = same.filter(|_| is_about_the_plan) {
+                *raised = same.clone();
+            }
+        }
     }
 
     fn report_staged(&mut self, plan: &Plan) {
@@ -55,9 +82,17 @@ impl Pass<'_> {
         let warnings = &mut session.report.warnings;
         warnings.extend(advice::voided(&plan.next, &others));
         warnings.extend(advice::bypassing(&plan.next, &others));
-        warnings.extend(advice::dead_hand_rules(&plan.next, &self.memory));
-        if self.options.names_overrides {
-            warnings.extend(pins::overridden(&desired.ruleset, &self.memory));
+        let command = |arguments: &str| session.agent.setup.command(arguments);
+        warnings.extend(advice::dead_hand_rules(&plan.next, &self.memory, command));
+        warnings.extend(pin_advice::unguarded(&plan.next, &others, &self.memory));
+        if self.options.names_overrides && desired.has_policy() {
+            warnings.extend(pin_advice::overridden(&desired.ruleset, &self.memory));
+            warnings.extend(pin_advice::opened(
+                &desired.ruleset,
+                &others,
+                &evidence::services(),
+                &self.memory,
+            ));
         }
         if let Some(mut staged) = session.report.staged.take() {
             progress::step("gathering evidence");

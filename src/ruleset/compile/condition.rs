@@ -140,6 +140,30 @@ pub fn is_local(address_type: Source) -> Vec<Expr> {
     equals(address_type, &ADDRESS_LOCAL.to_ne_bytes())
 }
 
+/// Whether a packet is a fragment other than the first, and so has no ports.
+pub fn is_later_fragment(family: Family) -> Vec<Expr> {
+    let (offset, mask) = match family {
+        Family::V4 => (load(Source::FRAGMENT_V4), [0x1f, 0xff]),
+        Family::V6 => (load_ipv6_fragment_offset(), [0xff, 0xf8]),
+    };
+    [self::family(family), vec![offset, keep_bits(&mask), compare(Comparison::NotEqual, &[0; 2])]]
+        .concat()
+}
+
+/// The attributes stand as the kernel lists them, or the rule would not read back as itself.
+fn load_ipv6_fragment_offset() -> Expr {
+    const FRAGMENT_HEADER: u8 = 44;
+    let attrs = Writer::attrs(|out| {
+        out.u32(abi::exthdr::INTO, REGISTER);
+        out.put(abi::exthdr::TYPE, &[FRAGMENT_HEADER]);
+        out.u32(abi::exthdr::OFFSET, 2);
+        out.u32(abi::exthdr::LEN, 2);
+        out.u32(abi::exthdr::FLAGS, 0);
+        out.u32(abi::exthdr::OP, 0);
+    });
+    Expr::Other { name: "exthdr".into(), attrs }
+}
+
 /// Applies `op` to the sender's address in a dynamic set.
 pub fn note_sender(family: Family, set: &str, op: u32, exprs: Vec<Expr>) -> Vec<Expr> {
     vec![
@@ -170,13 +194,16 @@ fn update(set: &str, op: u32, exprs: Vec<Expr>) -> Expr {
 }
 
 fn masked(source: Source, mask: &[u8], op: Comparison, value: &[u8]) -> Vec<Expr> {
-    let mask = Expr::Mask {
+    vec![load(source), keep_bits(mask), compare(op, value)]
+}
+
+fn keep_bits(mask: &[u8]) -> Expr {
+    Expr::Mask {
         from: REGISTER,
         into: REGISTER,
         mask: mask.into(),
         xor: vec![0; mask.len()].into(),
-    };
-    vec![load(source), mask, compare(op, value)]
+    }
 }
 
 fn load(source: Source) -> Expr {

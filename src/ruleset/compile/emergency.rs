@@ -20,8 +20,12 @@ pub fn rules(matches: &Match, action: Action, reason: &str, parts: &Parts) -> Ve
         .map(|c| if c.is_control() || "\"\\$".contains(c) { ' ' } else { c })
         .collect();
     let comment = format!("{}: {reason}", if action == Action::Allow { "allow" } else { "block" });
+    let answers = if action == Action::Allow { matches.answers() } else { Vec::new() };
     let mut rules = Vec::new();
-    for &direction in &matches.directions {
+    let all = std::iter::once(matches).chain(&answers);
+    for (matches, &direction) in
+        all.flat_map(|one| one.directions.iter().map(move |way| (one, way)))
+    {
         let spread = |view| {
             cases(matches, direction, view).into_iter().flat_map(|case| {
                 parts.spread(&case.exprs).into_iter().map(move |exprs| Case { exprs, ..case })
@@ -70,6 +74,25 @@ impl Rule {
     /// The fingerprint of the `block` rule that this one stands and falls with.
     pub fn twin_of(&self) -> Option<Digest> {
         self.comment().filter(|_| self.is_by_hand())?.strip_prefix(TWIN_COMMENT)?.parse().ok()
+    }
+
+    /// The direction of the block that this twin belongs to, if it stands where `passing` traffic does.
+    pub fn twin_direction(&self, passing: Direction) -> Direction {
+        let has = |test: Vec<Expr>| {
+            let wanted = Self::new(test.clone(), Default::default()).fingerprint();
+            let mut runs = self.exprs().windows(test.len());
+            runs.any(|run| Self::new(run.to_vec(), Default::default()).fingerprint() == wanted)
+        };
+        match passing {
+            Direction::Forward if has(condition::after_dnat()) => Direction::Published,
+            _ if has(condition::equals(Source::CT_DIRECTION, &[1])) => opposite(passing),
+            _ => passing,
+        }
+    }
+
+    /// Whether `block` added it, as its rule or as a twin of that.
+    pub fn is_of_a_block(&self) -> bool {
+        self.is_by_hand() && self.comment().is_some_and(|comment| comment.starts_with("block: "))
     }
 
     /// Whether the agent compiled it, as opposed to `nft`.

@@ -1,21 +1,29 @@
 //! What every base chain has around the source's rules: the baseline, the jumps and the default.
 
+use ipnet::IpNet;
+
 use super::cases::{View, cases};
+use super::condition::Key;
 use super::layout::{Slot, base_chain, default_slot, rule_chain};
 use super::{Draft, condition, verdict};
-use crate::policy::{Action, Match, Service};
+use crate::policy::{Action, Endpoint, Match, Service};
 use crate::ruleset::{ChainRef, Expr, Role, Source, Verdict};
 use crate::traffic::{Direction, Family, Protocol, Span, State};
 
 const COMMENT: &str = "baseline";
 
+pub(super) const NEIGHBOUR_DISCOVERY: (u8, u8) = (135, 136);
+pub(super) const ROUTER_DISCOVERY: (u8, u8) = (133, 134);
+pub(super) const MLD: [(u8, u8); 2] = [(130, 132), (143, 143)];
+
 pub fn baseline(direction: Direction) -> Draft {
     let summary = format!("allow {direction} replies and what IP needs to stay up");
     let mut draft =
         Draft::new(Role::Frame, format!("baseline {direction}"), Action::Allow, summary);
-    let mut accept = |exprs| {
-        draft.add(base_chain(direction), Slot::Baseline as u32, exprs, [Expr::ACCEPT], COMMENT)
+    let mut add = |slot: Slot, exprs, then| {
+        draft.add(base_chain(direction), slot as u32, exprs, [then], COMMENT)
     };
+    let mut accept = |exprs| add(Slot::Baseline, exprs, Expr::ACCEPT);
 
     accept(condition::in_states(&[State::Established, State::Related]));
     match direction {
@@ -24,25 +32,28 @@ pub fn baseline(direction: Direction) -> Draft {
         Direction::Forward | Direction::Published => {}
     }
     for (family, service) in essentials(direction) {
-        let matches = Match { family: Some(family), services: vec![service], ..Match::default() };
-        cases(&matches, direction, View::Request).into_iter().for_each(|case| accept(case.exprs));
+        accept(conditions(family, service, None));
+    }
+    // Conntrack calls every ICMP type that it does not track invalid, and a closed default drops
+    // invalid packets before any rule sees them.
+    let icmp = [Protocol::ICMP, Protocol::ICMPV6].map(|protocol| Span::one(protocol.0));
+    let untracked = [
+        condition::in_states(&[State::Invalid]),
+        condition::among(Source::PROTOCOL, Key::PROTOCOL, &icmp),
+    ];
+    for action in [Action::Deny, Action::Allow] {
+        add(Slot::Baseline, untracked.concat(), jump_to(direction, action));
+    }
+    for exprs in unless_denied(direction) {
+        add(Slot::Allows, exprs, Expr::ACCEPT);
     }
     draft
 }
 
+/// What passes even the deny rules.
 fn essentials(direction: Direction) -> Vec<(Family, Service)> {
-    let icmp = |protocol, types: &[(u8, u8)]| Service {
-        icmp_types: types.iter().map(|&(first, last)| Span::new(first, last)).collect(),
-        ..Service::of(protocol)
-    };
-    let dhcp = |client: u16, server: u16| {
-        let (from, to) =
-            if direction == Direction::Inbound { (server, client) } else { (client, server) };
-        Service {
-            source_ports: vec![Span::one(from)],
-            ports: vec![Span::one(to)],
-            ..Service::of(Protocol::UDP)
-        }
+    let dhcp = |client, server| {
+        if direction == Direction::Inbound { udp(server, client) } else { udp(client, server) }
     };
     let mut services = vec![
         // Errors: unreachable, too big, time exceeded, parameter problem.
@@ -51,14 +62,69 @@ fn essentials(direction: Direction) -> Vec<(Family, Service)> {
     ];
     if direction != Direction::Forward {
         services.extend([
-            // MLD and neighbour discovery.
-            (Family::V6, icmp(Protocol::ICMPV6, &[(130, 136), (143, 143)])),
+            (
+                Family::V6,
+                icmp(Protocol::ICMPV6, &[MLD[0], MLD[1], ROUTER_DISCOVERY, NEIGHBOUR_DISCOVERY]),
+            ),
             (Family::V4, Service::of(Protocol::IGMP)),
             (Family::V4, dhcp(68, 67)),
             (Family::V6, dhcp(546, 547)),
         ]);
     }
     services
+}
+
+/// What passes a closed default, but not a deny rule. None of it is a reply that conntrack knows,
+/// because the request went to a group or a broadcast address.
+fn unless_denied(direction: Direction) -> Vec<Vec<Expr>> {
+    match direction {
+        // A DHCPv6 server may answer from any port.
+        Direction::Inbound => {
+            let answer = Service { source_ports: Vec::new(), ..udp(547, 546) };
+            vec![conditions(Family::V6, answer, Some("fe80::/10"))]
+        }
+        // The answers of this host's own DHCP server or relay.
+        Direction::Outbound => vec![
+            conditions(Family::V4, udp(67, 68), None),
+            conditions(Family::V6, udp(547, 546), None),
+        ],
+        // With br_netfilter, a bridge's own link passes here. A router forwards none of this: it
+        // lowers the hop limit first.
+        Direction::Forward | Direction::Published => {
+            let discovery = icmp(Protocol::ICMPV6, &[ROUTER_DISCOVERY, NEIGHBOUR_DISCOVERY]);
+            let is_on_link = condition::equals(Source::HOP_LIMIT, &[255]);
+            vec![
+                [conditions(Family::V6, discovery, None), is_on_link].concat(),
+                conditions(Family::V6, icmp(Protocol::ICMPV6, &MLD), Some("ff00::/8")),
+                conditions(Family::V4, Service::of(Protocol::IGMP), Some("224.0.0.0/4")),
+            ]
+        }
+    }
+}
+
+pub(super) fn icmp(protocol: Protocol, types: &[(u8, u8)]) -> Service {
+    let types = types.iter().map(|&(first, last)| Span::new(first, last));
+    Service { icmp_types: Span::merged(types.collect()), ..Service::of(protocol) }
+}
+
+pub(super) fn udp(from: u16, to: u16) -> Service {
+    let (source_ports, ports) = (vec![Span::one(from)], vec![Span::one(to)]);
+    Service { source_ports, ports, ..Service::of(Protocol::UDP) }
+}
+
+/// The tests for one service in one family, perhaps only `to` one network.
+pub(super) fn conditions(family: Family, service: Service, to: Option<&str>) -> Vec<Expr> {
+    let to = to.map(|network| Endpoint {
+        addresses: network.parse::<IpNet>().into_iter().collect(),
+        sets: Vec::new(),
+    });
+    let matches = Match { family: Some(family), services: vec![service], to, ..Match::default() };
+    let cases = cases(&matches, Direction::Inbound, View::Request);
+    cases.into_iter().flat_map(|case| case.exprs).collect()
+}
+
+fn jump_to(direction: Direction, action: Action) -> Expr {
+    Expr::Verdict(Verdict::Jump(ChainRef::Named(rule_chain(direction, action).name)))
 }
 
 /// The jump to a direction's deny rules or allow rules.
@@ -72,7 +138,7 @@ pub fn jump(direction: Direction, action: Action) -> Draft {
         (_, Action::Allow) => Slot::Allows,
         _ => Slot::Denies,
     };
-    let jump = Expr::Verdict(Verdict::Jump(ChainRef::Named(target)));
+    let jump = jump_to(direction, action);
     draft.add(base_chain(direction), slot as u32, share_of(direction), [jump], COMMENT);
     draft
 }

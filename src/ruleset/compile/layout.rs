@@ -4,7 +4,7 @@ use crate::policy::{Action, SetName};
 use crate::ruleset::{Chain, Hook};
 use crate::traffic::{Direction, Family};
 
-/// The parts of a base chain, in order.
+/// The parts of a base chain, in order. Their numbers are stored with the rules.
 #[derive(Clone, Copy)]
 pub enum Slot {
     Pin,
@@ -15,6 +15,7 @@ pub enum Slot {
     PublishedAllows,
     PublishedDefault,
     Denies,
+    /// Also that part of the baseline which a deny rule overrides.
     Allows,
     Default,
 }

@@ -4,9 +4,12 @@ mod cases;
 mod condition;
 mod emergency;
 mod frame;
+pub mod guard;
 pub mod layout;
+pub mod limits;
 mod pin;
 mod rule;
+pub mod senders;
 pub mod tally;
 
 use std::collections::BTreeSet;
@@ -14,10 +17,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use condition::is_local;
 pub use emergency::rules as emergency_rules;
 pub use frame::share_of;
-pub use pin::{UNANSWERED_SECONDS, unanswered};
 
 use super::{
     Chain, Digest, Expr, Name, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, Set,
@@ -47,9 +48,10 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         [frame::jump(direction, Action::Deny), frame::jump(direction, Action::Allow), default]
     });
     let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
-    let rules = policy.into_iter().flat_map(|policy| &policy.rules);
-    let drafts =
-        pins.iter().map(pin::compile).chain(frames).chain(rules.map(|rule| rule::compile(rule)));
+    let rules = policy.into_iter().flat_map(|policy| {
+        policy.rules.iter().map(|rule| rule::compile(rule, policy.defaults.outbound))
+    });
+    let drafts = pins.iter().map(pin::compile).chain(frames).chain(rules);
     drafts.for_each(|draft| draft.install(&mut tables));
 
     let used: BTreeSet<_> =
@@ -61,6 +63,7 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
             }
         }
     }
+    senders::count_instead_of_deleting(&mut tables[1].table);
     Ruleset { tables: tables.map(TableBuilder::finish).into() }
 }
 
@@ -82,7 +85,6 @@ struct Draft {
     unit: Unit,
     rules: Vec<Placed>,
     sets: Vec<Set>,
-    protected_sets: Vec<Set>,
 }
 
 struct Placed {
@@ -95,7 +97,7 @@ struct Placed {
 impl Draft {
     fn new(role: Role, name: String, action: Action, summary: String) -> Self {
         let unit = Unit { role, name, version: Digest::default(), action, summary };
-        Self { unit, rules: Vec::new(), sets: Vec::new(), protected_sets: Vec::new() }
+        Self { unit, rules: Vec::new(), sets: Vec::new() }
     }
 
     /// Adds the rule `conditions counter then` to the policy table.
@@ -148,7 +150,6 @@ impl Draft {
             if is_protected { &mut *protected } else { &mut *policy }.chain(chain).rules.push(rule);
         }
         policy.table.sets.extend(self.sets);
-        protected.table.sets.extend(self.protected_sets);
     }
 }
 
@@ -175,6 +176,7 @@ impl TableBuilder {
         for chain in &mut self.table.chains {
             chain.rules.sort_by_key(|rule| rule.owner.as_ref().map(|owner| owner.slot));
         }
+        limits::put_last(&mut self.table);
         self.table
     }
 }

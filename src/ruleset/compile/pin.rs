@@ -1,19 +1,13 @@
 //! A pin as kernel rules: accepts at the head of the policy, and counters around every table.
 
 use super::cases::{Case, View, cases};
-use super::condition::{self, Key};
-use super::layout::{
-    PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opposite, slug, suffix,
-};
+use super::condition;
+use super::layout::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opposite};
+use super::senders::unanswered;
 use super::{Draft, LOOPBACK};
 use crate::policy::{Action, Pin};
-use crate::ruleset::{Chain, Expr, Hash, Role, SetUpdate, Source};
+use crate::ruleset::{Chain, Expr, Role, SetUpdate, Source};
 use crate::traffic::{Direction, Family, Protocol, State};
-
-/// How many senders whose last try did not get through are remembered.
-const UNANSWERED_SENDERS: u32 = 4096;
-/// And for how long.
-pub const UNANSWERED_SECONDS: u64 = 3600;
 
 pub fn compile(pin: &Pin) -> Draft {
     let mut draft =
@@ -22,20 +16,7 @@ pub fn compile(pin: &Pin) -> Draft {
         accepts(&mut draft, pin, direction);
         counters(&mut draft, pin, direction);
     }
-    let sets = Family::ALL.map(|family| {
-        Key::address(family).dynamic_set(
-            unanswered(pin.name.as_str(), family),
-            UNANSWERED_SENDERS,
-            UNANSWERED_SECONDS,
-        )
-    });
-    draft.protected_sets.extend(sets);
     draft
-}
-
-/// The protected table's set of senders whose last try at a pin did not get through.
-pub fn unanswered(pin: &str, family: Family) -> String {
-    format!("unanswered_{}_{}_{}", slug(pin), Hash::<3>::of([pin]), suffix(family))
 }
 
 fn accepts(draft: &mut Draft, pin: &Pin, direction: Direction) {

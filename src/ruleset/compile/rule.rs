@@ -4,7 +4,7 @@ use super::cases::{View, cases};
 use super::condition::{self, Key};
 use super::layout::{plain_chain, rule_chain, slug, suffix};
 use super::{Draft, verdict};
-use crate::policy::{Limit, Rule};
+use crate::policy::{Action, Limit, Match, Rule};
 use crate::ruleset::{ChainRef, Expr, Hash, RateLimit, Role, SetUpdate, Verdict};
 use crate::traffic::{Direction, Family};
 
@@ -14,9 +14,30 @@ const LOG_LIMIT: RateLimit = RateLimit { count: 10, seconds: 60, burst: 10, kind
 /// How many senders a per-source limit tracks at once. Others fall to the default.
 const TRACKED_SENDERS: u32 = 65_535;
 
-pub fn compile(rule: &Rule) -> Draft {
+/// `outbound` is the default for that direction. Only a closed one would stop a service's answers.
+pub fn compile(rule: &Rule, outbound: Action) -> Draft {
+    let mut draft = named_draft(rule);
+    if rule.action == Action::Allow && outbound != Action::Allow {
+        let answers = rule.matches.answers();
+        draft.unit.summary += if answers.is_empty() { "" } else { ", and its answers" };
+        for matches in answers {
+            let inbound = rule
+                .except
+                .iter()
+                .filter(|exception| exception.directions.contains(&Direction::Inbound));
+            let except = inbound.map(Match::turned_outbound).collect();
+            draft.rules.extend(
+                named_draft(&Rule { matches, except, limit: None, log: false, ..rule.clone() })
+                    .rules,
+            );
+        }
+    }
+    draft
+}
+
+/// A rule's own chain is named after its content, so that two versions can be live together.
+fn named_draft(rule: &Rule) -> Draft {
     let unnamed = draft(rule, Hash::default());
-    // A rule's own chain is named after its content, so that two versions can be live together.
     if needs_own_chain(rule) { draft(rule, Hash::of([unnamed.version()])) } else { unnamed }
 }
 

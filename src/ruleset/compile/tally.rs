@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::{self, Key};
 use super::layout::suffix;
-use crate::ruleset::wire::{Attrs, abi};
-use crate::ruleset::{Chain, Element, Expr, Set, Source, Table};
+use crate::ruleset::{Chain, Expr, Set, Source, Table};
 use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// How many services, protocols and peers of each family are told apart, and for how long.
@@ -79,7 +78,7 @@ pub fn read(table: &Table, chain: &Chain) -> Counted {
             .set(&format!("{}_{what}", chain.name))
             .into_iter()
             .flat_map(|set| set.elements.iter());
-        elements.filter_map(|element| Some((element.span()?.first, packets(element)?))).collect()
+        elements.filter_map(|element| Some((element.span()?.first, element.packets()?))).collect()
     };
     let service = |protocol: u128, port, packets| CountedService {
         protocol: Protocol(protocol as u8).to_string(),
@@ -120,11 +119,4 @@ pub fn read(table: &Table, chain: &Chain) -> Counted {
 
 fn ports_of(protocol: u8) -> String {
     format!("{}_ports", Protocol(protocol))
-}
-
-fn packets(element: &Element) -> Option<u64> {
-    Attrs(element.attrs())
-        .nested(abi::element::EXPRESSION)
-        .nested(abi::expr::DATA)
-        .u64(abi::counter::PACKETS)
 }

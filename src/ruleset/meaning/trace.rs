@@ -215,6 +215,12 @@ fn pass<'t>(
 }
 
 impl Exit {
+    /// Whether the packets leave by NAT of any kind.
+    pub fn is_translated(&self) -> bool {
+        let mut exprs = self.rule.iter().flat_map(Rule::exprs);
+        exprs.any(|expr| rewrites_destination(expr) || nat::rewrites_source(expr))
+    }
+
     /// Whether the packets leave by DNAT, for another host or a container.
     pub fn is_published(&self) -> bool {
         let mut exprs = self.rule.iter().flat_map(Rule::exprs);

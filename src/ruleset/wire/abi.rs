@@ -7,7 +7,10 @@ macro_rules! numbers {
 }
 
 numbers! {
-    flag { REQUEST = 0x1, ACK = 0x4, ECHO = 0x8, DUMP = 0x300, CREATE = 0x400, APPEND = 0x800 }
+    flag {
+        REQUEST = 0x1, ACK = 0x4, ECHO = 0x8, DUMP = 0x300,
+        EXCLUSIVE = 0x200, CREATE = 0x400, APPEND = 0x800
+    }
     message {
         NEW_TABLE = 0xa00, GET_TABLE = 0xa01, DELETE_TABLE = 0xa02,
         NEW_CHAIN = 0xa03, GET_CHAIN = 0xa04, DELETE_CHAIN = 0xa05,
@@ -58,7 +61,7 @@ numbers! {
     log { PREFIX = 2, LEVEL = 5 }
     reject { TYPE = 1, CODE = 2 }
     immediate { INTO = 1, DATA = 2 }
-    exthdr { INTO = 1, OFFSET = 3, LEN = 4, FLAGS = 5, FROM = 7 }
+    exthdr { INTO = 1, TYPE = 2, OFFSET = 3, LEN = 4, FLAGS = 5, OP = 6, FROM = 7 }
     osf { FLAGS = 3 }
     quota { FLAGS = 2, CONSUMED = 4 }
     offload { FLOWTABLE = 1 }

@@ -6,15 +6,6 @@ use super::*;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus");
 
-fn scrape(host: &Host) -> String {
-    let get = || ureq::get("http://127.0.0.1:9733/metrics").call()?.body_mut().read_to_string();
-    host.enter(get).unwrap()
-}
-
-fn value(metrics: &str, series: &str) -> Option<f64> {
-    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
-}
-
 #[track_caller]
 fn assert_promtool_accepts(metrics: &str) {
     write("metrics.txt", metrics);
@@ -25,7 +16,7 @@ fn assert_promtool_accepts(metrics: &str) {
 #[test]
 fn the_metrics_follow_the_host_and_promtool_accepts_them() {
     scenario(|host| {
-        host.configure("metrics.listen", "127.0.0.1:9733");
+        host.configure("metrics.listen", METRICS);
         let _daemon = run_with(host, &with_web().allow("api", "port: 81"));
         host.add_by_hand("input tcp dport 9000 accept");
         host.commit(with_web());
@@ -42,13 +33,18 @@ fn the_metrics_follow_the_host_and_promtool_accepts_them() {
             ("fwagent_pin_arrived_packets_total{pin=\"management-access\"}", 2.0),
             ("fwagent_pin_passed_packets_total{pin=\"management-access\"}", 2.0),
             ("fwagent_held", 0.0),
+            ("fwagent_undelivered_alerts{receiver=\"webhook\"}", 0.0),
         ] {
             eventually(&format!("{series} is {expected}"), || {
                 value(&scrape(host), series) == Some(expected)
             });
         }
-        for series in ["fwagent_staged_age_seconds", "fwagent_last_sync_success_timestamp_seconds"]
-        {
+        for series in [
+            "fwagent_staged_age_seconds",
+            "fwagent_last_sync_success_timestamp_seconds",
+            "fwagent_conntrack_entries",
+            "fwagent_conntrack_limit",
+        ] {
             eventually(&format!("{series} is set"), || value(&scrape(host), series) > Some(0.0));
         }
 

@@ -33,7 +33,7 @@ fn sighup_loads_a_good_config_and_keeps_the_old_one_over_a_bad_one() {
 
         host.configure("reconcile.protekt", json!([]));
         daemon.signal(Signal::SIGHUP);
-        eventually("the typo is logged", || daemon.log().contains("protekt"));
+        daemon.wait_for_log("protekt");
         host.commit(with_web());
         eventually("the daemon still syncs", || host.reaches(inbound(80)));
         host.assert_open(&[inbound(2222)]);

@@ -8,6 +8,12 @@ fn with_outbound(port: u16) -> Source {
     Source::sealed().allow("path", &format!("direction: outbound, port: {port}"))
 }
 
+fn probe_a_database(host: &Host, timeout: &str) {
+    host.assert_open(&[outbound(5432)]);
+    let database = format!("{}:5432", CLIENT.v4);
+    host.configure("verify", json!([{ "name": "database", "tcp": database, "timeout": timeout }]));
+}
+
 fn approve_removal_of_the_path_by_file(host: &Host) {
     let before = host.contents();
     host.commit(Source::sealed());
@@ -20,9 +26,7 @@ fn approve_removal_of_the_path_by_file(host: &Host) {
 #[test]
 fn removing_a_path_that_a_probe_needs_undoes_itself_and_holds() {
     scenario(|host| {
-        host.assert_open(&[outbound(5432)]);
-        let database = format!("{}:5432", CLIENT.v4);
-        host.configure("verify", json!([{ "name": "database", "tcp": database, "timeout": "2s" }]));
+        probe_a_database(host, "2s");
         let _daemon = run_with(host, &with_outbound(5432));
 
         approve_removal_of_the_path_by_file(host);
@@ -85,10 +89,48 @@ fn approve_unconfirmed(host: &Host, within: &str) -> Vec<String> {
 fn an_unconfirmed_change_undoes_itself_and_holds() {
     scenario(|host| {
         let _daemon = run_idle_with(host, &with_web());
-        let before = approve_unconfirmed(host, "3s");
+        let before = approve_unconfirmed(host, SOON);
         wait_for_contents(host, &before);
         assert!(host.status().held);
         host.fwagent("confirm").exits(1);
+    });
+}
+
+#[track_caller]
+fn assert_tells_of_the_undo(approve: Run) {
+    approve.exits(1).says("so it was undone").never_says("with approval").never_says("Undo this");
+}
+
+#[test]
+fn g13_approve_tells_of_a_deadline_that_passed_before_it_asked_the_daemon() {
+    scenario(|host| {
+        let daemon = run_idle_with(host, &with_web());
+        let before = host.contents();
+        host.commit(Source::closed());
+        let approve = format!("approve {} --confirm-within 1s", host.sync().plan_id());
+
+        let earlier = host.approval_files().len();
+        assert_tells_of_the_undo(host.fwagent_stepwise(&approve, |_| {
+            if host.approval_files().len() > earlier {
+                daemon.wait_for_log("so it was undone");
+            }
+            Then::Continue
+        }));
+        host.assert_contents(&before);
+    });
+}
+
+#[test]
+fn g13_approve_tells_of_a_deadline_that_passed_while_the_probes_ran() {
+    scenario(|host| {
+        probe_a_database(host, "8s");
+        let _daemon = run_idle_with(host, &with_outbound(5432));
+        let before = host.contents();
+        host.commit(Source::sealed());
+
+        let approve = format!("approve {} --confirm-within 1s", host.sync().plan_id());
+        assert_tells_of_the_undo(host.fwagent(&approve));
+        host.assert_contents(&before);
     });
 }
 
@@ -96,10 +138,10 @@ fn an_unconfirmed_change_undoes_itself_and_holds() {
 fn a_confirmed_change_stays() {
     scenario(|host| {
         let _daemon = run_with(host, &with_web());
-        approve_unconfirmed(host, "3s");
+        approve_unconfirmed(host, SOON);
         host.assert_untouched(|| {
             host.fwagent("confirm").exits(0);
-            std::thread::sleep(std::time::Duration::from_secs(4));
+            std::thread::sleep(humantime::parse_duration(SOON).unwrap());
             wait_for_a_pass(host);
         });
         host.status().settled();
@@ -110,7 +152,7 @@ fn a_confirmed_change_stays() {
 fn an_unconfirmed_change_is_undone_by_the_next_daemon_if_this_one_is_killed() {
     scenario(|host| {
         let daemon = run_idle_with(host, &with_web());
-        let before = approve_unconfirmed(host, "3s");
+        let before = approve_unconfirmed(host, SOON);
         daemon.stop(Signal::SIGKILL);
 
         let _daemon = host.start_daemon();
@@ -123,7 +165,7 @@ fn an_unconfirmed_change_is_undone_by_the_next_daemon_if_this_one_is_killed() {
 fn an_unconfirmed_change_is_undone_by_restore_after_a_reboot() {
     scenario(|host| {
         let daemon = run_idle_with(host, &with_web());
-        let before = approve_unconfirmed(host, "3s");
+        let before = approve_unconfirmed(host, SOON);
         daemon.stop(Signal::SIGKILL);
 
         eventually("restore undoes it", || {
@@ -143,5 +185,73 @@ fn confirm_within_is_refused_without_a_daemon() {
         let approve = format!("approve {} --confirm-within 60s", host.sync().plan_id());
         host.assert_untouched(|| host.fwagent(&approve).exits(1).says("daemon"));
         host.sync().waits(&["remove"]);
+    });
+}
+
+#[test]
+fn status_says_that_a_failing_probe_guards_nothing_until_it_passes() {
+    scenario(|host| {
+        host.configure(
+            "verify",
+            json!([{ "name": "flag", "command": ["test", "-e", format!("{LAB}/flag")] }]),
+        );
+        host.deploy(with_web());
+        host.status().warns("the probe \"flag\" is failing already");
+
+        write("flag", "");
+        host.sync();
+        assert_eq!(host.status().warnings, [""; 0]);
+    });
+}
+
+#[test]
+fn a_deadline_outlasts_disable() {
+    scenario(|host| {
+        let _daemon = run_idle_with(host, &with_web());
+        for back in ["rollback", "resume"] {
+            approve_unconfirmed(host, "1h");
+            host.fwagent("disable").exits(0);
+            host.fwagent("confirm").exits(1).says("disabled");
+            host.paste(&host.fwagent(back).exits(0).stdout, "undoes itself").exits(0);
+            host.deploy(with_web());
+        }
+    });
+}
+
+#[test]
+fn tables_that_come_back_after_the_deadline_are_without_the_unconfirmed_change() {
+    scenario(|host| {
+        host.deploy(with_web());
+        for back in ["rollback", "resume", "rollback --to NEWEST"] {
+            let daemon = host.start_daemon();
+            let before = approve_unconfirmed(host, SOON);
+            daemon.stop(Signal::SIGTERM);
+            host.fwagent("disable").exits(0);
+            eventually("the deadline passes", || {
+                host.fwagent("status").stdout.contains("has 0 s left")
+            });
+            std::thread::sleep(std::time::Duration::from_secs(1));
+
+            host.fwagent(&back.replace("NEWEST", &host.snapshots()[0]))
+                .says("not confirmed in time");
+            host.assert_contents(&before);
+            host.fwagent("resume").exits(0);
+        }
+    });
+}
+
+#[test]
+fn a_rollback_keeps_the_deadline_of_a_change_that_it_leaves_in() {
+    scenario(|host| {
+        let _daemon = run_idle_with(host, &with_web());
+        approve_unconfirmed(host, "1h");
+        host.commit(Source::closed().allow("api", "port: 81"));
+        host.fwagent("sync").exits(3);
+
+        let rollback = host.fwagent("rollback").exits(0).says("undoes itself");
+        host.paste(&rollback.stdout, "Go further back")
+            .exits(0)
+            .never_says("undoes itself")
+            .never_says("Undo this");
     });
 }

@@ -90,10 +90,10 @@ fn approve_unconfirmed(host: &Host, within: &str) -> Daemon {
 fn a_clock_that_goes_back_does_not_put_off_the_undoing_of_an_unconfirmed_change() {
     scenario(|host| {
         let clock = host.fake_clock();
-        let daemon = approve_unconfirmed(host, "3s");
+        let daemon = approve_unconfirmed(host, SOON);
         clock.set("-365d");
-        wait_for_log(&daemon, "the clock has jumped back");
-        wait_for_log(&daemon, "not confirmed in time");
+        daemon.wait_for_log("the clock has jumped back");
+        daemon.wait_for_log("not confirmed in time");
         assert!(host.sync().held && host.rules_named("admin").len() == 1);
     });
 }
@@ -105,7 +105,7 @@ fn a_clock_that_goes_forward_leaves_time_to_confirm() {
         let daemon = approve_unconfirmed(host, "1h");
         host.assert_untouched(|| {
             clock.set("+365d");
-            wait_for_log(&daemon, "the clock has jumped forward");
+            daemon.wait_for_log("the clock has jumped forward");
             host.fwagent("confirm").exits(0);
         });
     });
@@ -121,7 +121,7 @@ fn the_daemon_keeps_fetching_and_feeding_the_watchdog_through_jumps() {
 
         for (offset, way, last) in [("+3650d", "forward", 1000), ("-3650d", "back", 1001)] {
             clock.set(offset);
-            wait_for_log(&daemon, &format!("the clock has jumped {way}"));
+            daemon.wait_for_log(&format!("the clock has jumped {way}"));
             let fed = daemon.notified("WATCHDOG=1").len();
             host.commit(without_admin().allow_each(1000..=last));
             eventually("the commit is live", || host.reaches(inbound(last)));

@@ -182,7 +182,7 @@ fn g9_a_state_folder_deleted_under_the_daemon_is_reported_and_rebuilt() {
             daemon.freeze();
             fs::rename(STATE, "deleted").unwrap();
             daemon.signal(Signal::SIGCONT);
-            wait_for_log(&daemon, "no record of the tables");
+            daemon.wait_for_log("no record of the tables");
             eventually("the source is back", || host.fwagent("sync").code == Some(3));
         });
         let report = host.sync().waits(&["drift", "drift"]);

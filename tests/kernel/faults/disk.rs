@@ -172,7 +172,7 @@ fn the_daemon_does_not_spin_on_a_full_disk_and_catches_up_afterwards() {
         approve_by_file(host, &item);
         let message = alerts.wait_for("apply-failed", "firing")["message"].to_string();
         assert!(message.contains("disk is full"), "{message}");
-        wait_for_log(&daemon, "disk is full");
+        daemon.wait_for_log("disk is full");
 
         eventually("the daemon tries again", || passes_within(Duration::from_millis(500)) > 0);
         let started = Instant::now();

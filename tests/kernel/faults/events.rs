@@ -45,7 +45,7 @@ fn g9_edits_that_an_overflow_hides_are_found_at_once() {
 
         behind_an_overflow(host, &daemon, "add rule inet fwagent input tcp dport 9000 accept");
         assert!(alerts.wait_for("drift", "firing")["message"].to_string().contains("9000"));
-        wait_for_log(&daemon, "events were lost");
+        daemon.wait_for_log("events were lost");
         let before = host.contents();
 
         behind_an_overflow(host, &daemon, "flush ruleset");
@@ -56,7 +56,7 @@ fn g9_edits_that_an_overflow_hides_are_found_at_once() {
 
 /// Has the call that subscribes to the events do nothing.
 fn start_deaf_daemon(host: &Host) -> Daemon {
-    let strace = "strace -D -o binds -e trace=bind";
+    let strace = "strace -D -o binds -e trace=bind -e signal=none";
     drop(host.start_daemon_under(strace));
     let subscribing = read("binds").lines().position(|call| call.contains("nl_groups=0x000040"));
     let nth = subscribing.unwrap() + 1;
@@ -73,6 +73,9 @@ fn g9_with_no_events_and_a_hung_git_the_scheduled_comparison_finds_every_edit() 
         let alerts = host.record_alerts();
         host.deploy(with_admin());
         let _daemon = start_deaf_daemon(host);
+        // A deleted member comes back only while the source is sound, so the last fetch before the
+        // hang must be a good one. The first may meet the git of the daemon that was just killed.
+        eventually("a fetch succeeds", || host.fwagent("sync").code == Some(0));
         let hang = format!("touch {LAB}/hung; sleep 3600");
         host.before_git(&format!("case \" $* \" in *' fetch '*) {hang} ;; esac"));
         eventually("git hangs", || Path::new("hung").exists());
@@ -83,7 +86,7 @@ fn g9_with_no_events_and_a_hung_git_the_scheduled_comparison_finds_every_edit() 
         let member = format!("delete element inet fwagent staff_v4 {{ {} }}", CLIENT.v4);
         for edit in [&member, "flush ruleset"] {
             host.nft(edit);
-            eventually("the edit is undone", || host.contents() == before);
+            eventually(&format!("`{edit}` is undone"), || host.contents() == before);
         }
     });
 }

@@ -1,5 +1,6 @@
 //! Kills, bad disks, damaged files, clock jumps and lost events. See docs/faults.md.
 
+mod answers;
 mod change;
 mod clock;
 mod damage;
@@ -38,9 +39,4 @@ fn kill_right_after_the_commit(host: &Host, command: &str) {
         if host.generation() == generation { Then::Continue } else { Then::Kill }
     });
     assert_eq!(run.code, None);
-}
-
-#[track_caller]
-fn wait_for_log(daemon: &Daemon, text: &str) {
-    eventually(&format!("the daemon logs {text:?}"), || daemon.log().contains(text));
 }

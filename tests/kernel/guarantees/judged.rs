@@ -119,6 +119,39 @@ fn g2_a_new_exception_to_an_allow_waits() {
 }
 
 #[test]
+fn g1_a_rule_gives_way_to_another_version_only_once_it_matches_nothing_more() {
+    scenario(|host| {
+        let web = |matching: &str| {
+            let rule = format!("match: {{ {matching} }}, except: {{ from: banned }}");
+            Source::closed().rule("web", &rule)
+        };
+        host.deploy(web(&format!("port: 80, from: [{OFFICE}]")).set("banned", &[STRANGER]));
+
+        // The ban would leave the old version with nobody to match, but it waits.
+        let moved = web(&format!("port: 81, from: [{CLIENT}]"));
+        host.commit(moved.set("banned", &[STRANGER, OFFICE]));
+        let report = host.sync().waits(&["remove", "restrict"]);
+        host.assert_open(&[inbound(80).from(OFFICE), inbound(81)]);
+
+        host.approve_item(&report.item_id("into set banned"));
+        host.sync().settled();
+        host.assert_closed(&[inbound(80).from(OFFICE)]);
+        assert!(!host.list("table inet fwagent").contains("dport 80 "));
+    });
+}
+
+#[test]
+fn g1_a_rule_that_matches_nothing_waits_if_the_source_drops_it() {
+    scenario(|host| {
+        let source = Source::closed().allow("api", "port: 81").set("staff", &[""; 0]);
+        host.deploy(source.allow("web", "port: 80, from: staff"));
+
+        host.commit(source);
+        host.assert_untouched(|| host.sync().waits(&["remove"]));
+    });
+}
+
+#[test]
 fn g2_a_deny_waits_when_its_effect_cannot_be_worked_out() {
     scenario(|host| {
         host.deploy(Source::closed());

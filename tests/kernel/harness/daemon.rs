@@ -1,5 +1,6 @@
 //! `fwagent run`, started the way systemd would start it.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::os::unix::net::UnixDatagram;
 use std::process::{Child, ExitStatus};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::eventually;
 use super::host::{Host, STATE};
-use super::run::{read, write};
+use super::run::{read, run, write};
 use super::sandbox::LAB;
 
 /// Dropping it is a SIGKILL.
@@ -57,16 +58,29 @@ impl Host {
         daemon
     }
 
+    /// For a daemon that `wrapper` keeps from saying that it is ready. Returns once it listens.
+    #[track_caller]
+    pub fn start_unheard_daemon(&self, wrapper: &str) -> Daemon {
+        let log = File::create("daemon.log").unwrap();
+        let mut command = self.fwagent_command(wrapper, "run");
+        let process = self.spawn(command.stdout(log.try_clone().unwrap()).stderr(log));
+        eventually("the daemon listens", || fs::exists("/run/fwagent/control.sock").unwrap());
+        Daemon { process, notifications: Arc::default() }
+    }
+
     /// Locking came with Linux 6.9. On an older kernel this checks the refusal, and gives no daemon.
     pub fn start_locking_daemon(&self) -> Option<Daemon> {
         self.configure("reconcile.lock", true);
-        let release = super::read("/proc/sys/kernel/osrelease");
-        let version = release.split('.').take(2).map(|part| part.parse::<u32>().unwrap());
-        if version.lt([6, 9]) {
+        if !self.can_lock() {
             self.fwagent_under("timeout 20", "run").exits(1).says("6.9");
             return None;
         }
         Some(self.start_daemon())
+    }
+
+    pub fn can_lock(&self) -> bool {
+        let release = read("/proc/sys/kernel/osrelease");
+        release.split('.').take(2).map(|part| part.parse::<u32>().unwrap()).ge([6, 9])
     }
 
     /// Makes `alerts.command` keep what it is sent.
@@ -85,6 +99,19 @@ impl Daemon {
 
     pub fn is_running(&mut self) -> bool {
         self.process.try_wait().unwrap().is_none()
+    }
+
+    pub fn threads(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().count()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
+    /// Sets a soft limit, by `prlimit`'s name for it.
+    pub fn limit(&self, resource: &str, value: impl Display) {
+        run(&format!("prlimit --pid {} --{resource}={value}:", self.pid()));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -108,6 +135,11 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         read("daemon.log")
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        eventually(&format!("the daemon logs {text:?}"), || self.log().contains(text));
     }
 
     /// The lines sent to systemd that start with `prefix`, oldest first.

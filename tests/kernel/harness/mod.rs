@@ -18,11 +18,13 @@ mod host;
 mod network;
 mod node;
 mod probe;
+mod promises;
 mod report;
 mod run;
 mod sandbox;
 mod servers;
 mod soak;
+mod sockets;
 mod source;
 mod steps;
 
@@ -33,7 +35,7 @@ pub use daemon::{Alerts, Daemon};
 pub use disk::SmallDisk;
 pub use flow::{Family, Flow, Protocol, forwarded, inbound, outbound};
 pub use host::{APPROVALS, CONFIG, Host, REPO, STATE};
-pub use network::{Address, CLIENT, CONTAINER, HOST, OFFICE, STRANGER};
+pub use network::{Address, CLIENT, CONTAINER, HOST, HOST_ON_LAN, OFFICE, STRANGER};
 pub use node::Node;
 pub use probe::Outcome;
 pub use report::Report;
@@ -42,11 +44,15 @@ pub use sandbox::{LAB, Privilege};
 pub use serde_json::json;
 pub use servers::{Webhook, git_daemon, ssh_keygen, sshd};
 pub use soak::{figure, soak_size};
+pub use sockets::arrives;
 pub use source::Source;
 pub use steps::{Step, Then};
 
 /// How long to wait for what must happen. Only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A confirm deadline that a test can wait out, and that leaves a busy machine time to act first.
+pub const SOON: &str = "8s";
 
 /// Runs `story` on a new host that has a config, an empty git repo and no firewall.
 pub fn scenario(story: impl FnOnce(&Host)) {
@@ -67,8 +73,11 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
 }
 
 /// The seeds of a random test: `usual`, or a range such as `FWAGENT_TEST_SEEDS=100..200`.
-pub fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(range) = std::env::var("FWAGENT_TEST_SEEDS") else { return usual };
-    let (first, end) = range.split_once("..").expect("FWAGENT_TEST_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
+/// Each seed has the whole time limit to itself.
+pub fn seeds(usual: Range<u64>) -> impl Iterator<Item = u64> {
+    let seeds = std::env::var("FWAGENT_TEST_SEEDS").map_or(usual, |range| {
+        let (first, end) = range.split_once("..").expect("FWAGENT_TEST_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    seeds.inspect(|_| sandbox::note_progress())
 }

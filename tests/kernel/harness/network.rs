@@ -28,7 +28,7 @@ pub const CLIENT: Address = Address::new("192.0.2.10", "2001:db8:a::10", Place::
 pub const OFFICE: Address = Address::new("198.51.100.7", "2001:db8:1::7", Place::Outside);
 pub const STRANGER: Address = Address::new("198.51.100.200", "2001:db8:2::c8", Place::Outside);
 pub const CONTAINER: Address = Address::new("203.0.113.2", "2001:db8:c::2", Place::Inside);
-const HOST_ON_LAN: Address = Address::new("203.0.113.1", "2001:db8:c::1", Place::Host);
+pub const HOST_ON_LAN: Address = Address::new("203.0.113.1", "2001:db8:c::1", Place::Host);
 
 impl Address {
     const fn new(v4: &'static str, v6: &'static str, place: Place) -> Self {

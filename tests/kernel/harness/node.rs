@@ -29,7 +29,7 @@ impl Node {
     }
 
     /// The namespace, as `ip link ... netns` takes it.
-    pub(super) fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("/proc/1/fd/{}", self.namespace.as_raw_fd())
     }
 
@@ -76,14 +76,14 @@ impl Node {
         self.run(&format!("{tool}-nft-restore --noflush iptables.rules")).exits(0);
     }
 
-    /// The whole ruleset, without the values of counters.
+    /// The whole ruleset, without the values of counters or what packets have put in fwagent's sets.
     pub fn ruleset(&self) -> String {
         self.list("ruleset")
     }
 
     #[track_caller]
     pub fn list(&self, what: &str) -> String {
-        self.run(&format!("nft --stateless list {what}")).exits(0).stdout
+        without_traffic(&self.run(&format!("nft --stateless list {what}")).exits(0).stdout)
     }
 
     /// Every table's chains, sets and objects, sorted, since their order has no effect.
@@ -164,4 +164,22 @@ impl Node {
         assert_eq!(reply[4..6], (kind - 1).to_ne_bytes(), "the reply is no NFT_MSG_NEWGEN");
         u32::from_be_bytes(reply[24..].try_into().unwrap())
     }
+}
+
+/// Leaves out the elements that packets put in fwagent's own sets: the senders of a pin or a limit,
+/// and what a count-only rule has seen. They come and time out with no change to the rules.
+fn without_traffic(listing: &str) -> String {
+    let stems = ["arrived_", "passed_", "rule_", "_trial_"];
+    let (mut is_ours, mut is_dynamic, mut is_element) = (false, false, false);
+    let mut lines = Vec::from_iter(listing.split_inclusive('\n'));
+    lines.retain(|line| {
+        if let Some(set) = line.strip_prefix("\tset ") {
+            is_ours = stems.iter().any(|stem| set.starts_with(stem));
+        }
+        is_ours &= *line != "\t}\n";
+        is_dynamic = is_ours && (is_dynamic || line.starts_with("\t\tflags dynamic"));
+        is_element = is_dynamic && (is_element || line.starts_with("\t\telements"));
+        !is_element
+    });
+    lines.concat()
 }

@@ -14,6 +14,7 @@ pub struct Report {
     pub staged: Option<Staged>,
     pub alerts: Vec<Alert>,
     pub warnings: Vec<String>,
+    pub confirm_by: Option<String>,
     pub error: Option<String>,
 }
 
@@ -78,6 +79,12 @@ impl Report {
     #[track_caller]
     pub fn alerts(self, kind: &str) -> Self {
         assert!(self.alert(kind).is_some(), "expected the alert {kind}: {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn warns(self, text: &str) -> Self {
+        assert!(self.warnings.iter().any(|one| one.contains(text)), "expected {text:?}: {self:#?}");
         self
     }
 

@@ -6,6 +6,7 @@
 use std::io::Read;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
@@ -21,11 +22,13 @@ const OUTER: &str = "FWAGENT_TEST_OUTER_NAMESPACES";
 const SLOWNESS: &str = "FWAGENT_TEST_SLOWNESS";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
+static HAS_PROGRESSED: AtomicBool = AtomicBool::new(true);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
     UserNamespace,
     /// Keeps real root where there is one, as only that can force a large netlink buffer.
-    #[allow(dead_code, reason = "only tests/scale.rs needs it")]
+    #[allow(dead_code, reason = "only tests/scale and tests/upgrade need it")]
     RootIfPossible,
 }
 
@@ -42,6 +45,11 @@ pub fn isolate(privilege: Privilege, test: impl FnOnce(Sandbox)) {
 
 pub fn patiently(usual: Duration) -> Duration {
     usual * env::var(SLOWNESS).map_or(1, |factor| factor.parse().expect("a whole number"))
+}
+
+/// Renews the time limit, so that a test of many rounds does not count as hung on a slow machine.
+pub(super) fn note_progress() {
+    HAS_PROGRESSED.store(true, Ordering::Relaxed);
 }
 
 fn run_again(privilege: Privilege) {
@@ -76,7 +84,10 @@ fn run_again(privilege: Privilege) {
         show_figures(&name, &log);
     }
     let passed = String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed");
-    assert!(output.status.success() && passed, "{name} failed in its namespaces, as shown above");
+    // A daemon's log comes after the cause, and pushes it out of an output that is cut short.
+    let cause = log.lines().skip_while(|line| !line.contains("panicked at")).take(5);
+    let cause = Vec::from_iter(cause).join("\n");
+    assert!(output.status.success() && passed, "{name} failed in its namespaces:\n{cause}");
 }
 
 fn namespaces() -> [String; 3] {
@@ -104,7 +115,9 @@ fn exit_when_abandoned() {
     });
     thread::spawn(|| {
         let soaking = Duration::from_secs(5 * soak_size().unwrap_or(0) as u64);
-        thread::sleep(patiently(TIME_LIMIT + soaking));
+        while HAS_PROGRESSED.swap(false, Ordering::Relaxed) {
+            thread::sleep(patiently(TIME_LIMIT + soaking));
+        }
         eprintln!("the test hung");
         process::exit(1);
     });

@@ -1,9 +1,11 @@
 //! Real servers for the agent to talk to. They end with the test's PID namespace.
 
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -47,29 +49,63 @@ fn start(node: &Node, port: u16, line: &str) {
 /// An HTTP server on port 8000 of the outside node.
 pub struct Webhook {
     pub url: String,
-    requests: Arc<Mutex<Vec<(u16, Value)>>>,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// The method and the path, as in `POST /hook`.
+    pub line: String,
+    pub body: Value,
+    pub arrived: Instant,
+    /// The status that it was answered with.
+    pub status: u16,
 }
 
 impl Webhook {
     /// Answers its first `failures` requests with status 503.
     pub fn start(outside: &Node, failures: usize) -> Self {
-        let server = outside.enter(|| tiny_http::Server::http((CLIENT.v4, 8000)).unwrap());
+        Self::answering(outside, &vec![(503, ""); failures])
+    }
+
+    /// Gives these answers in turn, each a status and perhaps a header, and then status 200.
+    pub fn answering(outside: &Node, answers: &[(u16, &'static str)]) -> Self {
+        let listener = outside.enter(|| TcpListener::bind((CLIENT.v4, 8000)).unwrap());
         let requests = Arc::<Mutex<Vec<_>>>::default();
-        let inbox = Arc::clone(&requests);
+        let (inbox, mut answers) = (Arc::clone(&requests), Vec::from(answers).into_iter());
         thread::spawn(move || {
-            for (index, mut request) in server.incoming_requests().enumerate() {
-                let status = if index < failures { 503 } else { 200 };
-                let body = serde_json::from_reader(request.as_reader()).unwrap_or_default();
-                inbox.lock().unwrap().push((status, body));
-                let _ = request.respond(tiny_http::Response::empty(status));
+            for mut client in listener.incoming().flatten() {
+                let Some((line, body)) = read_request(&mut client) else { continue };
+                let (status, header) = answers.next().unwrap_or((200, ""));
+                inbox.lock().unwrap().push(Request { line, body, arrived: Instant::now(), status });
+                let head = format!("HTTP/1.1 {status} Test\r\nContent-Length: 0\r\n{header}");
+                let _ = write!(client, "{}\r\nConnection: close\r\n\r\n", head.trim_end());
             }
         });
         Self { url: format!("http://{}:8000/hook", CLIENT.v4), requests }
     }
 
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
     /// The bodies of the requests that were answered with `status`.
     pub fn answered(&self, status: u16) -> Vec<Value> {
-        let requests = self.requests.lock().unwrap();
-        requests.iter().filter(|(code, _)| *code == status).map(|(_, body)| body.clone()).collect()
+        let requests = self.requests().into_iter();
+        requests.filter(|request| request.status == status).map(|request| request.body).collect()
     }
+}
+
+fn read_request(client: &mut TcpStream) -> Option<(String, Value)> {
+    let (mut reader, mut head) = (BufReader::new(client), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        reader.read_line(&mut head).ok().filter(|length| *length > 0)?;
+    }
+    let mut headers = [httparse::EMPTY_HEADER; 32];
+    let mut request = httparse::Request::new(&mut headers);
+    request.parse(head.as_bytes()).ok()?;
+    let length = request.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
+    let length = length.map_or(0, |it| String::from_utf8_lossy(it.value).parse().unwrap());
+    let body = serde_json::from_reader(reader.take(length)).unwrap_or_default();
+    Some((format!("{} {}", request.method?, request.path?), body))
 }

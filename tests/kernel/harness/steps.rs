@@ -34,6 +34,10 @@ pub enum Step {
 pub enum Then {
     Continue,
     Kill,
+    /// The kernel makes the transaction, and does not acknowledge it.
+    LoseAnswer,
+    /// The kernel discards the transaction, and says nothing.
+    LoseRequest,
 }
 
 impl Host {
@@ -71,8 +75,11 @@ fn follow(process: Pid, mut before: impl FnMut(Step) -> Then) -> Option<i32> {
             WaitStatus::Exited(pid, code) if pid == process => return Some(code),
             WaitStatus::Signaled(pid, ..) if pid == process => return None,
             WaitStatus::PtraceSyscall(thread) => {
-                if let Some(Then::Kill) = next_step(thread).map(&mut before) {
-                    kill(process, Signal::SIGKILL).unwrap();
+                match next_step(thread).map(&mut before) {
+                    Some(Then::Kill) => kill(process, Signal::SIGKILL).unwrap(),
+                    Some(Then::LoseAnswer) => silence(thread, false).unwrap(),
+                    Some(Then::LoseRequest) => silence(thread, true).unwrap(),
+                    Some(Then::Continue) | None => {}
                 }
                 (thread, None)
             }
@@ -89,10 +96,9 @@ fn next_step(thread: Pid) -> Option<Step> {
     if ptrace::syscall_info(thread).ok()?.op != libc::PTRACE_SYSCALL_INFO_ENTRY {
         return None;
     }
-    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
-    let words: Vec<_> = call.split_whitespace().collect();
-    let argument = |index: usize| u64::from_str_radix(words.get(index + 1)?.get(2..)?, 16).ok();
-    match words.first()?.parse().ok()? {
+    let (number, arguments) = system_call(thread)?;
+    let argument = |index: usize| arguments.get(index).copied();
+    match number {
         libc::SYS_write | libc::SYS_writev | libc::SYS_pwrite64 => {
             let file = fs::read_link(format!("/proc/{thread}/fd/{}", argument(0)?)).ok()?;
             let is_draft = file.file_name()?.as_encoded_bytes().starts_with(b".");
@@ -105,14 +111,44 @@ fn next_step(thread: Pid) -> Option<Step> {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_rename | libc::SYS_link | libc::SYS_unlink | libc::SYS_mkdir => Some(Step::Name),
         libc::SYS_sendto => transaction_at(thread, argument(1)?),
-        libc::SYS_sendmsg => {
-            let pointer_at = |address| Some(usize::from_ne_bytes(peek(thread, address)?) as u64);
-            let parts = pointer_at(argument(1)? + offset_of!(libc::msghdr, msg_iov) as u64)?;
-            transaction_at(thread, pointer_at(parts)?)
-        }
+        libc::SYS_sendmsg => transaction_at(thread, word_at(thread, parts_of(thread)?)?),
         libc::SYS_exit_group => Some(Step::Exit),
         _ => None,
     }
+}
+
+fn system_call(thread: Pid) -> Option<(libc::c_long, Vec<u64>)> {
+    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
+    let mut words = call.split_whitespace();
+    let number = words.next()?.parse().ok()?;
+    Some((number, words.map_while(|word| u64::from_str_radix(word.get(2..)?, 16).ok()).collect()))
+}
+
+/// The address of the `iovec`s of a `sendmsg`.
+fn parts_of(thread: Pid) -> Option<u64> {
+    word_at(thread, system_call(thread)?.1.get(1)? + offset_of!(libc::msghdr, msg_iov) as u64)
+}
+
+/// Edits the batch that `thread` is about to send, so that it asks for no acknowledgement. Its parts
+/// are its start, its body and its end, without which the kernel discards it.
+fn silence(thread: Pid, loses_its_end: bool) -> Option<()> {
+    let memory = File::options().write(true).open(format!("/proc/{thread}/mem")).ok()?;
+    let word = |index: usize| Some(parts_of(thread)? + (index * size_of::<usize>()) as u64);
+    let mut message = word_at(thread, word(2)?)?;
+    let end = message + word_at(thread, word(3)?)?;
+    while message < end {
+        let flags = u16::from_ne_bytes(peek(thread, message + 6)?) & !(libc::NLM_F_ACK as u16);
+        memory.write_all_at(&flags.to_ne_bytes(), message + 6).ok()?;
+        message += u64::from(u32::from_ne_bytes(peek(thread, message)?).next_multiple_of(4));
+    }
+    if loses_its_end {
+        memory.write_all_at(&0usize.to_ne_bytes(), word(5)?).ok()?;
+    }
+    Some(())
+}
+
+fn word_at(thread: Pid, address: u64) -> Option<u64> {
+    Some(usize::from_ne_bytes(peek(thread, address)?) as u64)
 }
 
 fn transaction_at(thread: Pid, message: u64) -> Option<Step> {

@@ -57,15 +57,19 @@ pub fn destination(rule: &Rule) -> Option<Destination> {
     Some(Destination { address: single(FIRST_ADDRESS, LAST_ADDRESS)?.to_vec(), port })
 }
 
-/// The packets whose destination `rule` rewrites, if it has a `dnat` statement.
+/// The packets whose destination `rule` rewrites, if it has a `dnat` or `redirect` statement.
 pub fn applies_to(judge: &Judge<'_>, rule: &Rule) -> Option<Traffic> {
     let (Expr::Other { name, attrs }, before) = rule.exprs().split_last()? else { return None };
-    let family = Attrs(attrs).u32(FAMILY).filter(|_| name == "nat")?;
+    let family = match name.as_str() {
+        "nat" => Some(Attrs(attrs).u32(FAMILY)?),
+        "redir" => None,
+        _ => return None,
+    };
     let is_operand = |expr: &&Expr| matches!(expr, Expr::Other { name, .. } if name == "immediate");
     let tests = &before[..before.len() - before.iter().rev().take_while(is_operand).count()];
     let matching = judge.matching(&Rule::commented(tests.to_vec(), ""));
     // In an `inet` table, `dnat ip` lets IPv6 go on to the next rule.
-    Some(match Family::ALL.into_iter().find(|known| *known as u32 == family) {
+    Some(match Family::ALL.into_iter().find(|known| Some(*known as u32) == family) {
         Some(family) => &matching & &Field::FAMILY.is(family as u8),
         None => matching,
     })

@@ -1,8 +1,6 @@
-//! Prometheus metrics, served over HTTP and written for node_exporter's textfile collector.
+//! The metrics, in Prometheus's text format.
 
-use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,7 +11,8 @@ use prometheus_client::registry::Registry;
 
 use crate::agent::Report;
 use crate::plan::Kind;
-use crate::store::{AlertKind, write_atomically};
+use crate::store::AlertKind;
+use crate::store::undelivered::Receiver;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -23,59 +22,10 @@ pub struct Readings {
     pub report: Report,
     pub pass: Duration,
     pub fetch: Duration,
+    pub undelivered: BTreeMap<Receiver, u64>,
 }
 
-#[derive(Default)]
-pub struct Metrics {
-    readings: Arc<Mutex<Readings>>,
-    server: Option<(SocketAddr, Arc<tiny_http::Server>)>,
-}
-
-impl Metrics {
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.server.as_ref().map(|(address, _)| *address)
-    }
-
-    /// Stops serving, and starts again on `listener` if there is one.
-    pub fn serve(&mut self, listener: Option<(SocketAddr, TcpListener)>) -> Result<(), String> {
-        if let Some((_, server)) = self.server.take() {
-            server.unblock();
-        }
-        let Some((address, listener)) = listener else { return Ok(()) };
-        let server = Arc::new(
-            tiny_http::Server::from_listener(listener, None).map_err(|error| error.to_string())?,
-        );
-        let (requests, readings) = (server.clone(), self.readings.clone());
-        std::thread::spawn(move || {
-            for request in requests.incoming_requests() {
-                let text = readings.lock().map(|readings| render(&readings)).unwrap_or_default();
-                let kind = tiny_http::Header::from_bytes(
-                    "Content-Type",
-                    "text/plain; version=0.0.4; charset=utf-8",
-                );
-                let response = kind
-                    .into_iter()
-                    .fold(tiny_http::Response::from_string(text), tiny_http::Response::with_header);
-                let _ = request.respond(response);
-            }
-        });
-        self.server = Some((address, server));
-        Ok(())
-    }
-
-    pub fn publish(&self, readings: Readings, textfile: Option<&PathBuf>) {
-        if let Some(Err(error)) =
-            textfile.map(|path| write_atomically(path, 0o644, &[render(&readings).as_bytes()]))
-        {
-            tracing::warn!("{error}");
-        }
-        if let Ok(mut shared) = self.readings.lock() {
-            *shared = readings;
-        }
-    }
-}
-
-fn render(Readings { report, pass, fetch }: &Readings) -> String {
+pub fn render(Readings { report, pass, fetch, undelivered }: &Readings) -> String {
     let mut registry = Registry::with_prefix("fwagent");
     let mut gauge = |name: &str, help: &str, series: Vec<(Labels, f64)>| {
         let family = Family::<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
@@ -122,6 +72,23 @@ fn render(Readings { report, pass, fetch }: &Readings) -> String {
         "Whether an alert of this kind is firing",
         AlertKind::ALL.map(|kind| (label("kind", kind), firing(kind))).into(),
     );
+    gauge(
+        "undelivered_alerts",
+        "Alerts that did not reach this receiver, or are failing to",
+        undelivered.iter().map(|(to, count)| (label("receiver", to), *count as f64)).collect(),
+    );
+    if let Some(table) = report.conntrack {
+        gauge(
+            "conntrack_entries",
+            "Connections that the kernel tracks",
+            plain(table.entries as f64),
+        );
+        gauge(
+            "conntrack_limit",
+            "The most connections that the kernel can track",
+            plain(table.limit as f64),
+        );
+    }
     gauge("pass_duration_seconds", "How long the last pass took", plain(pass.as_secs_f64()));
     gauge("fetch_duration_seconds", "How long the last fetch took", plain(fetch.as_secs_f64()));
 

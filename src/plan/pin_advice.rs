@@ -1,0 +1,166 @@
+//! Where a pin does more than the source says, and where it cannot do all that it promises.
+
+use super::advice::{place, published_ports};
+use super::pins;
+use super::units::Units;
+use crate::policy::Action;
+use crate::ruleset::layout::base_chain;
+use crate::ruleset::{
+    Chain, Exit, Hook, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, ordinary,
+    unremarkable,
+};
+use crate::traffic::words::listing;
+use crate::traffic::{Direction, Probe, Traffic};
+
+/// A sentence for each rule of `desired` that a pin keeps from doing all that it says.
+pub fn overridden(desired: &Ruleset, memory: &Memory) -> Vec<String> {
+    let Some(table) = desired.table(POLICY_TABLE) else { return Vec::new() };
+    let judge = Judge::new(table, memory);
+    let pinned: Vec<_> = pins::each(desired, memory)
+        .into_iter()
+        .map(|(pin, accepted)| (pin, accepted.surely().new_connections()))
+        .collect();
+    let units =
+        Units::of(desired).all.into_iter().filter(|present| present.unit.role == Role::Rule);
+    let may_refuse = units.filter(|present| {
+        present.unit.action != Action::Allow
+            || present.rules.iter().any(|(.., rule)| rule.target().is_some())
+    });
+
+    let mut sentences = Vec::new();
+    for present in may_refuse {
+        let outcome = present.outcome(&judge);
+        let refused = &outcome.drop | &(&outcome.accept.ignoring_limits() - &outcome.accept);
+        for (pin, accepted) in pinned.iter().filter(|(_, accepted)| accepted.overlaps(&refused)) {
+            let what = (accepted & &refused).in_words();
+            sentences
+                .push(format!("pin {} overrides rule {} for {what}", pin.name, present.unit.name));
+        }
+    }
+    sentences
+}
+
+/// A sentence for each pin that admits what a default of `desired` closes, where that looks unmeant:
+/// the port leads to a container, the source allows it to some, or one of `listeners` is behind it.
+pub fn opened(
+    desired: &Ruleset,
+    others: &Ruleset,
+    listeners: &[Probe],
+    memory: &Memory,
+) -> Vec<String> {
+    let Some(table) = desired.table(POLICY_TABLE) else { return Vec::new() };
+    let judge = Judge::new(table, memory);
+    let unpinned = |direction, packets: &Traffic| {
+        let Some(chain) = table.chain(&base_chain(direction).name) else { return Vec::new() };
+        let rules = chain.rules.iter().filter(|rule| rule.role() != Some(Role::Pin)).cloned();
+        judge.exits(&Chain { rules: rules.collect(), ..chain.emptied() }, packets)
+    };
+    let decided = |exits: &[Exit], role, allows| {
+        let fits = |exit: &&Exit| {
+            exit.rule.as_ref().and_then(Rule::role) == Some(role)
+                && (exit.action == Some(Action::Allow)) == allows
+        };
+        Traffic::union_of(exits.iter().filter(fits).map(|exit| exit.traffic.clone()))
+    };
+    let published = published_ports(others).possibly();
+
+    let mut sentences = Vec::new();
+    for (pin, accepted) in pins::each(desired, memory) {
+        let within = |direction| (&accepted & &ordinary(direction)).within_limits();
+        let exits = unpinned(Direction::Inbound, &within(Direction::Inbound));
+        let closed = decided(&exits, Role::Default, false).possibly();
+        let is_partly_allowed = !decided(&exits, Role::Rule, true).is_empty();
+        // A pin for some senders was written with care. One for everyone may be just the default.
+        let is_for_everyone = closed.for_any_sender() == closed;
+        let is_served = listeners.iter().any(|listener| listener.may_be_in(&closed));
+        let on_host = if is_partly_allowed || (is_for_everyone && is_served) {
+            closed
+        } else {
+            Traffic::NOTHING
+        };
+
+        let exits = unpinned(Direction::Published, &within(Direction::Published));
+        let in_container =
+            &decided(&exits, Role::Default, false).as_dialled().possibly() & &published;
+
+        let opened = [(on_host, "inbound"), (in_container, "published")];
+        for (traffic, direction) in opened.iter().filter(|(traffic, _)| !traffic.is_empty()) {
+            let what = traffic.for_any_interface().in_words().replace("inbound", direction);
+            sentences.push(format!(
+                "pin {} opens {what}, which the source closes; allow that in the source too, or narrow the pin in `reconcile.protect`",
+                pin.name
+            ));
+        }
+    }
+    sentences
+}
+
+/// A sentence for each hand edit in `ours` from which no guard can protect the pins.
+pub fn unguarded(ours: &Ruleset, others: &Ruleset, memory: &Memory) -> Vec<String> {
+    let pinned = &pins::traffic(ours, memory) & &ordinary(Direction::Inbound);
+    let mut sentences = Vec::new();
+    for table in &ours.tables {
+        let is_edited =
+            |chain: &&Chain| chain.drops_by_policy || chain.rules.iter().any(Rule::is_by_hand);
+        for chain in table.chains.iter().filter(is_edited) {
+            let Some(hook) = &chain.hook else { continue };
+            let is_published =
+                || [ours, others].iter().any(|all| published_ports(all).overlaps(&pinned));
+            let dangers = dangers(table, chain, hook, &pinned, is_published, memory);
+            sentences.extend(
+                dangers
+                    .iter()
+                    .map(|danger| format!("a hand edit in {} {danger}", place(table, chain))),
+            );
+        }
+    }
+    sentences
+}
+
+fn dangers(
+    table: &Table,
+    chain: &Chain,
+    hook: &Hook,
+    pinned: &Traffic,
+    is_published: impl Fn() -> bool,
+    memory: &Memory,
+) -> Vec<String> {
+    let judge = Judge::new(table, memory);
+    let drops = |packets: &Traffic| {
+        let exits = judge.exits(chain, &unremarkable(packets));
+        exits.iter().any(|exit| exit.action.is_some_and(|action| action != Action::Allow))
+    };
+    if hook.is_nat() {
+        let danger = |exit: Exit| {
+            let what = exit.traffic.possibly().for_any_interface().in_words();
+            match exit.action {
+                _ if exit.is_translated() => Some(format!(
+                    "translates {what}, so that pin answers only if the new address does"
+                )),
+                Some(Action::Deny | Action::Reject) => Some(format!(
+                    "drops {what}; a guard ahead of that would skip the pin's NAT, so move the drop to a filter chain"
+                )),
+                _ => None,
+            }
+        };
+        return judge.exits(chain, pinned).into_iter().filter_map(danger).collect();
+    }
+    let mut dangers = Vec::new();
+    let answers = guard::autoconfiguration().into_iter();
+    let dropped: Vec<_> = answers
+        .filter(|(_, answer)| drops(&(&judge.matching(answer) & &ordinary(Direction::Inbound))))
+        .map(|(name, _)| name.to_owned())
+        .collect();
+    if !dropped.is_empty() {
+        let what = listing(dropped.into_iter());
+        dangers.push(format!("drops {what}; if this host gets its address or route that way, the pins close when that runs out"));
+    }
+    if hook.is_before_routing()
+        && hook.is_before_conntrack()
+        && drops(&ordinary(Direction::Forward))
+        && is_published()
+    {
+        dangers.push("drops forwarded packets before conntrack has seen them, so it cannot spare the replies of a pin that DNAT sends to a container".into());
+    }
+    dangers
+}

@@ -1,0 +1,109 @@
+//! Limits that all their senders share.
+//!
+//! To let more senders draw on one cuts traffic, though no verdict changes: the newcomers can use up
+//! what the first users had.
+
+use rustc_hash::FxHashMap;
+
+use super::pins;
+use crate::ruleset::layout::frame_direction;
+use crate::ruleset::{Expr, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Verdict, limits};
+use crate::traffic::{Field, Traffic};
+
+pub struct SharedLimits(Vec<Limit>);
+
+#[derive(Default, PartialEq)]
+struct Limit {
+    /// The new connections that it matches.
+    users: Traffic,
+    /// Those of them that draw on no other limit before it.
+    direct: Traffic,
+}
+
+impl SharedLimits {
+    pub fn of(ruleset: &Ruleset, memory: &Memory) -> Self {
+        let Some(table) = ruleset.table(POLICY_TABLE) else { return Self(Vec::new()) };
+        if !table.rules().any(|(_, rule)| accepts_within_a_limit(rule)) {
+            return Self(Vec::new());
+        }
+        let (judge, pinned) = (Judge::new(table, memory), pins::traffic(ruleset, memory));
+        let (limiting, mut earlier) = (limits::chains(table), Traffic::NOTHING);
+        // All the rules that jump to one chain share its limit.
+        let mut limits: FxHashMap<_, Limit> = FxHashMap::default();
+        for (chain, rule) in table.rules().filter(|(_, rule)| rule.role() != Some(Role::Frame)) {
+            let key = match rule.target().filter(|target| limiting.contains(*target)) {
+                Some(target) => (target, None),
+                None if accepts_within_a_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
+                None => continue,
+            };
+            let passing =
+                frame_direction(&chain.name).map_or_else(|| judge.passing(chain), Traffic::going);
+            let accepted = (&judge.rule(rule).accept & &passing).new_connections();
+            let matched = accepted.ignoring_limits();
+            let users = (&(&matched - &when_crowded(&accepted)) - &pinned).without_loopback();
+            let limit = limits.entry(key).or_default();
+            limit.direct = &limit.direct | &(&users - &earlier);
+            limit.users = &limit.users | &users;
+            earlier = &earlier | &matched;
+        }
+        Self(limits.into_values().filter(|limit| !limit.users.is_empty()).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether these limits are sure to have no new users in `next`, which at most `opens` some traffic.
+    pub fn are_untouched_by(&self, next: &Self, opens: &Traffic) -> bool {
+        let all = Traffic::union_of(self.0.iter().map(|limit| limit.users.clone()));
+        !opens.overlaps(&all)
+            && next.0.iter().all(|limit| self.0.contains(limit) || !limit.users.overlaps(&all))
+    }
+
+    /// The connections that could use up, in `next`, a limit on which others depend now.
+    /// `dropped` is what is dropped now, and then.
+    pub fn newcomers(&self, next: &Self, dropped: [&Traffic; 2]) -> Traffic {
+        let (before, after) = (self.without(dropped[0]), next.without(dropped[1]));
+        let dependent = when_crowded(dropped[1]);
+        let mut newcomers = Vec::new();
+        for old in &before {
+            let undisturbed = Traffic::union_of(after.iter().map(|new| new.keeps_safe_of(old)));
+            let at_risk = &(&old.users - &undisturbed) & &dependent;
+            for new in after.iter().filter(|new| new.users.overlaps(&at_risk)) {
+                newcomers.extend([&new.users - &old.users, &new.direct - &old.direct]);
+            }
+        }
+        Traffic::union_of(newcomers)
+    }
+
+    fn without(&self, dropped: &Traffic) -> Vec<Limit> {
+        let denied = dropped.within_limits().ignoring_limits();
+        let rest = |limit: &Limit| Limit {
+            users: &limit.users - &denied,
+            direct: &limit.direct - &denied,
+        };
+        self.0.iter().map(rest).collect()
+    }
+}
+
+impl Limit {
+    /// The users of `old` who share this limit with nobody new.
+    fn keeps_safe_of(&self, old: &Self) -> Traffic {
+        match &self.direct - &old.direct {
+            _ if !self.users.is_within(&old.users) => Traffic::NOTHING,
+            moved_up if moved_up.is_empty() => self.users.clone(),
+            moved_up => moved_up,
+        }
+    }
+}
+
+fn accepts_within_a_limit(rule: &Rule) -> bool {
+    matches!(rule.exprs().last(), Some(Expr::Verdict(Verdict::Accept)))
+        && rule.exprs().iter().any(|expr| matches!(expr, Expr::Limit(_)))
+}
+
+/// The packets of slow senders that are in `traffic` once others have used up the shared limits.
+fn when_crowded(traffic: &Traffic) -> Traffic {
+    let load = [Field::RATE.is(0u8), Field::BURST.is(0u8), Field::CROWDED.is(1u8)];
+    load.iter().fold(traffic.clone(), |traffic, load| &traffic & load).ignoring_limits()
+}
