@@ -23,6 +23,7 @@ mod histories;
 mod import;
 mod init;
 mod language;
+mod pin_guards;
 mod pins;
 mod published;
 mod recovery;
