@@ -6,6 +6,7 @@ mod harness;
 
 mod adopt;
 mod approvals;
+mod baseline;
 mod daemon;
 mod differences;
 mod drift;
@@ -30,4 +31,5 @@ mod recovery;
 mod render;
 mod review;
 mod rollback;
+mod shared_limits;
 mod witness;
