@@ -1,10 +1,15 @@
 //! `fwagent run`.
 
 mod alerts;
+mod clients;
+mod delivery;
 mod lock;
 mod metrics;
+mod probes;
 mod process;
+mod reload;
 mod rereading;
+mod stalls;
 mod undo;
 mod watching;
 
