@@ -3,3 +3,4 @@
 mod atomic;
 mod judged;
 mod resilient;
+mod truthful;

@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::model::hook_of;
+use super::model::{hook_of, peer_of};
 use crate::harness::*;
 
 pub const PEERS: [Address; 3] = [CLIENT, OFFICE, STRANGER];
 pub const PORTS: [u16; 5] = [22, 80, 443, 5432, 8080];
-pub const HOOKS: [&str; 5] = ["input", "input", "input", "output", "forward"];
+pub const HOOKS: [&str; 6] = ["input", "input", "input", "output", "forward", "published"];
+pub const FEED: &str = "feed";
 const SETS: [&str; 2] = ["red", "blue"];
 
 #[derive(Default)]
 pub struct Intent {
     closed: usize,
     sets: [Vec<Address>; 2],
+    /// The peers that the feed lists. One rule denies them a few inbound ports.
+    feed: Vec<Address>,
     rules: BTreeMap<String, Rule>,
 }
 
@@ -28,6 +31,8 @@ struct Rule {
     peers: Option<Peers>,
     except: Option<Peers>,
     log: bool,
+    /// Too high for the histories' own packets to reach.
+    limit: &'static str,
 }
 
 #[derive(Clone)]
@@ -36,13 +41,17 @@ enum Peers {
     Set(usize),
 }
 
-/// Each entry closes one more of input, output and forward.
-const DEFAULTS: [&str; 4] = [
+/// Each entry closes one more of input, output, forward and published.
+const DEFAULTS: [&str; 5] = [
     "inbound: allow",
     "inbound: deny",
     "inbound: deny, outbound: deny",
     "inbound: deny, outbound: deny, forward: deny",
+    "inbound: deny, outbound: deny, forward: deny, published: deny",
 ];
+const LIMITS: [&str; 4] =
+    ["", "", ", limit: { rate: 10000/second }", ", limit: { rate: 10000/second, per: source }"];
+const FEED_PORTS: [u16; 3] = [22, 80, 443];
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -52,9 +61,16 @@ fn some<T: Copy>(rng: &mut Rng, choices: &[T]) -> Vec<T> {
     (0..rng.usize(1..=3)).map(|_| pick(rng, choices)).collect()
 }
 
+fn toggle(set: &mut Vec<Address>, peer: Address) {
+    match set.iter().position(|member| *member == peer) {
+        Some(index) => drop(set.remove(index)),
+        None => set.push(peer),
+    }
+}
+
 impl Intent {
     pub fn random(rng: &mut Rng) -> Self {
-        let mut intent = Self { closed: rng.usize(1..4), ..Self::default() };
+        let mut intent = Self { closed: rng.usize(1..5), ..Self::default() };
         (0..10).for_each(|_| intent.edit(rng));
         intent
     }
@@ -62,14 +78,8 @@ impl Intent {
     pub fn edit(&mut self, rng: &mut Rng) {
         let name = format!("r{}", rng.u8(..7));
         match (rng.u8(..12), self.rules.get_mut(&name)) {
-            (0, _) => self.closed = rng.usize(..4),
-            (1..=3, _) => {
-                let (set, peer) = (&mut self.sets[rng.usize(..2)], pick(rng, &PEERS));
-                match set.iter().position(|member| *member == peer) {
-                    Some(index) => drop(set.remove(index)),
-                    None => set.push(peer),
-                }
-            }
+            (0, _) => self.closed = rng.usize(..5),
+            (1..=3, _) => toggle(&mut self.sets[rng.usize(..2)], pick(rng, &PEERS)),
             (4..=5, Some(_)) => drop(self.rules.remove(&name)),
             (6, Some(rule)) => rule.ports = some(rng, &PORTS),
             (7, Some(rule)) => rule.peers = Peers::random(rng),
@@ -83,12 +93,20 @@ impl Intent {
         }
     }
 
+    pub fn edit_feed(&mut self, rng: &mut Rng) {
+        toggle(&mut self.feed, pick(rng, &PEERS));
+    }
+
     pub fn allows(&self, packet: Flow) -> bool {
         let says = |allow| {
             self.rules.values().any(|rule| rule.allow == allow && rule.matches(self, packet))
         };
-        let closed = ["input", "output", "forward"][..self.closed].contains(&hook_of(packet));
-        !says(false) && (says(true) || !closed)
+        let closed =
+            ["input", "output", "forward", "published"][..self.closed].contains(&hook_of(packet));
+        let is_listed = (hook_of(packet), packet.protocol) == ("input", Protocol::Tcp)
+            && FEED_PORTS.contains(&packet.port)
+            && self.feed.contains(&packet.from);
+        !is_listed && !says(false) && (says(true) || !closed)
     }
 
     pub fn source(&self) -> Source {
@@ -96,6 +114,12 @@ impl Intent {
         for (name, members) in SETS.iter().zip(&self.sets) {
             source = source.set(name, members);
         }
+        // These keep any one update from losing half of the feed.
+        let others = (1..9).map(|number| format!("198.18.{number}.1"));
+        let listed = Vec::from_iter(self.feed.iter().map(Address::to_string).chain(others));
+        source = source
+            .set(FEED, &listed)
+            .deny("listed", &format!("from: {FEED}, port: {FEED_PORTS:?}"));
         self.rules.iter().fold(source, |source, (name, rule)| source.rule(name, &rule.yaml()))
     }
 }
@@ -110,11 +134,12 @@ impl Rule {
             peers: Peers::random(rng),
             except: Peers::random(rng).filter(|_| rng.u8(..3) == 0),
             log: rng.u8(..8) == 0,
+            limit: pick(rng, &LIMITS),
         }
     }
 
     fn matches(&self, intent: &Intent, packet: Flow) -> bool {
-        let peer = if packet.from == HOST { packet.to } else { packet.from };
+        let peer = peer_of(packet);
         let includes = |peers: &Peers| match peers {
             Peers::Listed(list) => list.contains(&peer),
             Peers::Set(index) => intent.sets[*index].contains(&peer),
@@ -129,7 +154,7 @@ impl Rule {
         let (direction, end) = match self.hook {
             "input" => ("inbound", "from"),
             "output" => ("outbound", "to"),
-            _ => ("forward", "from"),
+            other => (other, "from"),
         };
         let Self { protocol, ports, log, .. } = self;
         let action = if self.allow { "allow" } else { "deny" };
@@ -139,7 +164,8 @@ impl Rule {
         let (peers, except) = (peers.unwrap_or_default(), except.unwrap_or_default());
         let matching =
             format!("direction: {direction}, protocol: {protocol:?}, port: {ports:?}{peers}");
-        format!("action: {action}, log: {log}, match: {{ {matching} }}{except}")
+        let limit = if self.allow { self.limit } else { "" };
+        format!("action: {action}, log: {log}, match: {{ {matching} }}{except}{limit}")
     }
 }
 

@@ -1,47 +1,63 @@
-//! Random histories of commits, hand edits, flushes, approvals and rollbacks, with G1 to G4
-//! checked after every step. `FWAGENT_TEST_SEEDS=100..200` runs other seeds.
+//! Random histories of all that can happen to a host. G1 to G4 and G13 are checked after every step,
+//! and that every listener still listens. `FWAGENT_TEST_SEEDS=100..200` runs other seeds.
 
+mod checks;
+mod commands;
+mod edits;
 mod intent;
 mod model;
 
 use std::fs;
+use std::net::TcpListener;
 use std::ops::Range;
 
 use fastrand::Rng;
 
 use crate::harness::*;
-use intent::{HOOKS, Intent, PEERS, PORTS, pick};
-use model::Model;
+use intent::{FEED, Intent, PEERS, PORTS};
+use model::{CONTAINER_PORT, Model};
 
 const STEPS: usize = 40;
 
 #[test]
 fn g1_to_g4_hold_through_random_histories() {
-    live_through(0..3);
+    live_through(0..2);
 }
 
 #[test]
 fn g1_to_g4_hold_through_more_random_histories() {
-    live_through(3..6);
+    live_through(2..4);
+}
+
+#[test]
+fn g13_holds_through_yet_more_random_histories() {
+    live_through(4..6);
 }
 
 fn live_through(usual_seeds: Range<u64>) {
     scenario(|host| {
+        host.configure("reconcile.auto_apply.feeds", json!([FEED]));
         let mut packets = Vec::new();
         for (peer, port) in PEERS.into_iter().flat_map(|peer| PORTS.map(|port| (peer, port))) {
-            for flow in
-                [inbound(port).from(peer), outbound(port).to(peer), forwarded(port).from(peer)]
-            {
+            let published = inbound(port).to(HOST_ON_LAN).served_by(CONTAINER, CONTAINER_PORT);
+            for flow in [inbound(port), forwarded(port), published].map(|flow| flow.from(peer)) {
                 packets.extend(flow.each_family().chain(flow.udp().each_family()));
             }
+            let call = outbound(port).to(peer);
+            packets.extend(call.each_family().chain(call.udp().each_family()));
         }
+        publish_the_container(host);
         host.assert_open(&packets);
+        let service = host.listen(7000);
+        let listeners = host.listeners();
 
         for seed in seeds(usual_seeds) {
             eprintln!("# seed {seed}");
             let mut rng = Rng::with_seed(seed);
-            History { host, packets: &packets, intent: Intent::random(&mut rng), rng }.live();
+            let intent = Intent::random(&mut rng);
+            History { host, packets: &packets, listeners: &listeners, intent, rng }.live(&service);
             host.reboot();
+            publish_the_container(host);
             fs::remove_dir_all(STATE).unwrap();
             fs::remove_dir_all(APPROVALS).unwrap();
             fs::create_dir(APPROVALS).unwrap();
@@ -49,33 +65,54 @@ fn live_through(usual_seeds: Range<u64>) {
     });
 }
 
+/// Sends on whatever comes for the host's second address.
+fn publish_the_container(host: &Host) {
+    let (Address { v4, v6, .. }, to) = (HOST_ON_LAN, CONTAINER);
+    let rules = [
+        format!("ip daddr {v4} meta l4proto {{ tcp, udp }} dnat ip to {}:{CONTAINER_PORT}", to.v4),
+        format!(
+            "ip6 daddr {v6} meta l4proto {{ tcp, udp }} dnat ip6 to [{}]:{CONTAINER_PORT}",
+            to.v6
+        ),
+    ];
+    host.nft("table inet other; delete table inet other");
+    host.add_foreign_chain("nat hook prerouting priority -100", &rules.join("; "));
+}
+
 struct History<'a> {
     host: &'a Host,
     packets: &'a [Flow],
+    listeners: &'a [String],
     intent: Intent,
     rng: Rng,
 }
 
-fn is_pinned(packet: Flow) -> bool {
-    packet.to == HOST && packet.protocol == Protocol::Tcp && [22, 8080].contains(&packet.port)
-}
-
 impl History<'_> {
-    fn live(&mut self) {
+    fn live(&mut self, service: &TcpListener) {
+        // Whoever cuts one of these must not take the listener for its socket.
+        PEERS.into_iter().for_each(|peer| self.host.abandon_connections(service, peer));
         self.commit();
         self.sync();
         self.approve_everything();
         for step in 1..=STEPS {
-            match self.rng.u8(..14) {
-                0..=4 => self.commit(),
-                5..=6 => self.add_by_hand(),
-                7 => self.delete_by_hand(),
-                8 => self.flush(),
-                9..=11 => self.approve_one_item(),
-                12 => self.approve_everything(),
-                _ => self.commit_and_roll_back(),
+            match self.rng.u8(..26) {
+                0..=6 => self.commit(),
+                7..=8 => self.update_the_feed(),
+                9..=10 => self.add_by_hand(),
+                11..=12 => self.add_a_chain_by_hand(),
+                13 => self.delete_by_hand(),
+                14 => self.flush(),
+                15..=17 => self.approve_one_item(),
+                18..=19 => self.approve_everything(),
+                20 => self.commit_and_roll_back(),
+                21 => self.hold_and_resume(),
+                22 => self.disable_and_come_back(),
+                23 => self.approve_on_probation(),
+                _ => self.add_an_emergency_rule(),
             }
             self.sync();
+            self.fail_at_something();
+            assert_eq!(self.host.listeners(), self.listeners);
             if step % 20 == 0 {
                 self.compare_with_real_packets();
             }
@@ -88,34 +125,9 @@ impl History<'_> {
         self.host.commit(self.intent.source());
     }
 
-    fn add_by_hand(&mut self) {
-        let rng = &mut self.rng;
-        let (hook, port, peer) = (pick(rng, &HOOKS), pick(rng, &PORTS), pick(rng, &PEERS));
-        let end = if hook == "output" { "daddr" } else { "saddr" };
-        let who =
-            [String::new(), format!("ip {end} {}", peer.v4), format!("ip6 {end} {}", peer.v6)];
-        let (command, chain) = (pick(rng, &["add", "insert"]), pick(rng, &["", "", "_deny"]));
-        let (protocol, verdict) =
-            (pick(rng, &["tcp", "udp"]), pick(rng, &["accept", "accept", "drop"]));
-        let rule = format!("{} {protocol} dport {port} {verdict}", who[rng.usize(..3)]);
-        self.host.nft(&format!("{command} rule inet fwagent {hook}{chain} {rule}"));
-    }
-
-    fn delete_by_hand(&mut self) {
-        let name = format!("r{}", self.rng.u8(..7));
-        if !self.host.rules_named(&name).is_empty() {
-            self.host.delete_rules_named(&name);
-        }
-    }
-
-    fn flush(&mut self) {
-        let before = Model::read(self.host);
-        self.host.nft(pick(
-            &mut self.rng,
-            &["flush ruleset", "flush table inet fwagent", "delete table inet fwagent"],
-        ));
-        self.host.sync().alerts("drift");
-        self.check_unattended(&before);
+    fn update_the_feed(&mut self) {
+        self.intent.edit_feed(&mut self.rng);
+        self.host.commit(self.intent.source());
     }
 
     fn sync(&self) -> Report {
@@ -123,87 +135,5 @@ impl History<'_> {
         let report = self.host.sync();
         self.check_unattended(&before);
         report
-    }
-
-    fn approve_one_item(&mut self) {
-        let report = self.host.plan();
-        if let Some(item) = self.rng.choice(report.items()) {
-            let before = Model::read(self.host);
-            self.host.fwagent(&format!("approve --item {} --max-removals 1000", item.id)).exits(0);
-            self.check_g3_and_g4(&before, &Model::read(self.host));
-        }
-    }
-
-    fn approve_everything(&self) {
-        let report = self.host.plan();
-        if report.staged.is_some() {
-            self.host.approve(&report);
-        }
-        self.host.assert_untouched(|| self.host.sync().settled());
-        let model = Model::read(self.host);
-        self.check("the source is live", |packet| {
-            model.allows(packet) == (self.intent.allows(packet) || is_pinned(packet))
-        });
-    }
-
-    fn commit_and_roll_back(&mut self) {
-        let (before, snapshots) = (Model::read(self.host), self.host.snapshots());
-        self.commit();
-        self.sync();
-        let applied = self.host.snapshots() != snapshots;
-        self.host.fwagent("rollback").exits(0);
-
-        let after = Model::read(self.host);
-        self.check("G4", |packet| after.allows(packet) || !is_pinned(packet));
-        if applied {
-            self.check("the commit is undone", |packet| {
-                after.allows(packet) == before.allows(packet)
-            });
-        }
-        self.host.assert_untouched(|| self.host.sync());
-        self.host.fwagent("resume").exits(0);
-        self.check_unattended(&after);
-    }
-
-    fn check_unattended(&self, before: &Model) {
-        let after = Model::read(self.host);
-        // A new member may widen the exception of a deny, which removes nothing.
-        let rules_only = after.with_sets_of(before);
-        self.check("G1", |packet| {
-            (&after.opinions(packet) | &rules_only.opinions(packet))
-                .is_superset(&before.opinions(packet))
-        });
-        for (set, member) in before.members() {
-            assert!(!after.lost_member(&set, member), "G1: {set} lost {member:x}");
-        }
-        self.check("G2", |packet| after.allows(packet) || !before.allows(packet));
-        self.check_g3_and_g4(before, &after);
-    }
-
-    fn check_g3_and_g4(&self, before: &Model, after: &Model) {
-        self.check("G3", |packet| {
-            !after.allows(packet)
-                || before.allows(packet)
-                || self.intent.allows(packet)
-                || is_pinned(packet)
-        });
-        self.check("G4", |packet| after.allows(packet) || !is_pinned(packet));
-    }
-
-    fn check(&self, promise: &str, holds: impl Fn(Flow) -> bool) {
-        let broken = Vec::from_iter(self.packets.iter().filter(|packet| !holds(**packet)));
-        assert!(
-            broken.is_empty(),
-            "{promise} fails for {broken:#?}\n{}",
-            self.host.list("table inet fwagent")
-        );
-    }
-
-    fn compare_with_real_packets(&self) {
-        let model = Model::read(self.host);
-        let (open, closed): (Vec<_>, Vec<_>) =
-            self.packets.iter().partition(|packet| model.allows(**packet));
-        self.host.assert_open(&open);
-        self.host.assert_closed(&closed);
     }
 }

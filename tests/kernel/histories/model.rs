@@ -7,14 +7,20 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use crate::harness::{Family, Flow, HOST, Node, Protocol};
+use super::intent::FEED;
+use crate::harness::{Address, CONTAINER, Family, Flow, HOST, HOST_ON_LAN, Node, Protocol};
 
-#[derive(Clone)]
+/// Where DNAT sends every port of `HOST_ON_LAN`.
+pub const CONTAINER_PORT: u16 = 8000;
+
+#[derive(Clone, Default)]
 pub struct Model {
     /// The hook, name and policy of each base chain of `inet fwagent`.
     hooks: Vec<(String, String, String)>,
     chains: BTreeMap<String, Vec<Value>>,
     sets: BTreeMap<String, Value>,
+    /// Whether others have used up every limit that senders share.
+    is_crowded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +33,7 @@ pub enum Verdict {
 impl Model {
     /// The protected table only counts, and the real packets would show it if it did more.
     pub fn read(node: &Node) -> Self {
-        let mut model = Self { hooks: Vec::new(), chains: BTreeMap::new(), sets: BTreeMap::new() };
+        let mut model = Self::default();
         for object in node.objects() {
             let (kind, fields) = only_entry(&object);
             let text = |key: &str| fields[key].as_str().unwrap_or_default().to_owned();
@@ -43,7 +49,12 @@ impl Model {
     }
 
     pub fn allows(&self, packet: Flow) -> bool {
-        let mut chains = self.hooks.iter().filter(|(hook, ..)| hook == hook_of(packet));
+        let path: &[&str] = match hook_of(packet) {
+            "input" => &["prerouting", "input"],
+            "output" => &["output", "postrouting"],
+            _ => &["prerouting", "forward", "postrouting"],
+        };
+        let mut chains = self.hooks.iter().filter(|(hook, ..)| path.contains(&hook.as_str()));
         chains.all(|(_, name, policy)| match self.chain(name, packet) {
             Verdict::Accept => true,
             Verdict::Drop => false,
@@ -56,28 +67,33 @@ impl Model {
     pub fn opinions(&self, packet: Flow) -> BTreeSet<(&'static str, Verdict)> {
         let hook = hook_of(packet);
         let rules = self.rules(hook).iter().chain(self.rules(&format!("{hook}_deny")));
-        let defaults = self.rules(&format!("hook_{hook}")).iter();
-        let defaults = defaults.filter(|rule| rule["comment"] == "default");
+        let defaults = self.rules(&format!("hook_{}", hook.replace("published", "forward")));
+        let defaults = defaults.iter().filter(|rule| rule["comment"] == "default");
+        // The default for published traffic stands ahead of the one for all that is forwarded.
+        let defaults =
+            defaults.filter(|rule| rule.to_string().contains("dnat") == (hook == "published"));
         let ask = |label| move |rule| Some((label, self.rule(rule, packet)?));
         let closed =
             defaults.filter_map(ask("default")).filter(|(_, verdict)| *verdict == Verdict::Drop);
         rules.filter_map(ask("rule")).chain(closed).collect()
     }
 
-    /// These rules, but with the members that their sets had `earlier`.
-    pub fn with_sets_of(&self, earlier: &Self) -> Self {
+    /// These rules, but with the members that their sets have in `other`.
+    pub fn with_sets_of(&self, other: &Self) -> Self {
         let mut model = self.clone();
-        model.sets.extend(earlier.sets.clone());
+        model.sets.extend(other.sets.clone());
         model
     }
 
     /// Each member of each named set, by its first address.
     pub fn members(&self) -> Vec<(String, u128)> {
         let elements = |set: &Value| set.as_array().cloned().unwrap_or_default();
-        // Count-only rules have sets of their own, which packets fill.
+        // Packets fill the sets of count-only rules and of limits, and the feed follows the source.
         self.sets
             .iter()
-            .filter(|(name, _)| !name.starts_with("_trial_"))
+            .filter(|(name, _)| {
+                !["_trial_", "rule_", FEED].iter().any(|kind| name.starts_with(kind))
+            })
             .flat_map(|(name, set)| {
                 elements(set).into_iter().map(|element| (name.clone(), bounds(&element).0))
             })
@@ -87,6 +103,35 @@ impl Model {
     /// A whole set may go with the last rule that used it; the kernel lets it go no sooner.
     pub fn lost_member(&self, set: &str, address: u128) -> bool {
         self.sets.get(set).is_some_and(|elements| !self.contains(elements, address))
+    }
+
+    /// Whether the feed lists the packet's peer. `None` while no rule uses it.
+    pub fn feed_lists(&self, packet: Flow) -> Option<bool> {
+        let family = packet.family.unwrap();
+        let members = self.sets.get(&format!("{FEED}_{}", format!("{family:?}").to_lowercase()))?;
+        Some(self.contains(members, address(peer_of(packet).ip(family))))
+    }
+
+    pub fn hand_chains(&self) -> BTreeSet<&str> {
+        self.chains.keys().map(String::as_str).filter(|name| name.starts_with("mine")).collect()
+    }
+
+    pub fn crowded(&self) -> Self {
+        Self { is_crowded: true, ..self.clone() }
+    }
+
+    /// For each limit that senders share, those of the allowed `packets` that draw on it.
+    pub fn limits(&self, packets: &[Flow]) -> Vec<BTreeSet<Flow>> {
+        let (crowded, mut limits) = (self.crowded(), BTreeMap::<_, BTreeSet<_>>::new());
+        for &packet in packets.iter().filter(|packet| self.allows(**packet)) {
+            for rule in self.rules(hook_of(packet)) {
+                if self.rule(rule, packet) != crowded.rule(rule, packet) {
+                    let jump = rule["expr"].as_array().unwrap().last().unwrap();
+                    limits.entry(jump.to_string()).or_default().insert(packet);
+                }
+            }
+        }
+        limits.into_values().collect()
     }
 
     fn rules(&self, chain: &str) -> &[Value] {
@@ -102,7 +147,7 @@ impl Model {
         for statement in rule["expr"].as_array().unwrap() {
             match only_entry(statement) {
                 ("match", test) if !self.holds(test, packet) => return None,
-                // Only the rate of logging is limited in these histories.
+                ("limit", _) if self.is_crowded => return None,
                 ("match" | "counter" | "log" | "limit" | "set", _) => {}
                 ("accept", _) => return Some(Verdict::Accept),
                 ("drop" | "reject", _) => return Some(Verdict::Drop),
@@ -145,14 +190,23 @@ pub fn hook_of(packet: Flow) -> &'static str {
     match (packet.from, packet.to) {
         (HOST, _) => "output",
         (_, HOST) => "input",
+        (_, HOST_ON_LAN) => "published",
         _ => "forward",
     }
 }
 
+pub fn peer_of(packet: Flow) -> Address {
+    if packet.from == HOST { packet.to } else { packet.from }
+}
+
+/// Every chain in these histories comes after DNAT.
 fn field(left: &Value, packet: Flow) -> Option<u128> {
     let family = packet.family.unwrap();
     let network = if family == Family::V4 { "ip" } else { "ip6" };
     let transport = if packet.protocol == Protocol::Tcp { "tcp" } else { "udp" };
+    let is_published = hook_of(packet) == "published";
+    let (to, port) =
+        if is_published { (CONTAINER, CONTAINER_PORT) } else { (packet.to, packet.port) };
     let (kind, detail) = only_entry(left);
     let text = |key: &str| detail[key].as_str().unwrap_or_default();
 
@@ -162,15 +216,16 @@ fn field(left: &Value, packet: Flow) -> Option<u128> {
         "payload" => text("field"),
         "meta" | "ct" => text("key"),
         "fib" => {
-            let end = if detail["flags"][0] == "daddr" { packet.to } else { packet.from };
+            let end = if detail["flags"][0] == "daddr" { to } else { packet.from };
             return Some(symbol(if end == HOST { "local" } else { "unicast" }));
         }
         _ => panic!("the model does not know {left}"),
     };
     Some(match name {
         "saddr" => address(packet.from.ip(family)),
-        "daddr" => address(packet.to.ip(family)),
-        "dport" | "proto-dst" => packet.port.into(),
+        "daddr" => address(to.ip(family)),
+        "dport" => port.into(),
+        "proto-dst" => packet.port.into(),
         "sport" | "proto-src" => 12_345,
         "l4proto" | "protocol" => symbol(transport),
         "nfproto" => symbol(if family == Family::V4 { "ipv4" } else { "ipv6" }),
@@ -178,7 +233,7 @@ fn field(left: &Value, packet: Flow) -> Option<u128> {
         "flags" => symbol("syn"),
         "state" => symbol("new"),
         "direction" => symbol("original"),
-        "status" => 0,
+        "status" => u128::from(is_published) * symbol("dnat"),
         _ => panic!("the model does not know {left}"),
     })
 }
