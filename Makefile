@@ -10,7 +10,7 @@ FAULT_TOOLS := faketime strace
 SOAK ?= 1000
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
-.PHONY: build demo test soak lint bench fuzz
+.PHONY: build demo test test-upgrade soak lint bench fuzz
 
 build:
 	@scripts/need cc
@@ -26,6 +26,11 @@ test:
 	@scripts/unpack-firewalls
 	cargo test --locked
 	@scripts/test-scale
+
+# The last release, built from history, sets hosts up, and this one takes them over.
+test-upgrade:
+	@scripts/need $(NETWORK_TOOLS)
+	scripts/test-upgrade $(TESTS)
 
 # The fault tests at full length: SOAK random kills, and as many applies and rollbacks.
 soak:
