@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::Ipv6Addr;
-use std::time::Duration;
 
 use crate::harness::*;
 
@@ -18,12 +17,13 @@ fn a_dhcpv6_answer_may_come_from_any_port_but_only_over_the_link() {
     scenario(|host| {
         add_link_local_addresses(host);
         let client = host.udp("::", 546);
-        let reaches =
-            |from, to| arrives(MESSAGE, &host.network.outside.udp(from, 0), (to, 546), &client);
-        assert!(reaches(CLIENT.v6, HOST.v6));
+        let [near, far] = ["fe80::2", CLIENT.v6].map(|from| host.network.outside.udp(from, 0));
+        let from_afar = Datagram::new(MESSAGE, &far, (HOST.v6, 546));
+        from_afar.assert_reaches(&client);
 
         host.deploy(Source::sealed());
-        assert!(reaches("fe80::2", "fe80::1") && !reaches(CLIENT.v6, HOST.v6));
+        Datagram::new(MESSAGE, &near, ("fe80::1", 546)).assert_reaches(&client);
+        from_afar.assert_misses(&client);
     });
 }
 
@@ -38,17 +38,17 @@ fn a_dhcp_server_answers_under_a_closed_outbound_default_unless_a_rule_denies_it
         let serving = Source::sealed().allow("dhcp", "service: [dhcp, dhcpv6]");
         host.deploy(&serving);
 
-        assert!(arrives(MESSAGE, &client, ("255.255.255.255", 67), &server));
-        assert!(arrives(MESSAGE, &client6, ("ff02::1:2", 547), &server6));
-        assert!(arrives(MESSAGE, &server6, ("fe80::2", 546), &client6));
-        let offers = || arrives(MESSAGE, &server, ("255.255.255.255", 68), &client);
-        assert!(offers());
+        Datagram::new(MESSAGE, &client, ("255.255.255.255", 67)).assert_reaches(&server);
+        Datagram::new(MESSAGE, &client6, ("ff02::1:2", 547)).assert_reaches(&server6);
+        Datagram::new(MESSAGE, &server6, ("fe80::2", 546)).assert_reaches(&client6);
+        let offer = Datagram::new(MESSAGE, &server, ("255.255.255.255", 68));
+        offer.assert_reaches(&client);
 
         host.commit(serving.deny("no-offers", "direction: outbound, protocol: udp, port: 68"));
         let report = host.sync().waits(&["restrict"]);
         assert!(report.items()[0].closes.as_ref().unwrap().contains("udp 68"), "{report:#?}");
         host.approve(&report);
-        assert!(!offers());
+        offer.assert_misses(&client);
     });
 }
 
@@ -77,9 +77,9 @@ fn mdns_answers_the_group_and_a_single_asker() {
         host.deploy(Source::sealed().allow("mdns", &format!("service: mdns, from: [{CLIENT}]")));
 
         for (server, member, asker, group, client) in &exchanges {
-            assert!(arrives(b"....question", asker, (group, 5353), server), "{group}");
-            assert!(arrives(b"....answer", server, (group, 5353), member), "{group}");
-            assert!(arrives(b"....answer", server, (client, 40_000), asker), "{client}");
+            Datagram::new(b"....question", asker, (group, 5353)).assert_reaches(server);
+            Datagram::new(b"....answer", server, (group, 5353)).assert_reaches(member);
+            Datagram::new(b"....answer", server, (client, 40_000)).assert_reaches(asker);
         }
     });
 }
@@ -118,14 +118,15 @@ fn an_icmp_type_that_conntrack_does_not_track_follows_the_rules() {
         let passes = |expected: [bool; 2]| {
             for (family, message) in messages {
                 let (ours, theirs) = (host.icmp(family), host.network.outside.icmp(family));
-                let sent = |sender, to: Address, receiver| {
-                    arrives(&message, sender, (&to.ip(family).to_string(), 0), receiver)
-                };
-                assert_eq!(
-                    [sent(&theirs, HOST, &ours), sent(&ours, CLIENT, &theirs)],
-                    expected,
-                    "{family:?}"
-                );
+                let ways = [(&theirs, HOST, &ours), (&ours, CLIENT, &theirs)];
+                for ((sender, to, receiver), passes) in ways.into_iter().zip(expected) {
+                    let datagram = Datagram::new(&message, sender, (&to.ip(family).to_string(), 0));
+                    if passes {
+                        datagram.assert_reaches(receiver);
+                    } else {
+                        datagram.assert_misses(receiver);
+                    }
+                }
             }
         };
         let both_ways = |protocol, kind| {
@@ -161,10 +162,11 @@ fn a_bridge_carries_allowed_ipv6_under_a_closed_forward_default() {
         assert!(is_filtered, "this test needs `modprobe br_netfilter`");
         host.sysctl("bridge/bridge-nf-call-ip6tables", "1");
         inside.run(&format!("ip addr add {guest}/64 dev eth0 nodad")).exits(0);
-        let reaches = |port| {
-            arrives(MESSAGE, &outside.udp(CLIENT.v6, 0), (guest, port), &inside.udp(guest, port))
-        };
-        eventually("the bridge forwards", || reaches(81));
+        let ports = || host.run("ip -details link show master br0").stdout;
+        eventually("both ports forward", || ports().matches("state forwarding").count() == 2);
+        let sender = outside.udp(CLIENT.v6, 0);
+        let to = |port| Datagram::new(MESSAGE, &sender, (guest, port));
+        to(81).assert_reaches(&inside.udp(guest, 81));
 
         host.deploy(
             Source::sealed().allow("guests", "direction: forward, protocol: udp, port: 80"),
@@ -172,7 +174,8 @@ fn a_bridge_carries_allowed_ipv6_under_a_closed_forward_default() {
         for node in [outside, inside] {
             node.run("ip neigh flush all").exits(0);
         }
-        assert!(reaches(80) && !reaches(81));
+        to(80).assert_reaches(&inside.udp(guest, 80));
+        to(81).assert_misses(&inside.udp(guest, 81));
     });
 }
 
@@ -182,11 +185,10 @@ fn a_router_forwards_no_neighbour_discovery() {
         let (sender, receiver) =
             (host.network.outside.icmp(Family::V6), host.network.inside.icmp(Family::V6));
         sender.set_unicast_hops_v6(255).unwrap();
-        let reaches =
-            || arrives(&[135, 0, 0, 0, 1, 2, 3, 4], &sender, (CONTAINER.v6, 0), &receiver);
-        assert!(reaches());
+        let solicitation = Datagram::new(&[135, 0, 0, 0, 1, 2, 3, 4], &sender, (CONTAINER.v6, 0));
+        solicitation.assert_reaches(&receiver);
         host.deploy(Source::sealed());
-        assert!(!reaches());
+        solicitation.assert_misses(&receiver);
     });
 }
 
@@ -205,7 +207,7 @@ fn assert_idle_connections_survive(host: &Host, close: impl Fn()) {
     connections[4..].iter_mut().for_each(|ends| ends.reverse());
     close();
     for [speaker, hearer] in &mut connections {
-        hearer.set_read_timeout(Some(Duration::from_secs(8))).unwrap();
+        hearer.set_read_timeout(Some(ANSWER)).unwrap();
         speaker.write_all(b"x").unwrap();
         hearer.read_exact(&mut [0]).unwrap_or_else(|error| panic!("{speaker:?}: {error}"));
     }

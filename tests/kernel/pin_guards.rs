@@ -129,9 +129,9 @@ fn g4_a_pin_takes_fragments_through_a_drop_that_comes_before_they_are_joined() {
             let report = host.sync();
             for (client, server) in [(CLIENT.v4, HOST.v4), (CLIENT.v6, HOST.v6)] {
                 let sender = host.network.outside.udp(client, 0);
-                let reaches =
-                    |port| arrives(&[7; 4000], &sender, (server, port), &host.udp(server, port));
-                assert!(reaches(500) && !reaches(501), "{hook}, to {server}");
+                let to = |port| Datagram::new(&[7; 4000], &sender, (server, port));
+                to(500).assert_reaches(&host.udp(server, 500));
+                to(501).assert_misses(&host.udp(server, 501));
             }
             host.approve(&report);
         }
@@ -166,7 +166,7 @@ fn g4_a_pinned_connection_learns_the_paths_mtu_through_a_hand_made_drop() {
         host.sync();
 
         let mut client = far.enter(|| std::net::TcpStream::connect((HOST.v4, 22)).unwrap());
-        client.set_read_timeout(Some(std::time::Duration::from_secs(8))).unwrap();
+        client.set_read_timeout(Some(ANSWER)).unwrap();
         let mut server = listener.accept().unwrap().0;
         server.write_all(&[7; 4000]).unwrap();
         client.read_exact(&mut [0; 4000]).unwrap();

@@ -37,14 +37,14 @@ pub use flow::{Family, Flow, Protocol, forwarded, inbound, outbound};
 pub use host::{APPROVALS, CONFIG, Host, REPO, STATE};
 pub use network::{Address, CLIENT, CONTAINER, HOST, HOST_ON_LAN, OFFICE, STRANGER};
 pub use node::Node;
-pub use probe::Outcome;
+pub use probe::{ANSWER, Outcome};
 pub use report::Report;
 pub use run::{Run, read, run, write, write_script};
 pub use sandbox::{LAB, Privilege};
 pub use serde_json::json;
 pub use servers::{Webhook, git_daemon, ssh_keygen, sshd};
 pub use soak::{figure, soak_size};
-pub use sockets::arrives;
+pub use sockets::Datagram;
 pub use source::Source;
 pub use steps::{Step, Then};
 

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use super::eventually;
 use super::flow::Family;
 use super::node::Node;
-use super::run::write;
+use super::run::{read, write};
 use super::sandbox::Sandbox;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +72,9 @@ impl Network {
         ip(&host, &[cables, link("eth0", HOST), link("lan0", HOST_ON_LAN), gateway(CLIENT)]);
         ip(&outside, &[link("eth0", CLIENT), gateway(HOST), alias(OFFICE), alias(STRANGER)]);
         ip(&inside, &[link("eth0", CONTAINER), gateway(HOST_ON_LAN)]);
+        for (node, links) in [(&host, 2), (&outside, 1), (&inside, 1)] {
+            eventually("the links are ready", || ready_links(node) == links);
+        }
         Self { host, outside, inside }
     }
 
@@ -89,6 +93,16 @@ fn node(sandbox: Sandbox) -> Node {
     node.sysctl("ipv4/ping_group_range", "0 0");
     node.sysctl("ipv4/ip_unprivileged_port_start", "0");
     node
+}
+
+/// How many links have their link-local address. The kernel adds it up to a second after a link comes
+/// up, and until then a router cannot look up the neighbour for a packet that it forwards.
+fn ready_links(node: &Node) -> usize {
+    let is_ready = |line: &&str| {
+        let flags = u32::from_str_radix(line.split_whitespace().nth(4).unwrap(), 16).unwrap();
+        line.starts_with("fe80") && flags & nix::libc::IFA_F_TENTATIVE == 0
+    };
+    node.enter(|| read("/proc/thread-self/net/if_inet6")).lines().filter(is_ready).count()
 }
 
 fn ip(node: &Node, commands: &[String]) {

@@ -15,10 +15,10 @@ use super::host::Host;
 use super::network::{Address, CLIENT, HOST};
 
 /// An answer that must come gets this long.
-const ANSWER: Duration = Duration::from_secs(8);
+pub const ANSWER: Duration = Duration::from_secs(8);
 /// Silence for this long counts as a drop. A veth delivers within the sender's system call, so
 /// it is ample, and load could only hide a leak, never fail a good test.
-const SILENCE: Duration = Duration::from_millis(150);
+pub(super) const SILENCE: Duration = Duration::from_millis(150);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {

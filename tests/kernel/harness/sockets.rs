@@ -1,7 +1,8 @@
 //! Sockets for what an echo server cannot show.
 
 use std::fs;
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::io::Read;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -11,6 +12,7 @@ use super::flow::Family;
 use super::host::Host;
 use super::network::{Address, HOST};
 use super::node::Node;
+use super::probe::{ANSWER, SILENCE};
 
 impl Node {
     /// The local ends of the TCP sockets that listen, as the kernel writes them.
@@ -54,7 +56,6 @@ impl Node {
             socket.set_only_v6(true).unwrap();
         }
         socket.set_broadcast(true).unwrap();
-        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
         socket
     }
 }
@@ -72,7 +73,7 @@ impl Host {
         let open = || Socket::new(Domain::for_address(from), Type::STREAM, None).unwrap();
         let socket = self.network.node(client.place).enter(open);
         socket.bind(&from.into()).unwrap();
-        socket.connect_timeout(&to.into(), Duration::from_secs(8)).unwrap();
+        socket.connect_timeout(&to.into(), ANSWER).unwrap();
         [socket.into(), listener.accept().unwrap().0]
     }
 
@@ -87,17 +88,40 @@ impl Host {
     }
 }
 
-/// Whether `message` gets from `sender` to `receiver`, within a few tries.
-pub fn arrives(message: &[u8], sender: &Socket, to: (&str, u16), mut receiver: &Socket) -> bool {
-    let to = SocketAddr::new(to.0.parse::<IpAddr>().unwrap(), to.1).into();
-    let mut buffer = vec![0; 1 << 16];
-    (0..3).any(|_| {
+/// A datagram that nothing answers, so that only its receiver can tell what became of it.
+pub struct Datagram<'a> {
+    message: &'a [u8],
+    sender: &'a Socket,
+    to: SocketAddr,
+}
+
+impl<'a> Datagram<'a> {
+    /// The kernel may rewrite the message's first four bytes, where ICMP has its checksum.
+    pub fn new(message: &'a [u8], sender: &'a Socket, (address, port): (&str, u16)) -> Self {
+        Self { message, sender, to: SocketAddr::new(address.parse().unwrap(), port) }
+    }
+
+    #[track_caller]
+    pub fn assert_reaches(&self, receiver: &Socket) {
+        assert!(self.arrives_within(ANSWER, receiver), "the datagram to {} is lost", self.to);
+    }
+
+    #[track_caller]
+    pub fn assert_misses(&self, receiver: &Socket) {
+        assert!(!self.arrives_within(SILENCE, receiver), "the datagram to {} arrives", self.to);
+    }
+
+    /// Sends the message once, so that no second copy is left for a later check to find.
+    fn arrives_within(&self, wait: Duration, mut receiver: &Socket) -> bool {
+        receiver.set_read_timeout(Some(wait)).unwrap();
         // The sender's own firewall may refuse it.
-        let _ = sender.send_to(message, &to);
-        let mut received = std::iter::from_fn(|| {
-            let length = std::io::Read::read(&mut receiver, &mut buffer).ok()?;
-            Some(buffer[..length].ends_with(&message[4..]))
-        });
-        received.any(|is_it| is_it)
-    })
+        let _ = self.sender.send_to(self.message, &self.to.into());
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length) = receiver.read(&mut buffer) {
+            if buffer[..length].ends_with(&self.message[4..]) {
+                return true;
+            }
+        }
+        false
+    }
 }
