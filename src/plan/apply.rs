@@ -104,6 +104,24 @@ fn add_what_rules_need(table: &mut Table, wanted: &Table) {
     );
 }
 
+/// Gives like hosts like chains, whatever their history. Around hand rules, place matters more.
+///
+/// The order of rules with a limit decides who draws on which, so only a change that
+/// `brings_a_limit`, and is judged for it, may alter that.
+fn sort_by_name(chain: &mut Chain, limiting: &FxHashSet<String>, brings_a_limit: bool) {
+    let is_edited = chain.rules.iter().any(Rule::is_by_hand);
+    if !limits::holds_source_rules(chain) || (is_edited && !brings_a_limit) {
+        return;
+    }
+    for run in chain.rules.split_mut(Rule::is_by_hand) {
+        run.sort_by_cached_key(|rule| {
+            let has_limit = limits::leads_to(rule, limiting);
+            let may_move = if has_limit { brings_a_limit } else { !is_edited };
+            (has_limit, rule.unit().filter(|_| may_move).map(|unit| unit.name.clone()))
+        });
+    }
+}
+
 impl<'a> Edits<'a> {
     fn new(changes: impl IntoIterator<Item = &'a Change>) -> Self {
         let mut all = Self::default();
@@ -147,9 +165,12 @@ impl<'a> Edits<'a> {
             }
         }
         table.chains.extend(new_chains);
+        let limiting = &limits::chains(table) | &limits::chains(wanted);
         for chain in &mut table.chains {
             if let Some(rules) = arriving.remove(&chain.name) {
+                let brings_a_limit = rules.iter().any(|rule| limits::leads_to(rule, &limiting));
                 self.insert(chain, rules);
+                sort_by_name(chain, &limiting, brings_a_limit);
             }
         }
     }
@@ -181,15 +202,6 @@ impl<'a> Edits<'a> {
             };
             let at = chain.rules.iter().position(comes_later).unwrap_or(chain.rules.len());
             chain.rules.splice(at..at, rules);
-        }
-        // Like hosts get like chains, whatever their history. Around hand rules, place matters more.
-        if chain.hook.is_none()
-            && frame_direction(&chain.name).is_some()
-            && !chain.rules.iter().any(Rule::is_by_hand)
-        {
-            chain.rules.sort_by(|a, b| {
-                a.unit().map(|unit| &unit.name).cmp(&b.unit().map(|unit| &unit.name))
-            });
         }
     }
 

@@ -116,6 +116,11 @@ impl Change {
         self.edits.iter().any(installs)
     }
 
+    /// Whether it replaces a rule by one that goes at the end of the chain.
+    pub fn moves_a_rule_last(&self) -> bool {
+        matches!(self.edits[..], [Edit::Install { replacing: None, .. }, _, ..])
+    }
+
     /// Stages it, because it lets more senders draw on a shared limit.
     pub fn wait_for_crowding(&mut self) {
         (self.waits_as, self.crowds_a_limit) = (Some(Kind::Restrict), true);

@@ -67,11 +67,13 @@ impl<'a> Safety<'a> {
                     change.wait_for_crowding();
                 }
             }
-            // A new name opens nothing, but can move a rule behind another that has a limit.
+            // A new name or place opens nothing, but can put a rule behind another that has a limit.
             if !newcomers.is_empty() && free.iter().all(|change| change.waits_as.is_none()) {
                 let limited = self.limited_units();
-                let renamed = free.iter_mut().filter(|change| change.installs_one_of(&limited));
-                renamed.for_each(|change| change.wait_for_crowding());
+                let moved = free.iter_mut().filter(|change| {
+                    change.installs_one_of(&limited) || change.moves_a_rule_last()
+                });
+                moved.for_each(|change| change.wait_for_crowding());
             }
             // When the effect cannot be traced to any one change, they all wait.
             if free.iter().all(|change| change.waits_as.is_none()) {

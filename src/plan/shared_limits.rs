@@ -14,7 +14,7 @@ pub struct SharedLimits(Vec<Limit>);
 
 #[derive(Default, PartialEq)]
 struct Limit {
-    /// The new connections that it matches.
+    /// The new connections that it matches, and that no rule ahead of it allows freely.
     users: Traffic,
     /// Those of them that draw on no other limit before it.
     direct: Traffic,
@@ -30,16 +30,22 @@ impl SharedLimits {
         let (limiting, mut earlier) = (limits::chains(table), Traffic::NOTHING);
         // All the rules that jump to one chain share its limit.
         let mut limits: FxHashMap<_, Limit> = FxHashMap::default();
+        let mut free: FxHashMap<_, Vec<Traffic>> = FxHashMap::default();
         for (chain, rule) in table.rules().filter(|(_, rule)| rule.role() != Some(Role::Frame)) {
+            let free = free.entry(&chain.name).or_default();
             let key = match rule.target().filter(|target| limiting.contains(*target)) {
                 Some(target) => (target, None),
                 None if accepts_within_a_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
-                None => continue,
+                None => {
+                    free.extend(limits::holds_source_rules(chain).then(|| judge.rule(rule).accept));
+                    continue;
+                }
             };
             let passing =
                 frame_direction(&chain.name).map_or_else(|| judge.passing(chain), Traffic::going);
             let accepted = (&judge.rule(rule).accept & &passing).new_connections();
-            let matched = accepted.ignoring_limits();
+            *free = vec![Traffic::union_of(free.drain(..))];
+            let matched = &accepted.ignoring_limits() & &(!&free[0]).ignoring_limits();
             let users = (&(&matched - &when_crowded(&accepted)) - &pinned).without_loopback();
             let limit = limits.entry(key).or_default();
             limit.direct = &limit.direct | &(&users - &earlier);

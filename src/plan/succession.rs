@@ -9,7 +9,9 @@ use super::members::members_digest;
 use super::units::{Present, Units};
 use crate::policy::Action;
 use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict};
+use crate::ruleset::{
+    Chain, Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict,
+};
 use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
 /// One side of the comparison.
@@ -84,10 +86,12 @@ pub fn changes<'a>(
         .map(|old| (old, old.outcome(&live.judge)))
         .collect();
     let orphans = take_renamed(&mut heirs, orphans);
+    // No place among the allows gets ahead of a base chain's rules, or of the denies.
+    let is_passable = |chain: &Chain| chain.hook.is_none() && !chain.name.ends_with("_deny");
     let hand_drops = Traffic::union_of(
         live.table
             .rules()
-            .filter(|(_, rule)| rule.is_by_hand())
+            .filter(|(chain, rule)| rule.is_by_hand() && is_passable(chain))
             .map(|(_, rule)| live.judge.rule(rule).drop),
     );
     adopt(&mut heirs, hand_rules);

@@ -117,3 +117,83 @@ fn a_new_name_that_takes_senders_off_a_shared_limit_applies() {
         assert!(host.sync().settled().changed);
     });
 }
+
+/// A limit on nearly every port, and a rule without one for `ports`.
+fn beside_a_wide_limit(ports: &str) -> Source {
+    Source::closed()
+        .rule("rest", "match: { port: 1-9999 }, limit: { rate: 4/hour }")
+        .allow("web", &format!("port: [{ports}]"))
+}
+
+fn assert_web_is_free(host: &Host) {
+    host.assert_open(&[inbound(443); 5]);
+    host.assert_open(&[inbound(9000)]);
+}
+
+#[test]
+fn g2_a_wider_rule_stays_ahead_of_a_limit_beside_hand_rules() {
+    scenario(|host| {
+        host.deploy(beside_a_wide_limit("443"));
+        host.fwagent(&format!("block --from {}", STRANGER.v4)).exits(0);
+        host.add_by_hand("input tcp dport 12345 accept");
+        host.commit(beside_a_wide_limit("443, 10443"));
+        host.sync().waits(&["drift"]);
+        host.assert_open(&[inbound(10443)]);
+        assert_web_is_free(host);
+    });
+}
+
+#[test]
+fn g2_a_wider_rule_waits_if_a_hand_drop_puts_it_behind_a_limit() {
+    scenario(|host| {
+        host.deploy(beside_a_wide_limit("443"));
+        host.add_by_hand(&format!("input ip saddr {} drop", STRANGER.v4));
+        host.commit(beside_a_wide_limit("443, 10443").allow("other", "port: 10080"));
+        host.sync().waits(&["drift", "restrict"]).item("would share a limit");
+        host.assert_open(&[inbound(10080)]);
+        assert_web_is_free(host);
+    });
+}
+
+#[test]
+fn a_new_rule_goes_ahead_of_a_limit_beside_an_emergency_allow() {
+    scenario(|host| {
+        host.deploy(
+            Source::closed().rule("rest", "match: { port: 1-9999 }, limit: { rate: 4/hour }"),
+        );
+        host.fwagent("allow --port 12345").exits(0);
+        host.commit(beside_a_wide_limit("443"));
+        host.sync().waits(&["drift"]);
+        assert_web_is_free(host);
+    });
+}
+
+#[test]
+fn g2_a_harmful_new_name_waits_beside_an_emergency_allow_too() {
+    scenario(|host| {
+        let own = ", limit: { rate: 100/hour }";
+        host.deploy(beside_the_strangers_rule("a", own));
+        host.fwagent("allow --port 12345").exits(0);
+        host.commit(beside_the_strangers_rule("z", own));
+        host.sync().waits(&["drift", "restrict"]).item("would share a limit");
+    });
+}
+
+#[test]
+fn g2_an_unrelated_rule_leaves_the_order_of_limits_alone() {
+    scenario(|host| {
+        let named = |name| beside_the_strangers_rule(name, ", limit: { rate: 100/hour }");
+        host.deploy(named("a"));
+        let second = &host.rules_named("m")[0];
+        let (chain, handle) = (second["chain"].as_str().unwrap(), &second["handle"]);
+        host.nft(&format!("insert rule inet fwagent {chain} handle {handle} counter comment mine"));
+        host.commit(named("z"));
+        host.sync().waits(&["drift"]);
+        host.delete_rules_named("mine");
+
+        host.commit(named("z").allow("other", "port: 81"));
+        host.sync().settled();
+        host.assert_open(&[inbound(80).from(STRANGER); 5]);
+        host.assert_open(&[inbound(80), inbound(81)]);
+    });
+}

@@ -8,8 +8,7 @@ use crate::ruleset::{Chain, Expr, Rule, Table, Verdict};
 /// Moves each rule with a limit behind those without one, so that traffic which those allow uses up
 /// none of it. Says whether any moved.
 ///
-/// A chain that holds or leads to a hand rule stays as it is, because there the order may decide a
-/// verdict.
+/// No rule passes one that is or leads to a hand rule, because there the order may decide a verdict.
 pub fn put_last(table: &mut Table) -> bool {
     let limiting = chains(table);
     if limiting.is_empty() {
@@ -17,19 +16,21 @@ pub fn put_last(table: &mut Table) -> bool {
     }
     let edited =
         names(table.chains.iter().filter(|chain| chain.rules.iter().any(Rule::is_by_hand)));
-    let leads_to = |rule: &Rule, chains: &FxHashSet<String>| {
-        rule.target().is_some_and(|target| chains.contains(target))
-    };
     let mut has_moved = false;
     for chain in table.chains.iter_mut().filter(|chain| holds_source_rules(chain)) {
-        if !chain.rules.is_sorted_by_key(|rule| leads_to(rule, &limiting))
-            && !chain.rules.iter().any(|rule| rule.is_by_hand() || leads_to(rule, &edited))
-        {
-            chain.rules.sort_by_key(|rule| leads_to(rule, &limiting));
-            has_moved = true;
+        for run in chain.rules.split_mut(|rule| rule.is_by_hand() || leads_to(rule, &edited)) {
+            if !run.is_sorted_by_key(|rule| leads_to(rule, &limiting)) {
+                run.sort_by_key(|rule| leads_to(rule, &limiting));
+                has_moved = true;
+            }
         }
     }
     has_moved
+}
+
+/// Whether `rule` jumps to one of `chains`.
+pub fn leads_to(rule: &Rule, chains: &FxHashSet<String>) -> bool {
+    rule.target().is_some_and(|target| chains.contains(target))
 }
 
 /// The names of the rules' own chains that accept within a limit, shared or for each sender.
@@ -46,7 +47,7 @@ pub fn chains(table: &Table) -> FxHashSet<String> {
     names(own.filter(|chain| chain.rules.iter().any(limits)))
 }
 
-fn holds_source_rules(chain: &Chain) -> bool {
+pub fn holds_source_rules(chain: &Chain) -> bool {
     chain.hook.is_none() && frame_direction(&chain.name).is_some()
 }
 
