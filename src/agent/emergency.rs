@@ -36,6 +36,10 @@ impl Session<'_> {
         let (event, summary) =
             (if action == Action::Allow { "allow" } else { "block" }, matches.to_string());
         let emergency = Emergency::new(&before.next, &matches, action, reason.unwrap_or(&summary));
+        let gaps = emergency.gaps();
+        if emergency.traffic.is_empty() && !gaps.is_empty() {
+            return Err(AgentError::Refused(gaps.join("\n")));
+        }
         let after = Plan::new(&emergency.next, desired, Unattended::PinsOnly, &memory)?;
         let added = gained(&before.next, &emergency.next);
         let why = because(reason);
@@ -58,6 +62,7 @@ impl Session<'_> {
         self.record_hand_edits(&after, Some(format!("fwagent {event}, run by {}", self.by)));
 
         let others = self.agent.kernel.read_others().unwrap_or_default();
+        self.report.warnings.extend(gaps);
         self.report.warnings.extend(emergency.defeats(&matches, &others));
         if action != Action::Allow {
             match connections::cut(

@@ -17,9 +17,18 @@ const MOST_FINDINGS: usize = 20;
 
 /// Each chain of another table that drops something, by name, with what it drops for certain.
 pub fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
+    drops_of(others, memory, |_| true)
+}
+
+/// The same for the base chains of `ruleset` that are `chosen`.
+pub fn drops_of(
+    ruleset: &Ruleset,
+    memory: &Memory,
+    chosen: impl Fn(&Chain) -> bool,
+) -> Vec<(String, Traffic)> {
     let all = Traffic::union_of(Direction::ALL.map(ordinary)).within_limits();
     let mut drops = Vec::new();
-    for table in &others.tables {
+    for table in &ruleset.tables {
         let judge = Judge::new(table, memory);
         // Whatever these chains do to the rest of the traffic is no reason to doubt this part.
         let certain = |chain| &all - &(&all - &judge.dropped_by(chain)).possibly();
@@ -27,7 +36,7 @@ pub fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)
             table
                 .chains
                 .iter()
-                .filter(|chain| chain.hook.is_some())
+                .filter(|chain| chain.hook.is_some() && chosen(chain))
                 .map(|chain| (place(table, chain), certain(chain))),
         );
     }

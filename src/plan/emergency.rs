@@ -1,38 +1,44 @@
 //! A rule that a person adds now, with `allow` or `block`.
 
-use super::advice::foreign_drops;
+use std::collections::BTreeSet;
+
+use super::advice::{drops_of, foreign_drops};
 use super::pins;
 use crate::policy::{Action, Match};
 use crate::ruleset::Parts;
-use crate::ruleset::layout::{base_chain, frame_direction};
+use crate::ruleset::layout::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{
-    Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary,
+    Chain, Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary,
     rewrites_destination, unremarkable,
 };
-use crate::traffic::{Direction, Traffic};
+use crate::traffic::{Direction, Family, Traffic};
 
 pub struct Emergency {
     pub next: Ruleset,
     /// The new connections that it is about.
     pub traffic: Traffic,
     action: Action,
+    /// The kernel sets that it names and cannot use: a set is there only for the families that some
+    /// rule needs.
+    missing_sets: BTreeSet<String>,
 }
 
 impl Emergency {
     /// Puts the rules at the head of their chains, behind only the pins. Those already there stay.
     pub fn new(base: &Ruleset, matches: &Match, action: Action, reason: &str) -> Self {
         let (mut next, mut traffic) = (base.clone(), Traffic::NOTHING);
+        let mut missing_sets = BTreeSet::new();
         let Some(table) = next.table_mut(POLICY_TABLE) else {
-            return Self { next, traffic, action };
+            return Self { next, traffic, action, missing_sets };
         };
         let rules = emergency_rules(matches, action, reason, &Parts::of(table));
         for (name, rule) in rules.into_iter().rev() {
-            // A set is in the kernel only for the families that some rule needs.
-            if rule
-                .references()
-                .iter()
-                .any(|used| matches!(used, Name::Set(set) if table.set(set).is_none()))
-            {
+            let missing = rule.references().into_iter().find_map(|used| match used {
+                Name::Set(set) if table.set(&set).is_none() => Some(set),
+                _ => None,
+            });
+            if let Some(set) = missing {
+                missing_sets.insert(set);
                 continue;
             }
             if let Some(direction) = frame_direction(&name) {
@@ -52,7 +58,20 @@ impl Emergency {
                 );
             }
         }
-        Self { next, traffic, action }
+        pins::put_first(&mut next);
+        Self { next, traffic, action, missing_sets }
+    }
+
+    /// Says of each set which of its members the rule leaves out.
+    pub fn gaps(&self) -> Vec<String> {
+        let gap = |set: &String| {
+            let family = if set.ends_with(suffix(Family::V4)) { "IPv4" } else { "IPv6" };
+            format!(
+                "no rule uses set {} for {family}, so its {family} members are not loaded and are left out; name them by address",
+                source_set_name(set)
+            )
+        };
+        self.missing_sets.iter().map(gap).collect()
     }
 
     /// What keeps the rule from doing all that it says.
@@ -87,8 +106,10 @@ impl Emergency {
         }
         if allows {
             let typical = unremarkable(&self.traffic);
-            let dropping = foreign_drops(others, &memory)
+            let is_beside = |chain: &Chain| frame_direction(&chain.name).is_none();
+            let dropping = drops_of(&self.next, &memory, is_beside)
                 .into_iter()
+                .chain(foreign_drops(others, &memory))
                 .filter(|(_, dropped)| dropped.overlaps(&typical));
             defeats.extend(dropping.map(|(chain, _)| format!("{chain} still drops this traffic")));
         }

@@ -225,3 +225,51 @@ fn a_block_by_interface_stops_open_connections_and_says_that_it_reset_none() {
         open.iter().for_each(|connection| connection.assert_cut());
     });
 }
+
+#[test]
+fn g4_a_block_spares_the_pins_where_a_hand_made_chain_leads_to_it() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.assert_open(&[inbound(80).from(STRANGER)]);
+        let early = "chain early { type filter hook prerouting priority -150; jump input_deny; }";
+        host.nft(&format!("table inet fwagent {{ {early}; }}"));
+        host.sync();
+        let before = host.contents();
+
+        let block = host.fwagent(&format!("block {}", flag("from", STRANGER))).exits(0);
+        host.assert_open(&[inbound(22).from(STRANGER)]);
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+        host.paste(&block.stdout, "Undo it").exits(0);
+        host.assert_contents(&before);
+    });
+}
+
+#[test]
+fn allow_names_a_hand_made_base_chain_that_defeats_it() {
+    scenario(|host| {
+        host.deploy(with_web());
+        for (table, port) in [("fwagent", 9000), ("fwagent_protected", 9001)] {
+            let body = format!("type filter hook input priority -10; tcp dport {port} drop");
+            host.nft(&format!("table inet {table} {{ chain early {{ {body}; }}; }}"));
+            host.fwagent(&format!("allow --port {port}")).exits(0).says("early still drops");
+        }
+        host.fwagent("allow --port 9002").exits(0).never_says("still drops");
+    });
+}
+
+#[test]
+fn block_says_which_members_of_a_set_it_cannot_reach() {
+    scenario(|host| {
+        let banned = with_web().set("bad", &[STRANGER]);
+        host.deploy(banned.deny("ban", "port: 81, from: bad, family: ipv4"));
+        let stranger = inbound(80).from(STRANGER);
+        host.assert_open(&[stranger]);
+
+        host.assert_untouched(|| {
+            host.fwagent("block --from bad --family ipv6").exits(1).says("IPv6 members")
+        });
+        host.fwagent("block --from bad --family ipv4").exits(0).never_says("members");
+        host.fwagent("block --from bad").exits(0).says("IPv6 members");
+        host.assert_closed(&[stranger.over(Family::V4)]);
+    });
+}
