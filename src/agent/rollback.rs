@@ -5,7 +5,7 @@ use super::commit::Commit;
 use super::report::Report;
 use super::session::Session;
 use crate::plan::{
-    Desired, Trials, changed_sets, differs_in_policy, gained, hand_edits, roll_back,
+    Desired, Id, Trials, changed_sets, differs_in_policy, gained, hand_edits, roll_back,
 };
 use crate::ruleset::Ruleset;
 use crate::store::{Entry, Hold, HoldKind, Occasion, Snapshot, StoreError};
@@ -148,6 +148,20 @@ impl Session<'_> {
         Some(self.agent.setup.command(&arguments))
     }
 
+    /// The feeds that a plain rollback to `snapshot` leaves alone, and the hand edits that any takes out.
+    fn particulars_of(&self, snapshot: &Snapshot) -> (Vec<String>, Vec<Id>) {
+        let all: Vec<_> = self.agent.store.snapshots.list().into_iter().flatten().collect();
+        if all.iter().all(|later| later.restored.as_ref() != Some(&snapshot.id)) {
+            return (snapshot.feeds.clone(), snapshot.revived.clone());
+        }
+        // Its change has been undone already, so whatever feeds and people did since is no part of it.
+        let feeds = match &self.agent.config {
+            Ok(config) => config.feeds.iter().map(ToString::to_string).collect(),
+            Err(_) => all.into_iter().flat_map(|snapshot| snapshot.feeds).collect(),
+        };
+        (feeds, Vec::new())
+    }
+
     /// Commits `ruleset` and sets `hold`. Says whether any rule changed.
     pub(super) fn restore_tables(
         &mut self,
@@ -164,11 +178,10 @@ impl Session<'_> {
         if extent != Extent::Everything {
             ruleset = hand_edits::without(&ruleset, &self.state.revoked);
         }
-        let feeds = snapshot
-            .filter(|_| extent == Extent::Apply)
-            .map_or(&[][..], |snapshot| &snapshot.feeds);
-        let revived = snapshot.map_or(&[][..], |snapshot| &snapshot.revived);
-        let next = roll_back(&hand_edits::without(&current, revived), &ruleset, exact, feeds);
+        let (mut feeds, revived) =
+            snapshot.map(|snapshot| self.particulars_of(snapshot)).unwrap_or_default();
+        feeds.retain(|_| extent == Extent::Apply);
+        let next = roll_back(&hand_edits::without(&current, &revived), &ruleset, exact, &feeds);
 
         let (added, removed) = (gained(&current, &next), gained(&next, &current));
         let kept = hand_edits::gained(&ruleset, &next);

@@ -294,3 +294,30 @@ fn g13_a_sync_that_changes_rules_and_a_feed_can_be_undone_whole() {
         host.fwagent("rollback").exits(0).never_says("members stay");
     });
 }
+
+#[test]
+fn a_plain_rollback_after_another_kind_leaves_later_updates() {
+    scenario(|host| {
+        subscribe(host);
+        let stranger = [inbound(80).from(STRANGER)];
+        for (undoes_an_update, has_a_config) in [(true, true), (false, true), (true, false)] {
+            host.assert_open(&stranger);
+            if undoes_an_update {
+                publish(host, &usual(1)).settled();
+                host.paste(&host.fwagent("status").stdout, "Undo that update").exits(0);
+            } else {
+                host.fwagent("disable").exits(0);
+                host.fwagent("rollback").exits(0);
+            }
+            publish(host, &usual(0)).settled();
+            publish(host, &(usual(0) + &naming(STRANGER))).settled();
+
+            let valid = read(CONFIG);
+            write(CONFIG, if has_a_config { &valid } else { "[" });
+            host.assert_untouched(|| host.fwagent("rollback").exits(0));
+            host.assert_closed(&stranger);
+            write(CONFIG, valid);
+            publish(host, &usual(0)).settled();
+        }
+    });
+}

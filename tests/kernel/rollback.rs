@@ -352,3 +352,17 @@ fn a_hold_that_is_set_on_a_disabled_host_outlasts_the_rollback() {
         host.sync().settled();
     });
 }
+
+#[test]
+fn a_rollback_keeps_an_allow_that_was_typed_again_after_an_undo_took_it_out() {
+    scenario(|host| {
+        host.deploy(Source::closed());
+        host.fwagent("allow --port 9000").exits(0);
+        host.approve(&host.sync());
+        host.paste(&host.fwagent("rollback").exits(0).stdout, "Undo this").exits(0);
+
+        host.fwagent("allow --port 9000").exits(0).says("Added");
+        host.assert_untouched(|| host.fwagent("rollback").exits(0));
+        host.assert_open(&[inbound(9000)]);
+    });
+}
