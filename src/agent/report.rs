@@ -89,6 +89,9 @@ pub struct ItemReport {
     #[serde(flatten)]
     pub line: Line,
     pub removals: usize,
+    /// Whether it is several changes that wait together.
+    #[serde(default)]
+    pub is_group: bool,
     pub since: Option<Timestamp>,
     /// The new connections that approving it would close, in words.
     pub closes: Option<String>,
@@ -224,6 +227,7 @@ impl StagedReport {
             kind: item.kind,
             line: item.line.clone(),
             removals: item.removals,
+            is_group: item.is_group(),
             since: since(item),
             closes: None,
             opens: None,

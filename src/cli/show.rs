@@ -205,7 +205,12 @@ fn hints(staged: &StagedReport, host: &str, setup: &Setup) -> Vec<String> {
     }
     for pin in pins {
         let id = if pin.is_risky() { "ID".into() } else { pin.id.to_string() };
-        hints.push(("Give up the pin:", approve(&format!("--item {id}"))));
+        let label = if pin.is_group {
+            "Give up the pin, with all that its item lists:"
+        } else {
+            "Give up the pin:"
+        };
+        hints.push((label, approve(&format!("--item {id}"))));
     }
     let width = hints.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     hints.into_iter().map(|(label, command)| format!("{label:width$}  {command}")).collect()

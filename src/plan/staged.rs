@@ -56,6 +56,10 @@ impl Item {
         self.changes.iter().any(|change| change.waits_as == Some(kind))
     }
 
+    pub fn is_group(&self) -> bool {
+        self.changes.len() > 1
+    }
+
     /// The most that it can close.
     pub fn may_close(&self) -> Traffic {
         Traffic::union_of(self.changes.iter().map(|change| change.scope.closes.clone()))

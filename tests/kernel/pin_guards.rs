@@ -371,3 +371,16 @@ fn g4_a_drop_in_a_count_only_base_chain_spares_pins_and_replies_after_the_count_
         }
     });
 }
+
+#[test]
+fn g13_the_offer_to_give_up_a_pin_says_if_more_goes_with_it() {
+    scenario(|host| {
+        host.pin(&[22, 9001]);
+        host.deploy(Source::closed());
+        host.pin(&[22]);
+        host.fwagent("sync").says("Give up the pin:");
+
+        add_chain(host, "fwagent", "filter hook prerouting priority 0", "policy drop");
+        host.fwagent("sync").says("together with removing").says("with all that its item lists");
+    });
+}
