@@ -10,7 +10,7 @@ use super::ownership::absent;
 use super::{members, pins};
 use crate::ruleset::layout::frame_direction;
 use crate::ruleset::{
-    Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, limits,
+    Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, order,
 };
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ pub fn apply_only<'a>(
         if let Some(wanted) = wanted {
             add_what_rules_need(table, wanted);
         }
-        limits::put_last(table);
+        order::put_limits_last(table);
     }
     pins::put_first(&mut next);
     next
@@ -102,24 +102,6 @@ fn add_what_rules_need(table: &mut Table, wanted: &Table) {
     table.sets.extend(
         wanted.sets.iter().filter(|set| missing.contains(&Name::Set(set.name.clone()))).cloned(),
     );
-}
-
-/// Gives like hosts like chains, whatever their history. Around hand rules, place matters more.
-///
-/// The order of rules with a limit decides who draws on which, so only a change that
-/// `brings_a_limit`, and is judged for it, may alter that.
-fn sort_by_name(chain: &mut Chain, limiting: &FxHashSet<String>, brings_a_limit: bool) {
-    let is_edited = chain.rules.iter().any(Rule::is_by_hand);
-    if !limits::holds_source_rules(chain) || (is_edited && !brings_a_limit) {
-        return;
-    }
-    for run in chain.rules.split_mut(Rule::is_by_hand) {
-        run.sort_by_cached_key(|rule| {
-            let has_limit = limits::leads_to(rule, limiting);
-            let may_move = if has_limit { brings_a_limit } else { !is_edited };
-            (has_limit, rule.unit().filter(|_| may_move).map(|unit| unit.name.clone()))
-        });
-    }
 }
 
 impl<'a> Edits<'a> {
@@ -165,19 +147,19 @@ impl<'a> Edits<'a> {
             }
         }
         table.chains.extend(new_chains);
-        let limiting = &limits::chains(table) | &limits::chains(wanted);
+        let limiting = &order::limiting_chains(table) | &order::limiting_chains(wanted);
+        let hand_edits = order::HandEdits::of(table);
         for chain in &mut table.chains {
             if let Some(rules) = arriving.remove(&chain.name) {
-                let brings_a_limit = rules.iter().any(|rule| limits::leads_to(rule, &limiting));
                 self.insert(chain, rules);
-                sort_by_name(chain, &limiting, brings_a_limit);
+                let is_new = |rule: &Rule| self.installs.contains_key(&rule.place());
+                order::sort_by_name(chain, &limiting, &hand_edits, is_new);
             }
         }
     }
 
     fn insert(&self, chain: &mut Chain, arriving: Vec<&Rule>) {
-        let place = |rule: &Rule| rule.unit().map_or(rule.fingerprint(), |unit| unit.version);
-        let places: FxHashSet<_> = chain.rules.iter().map(place).collect();
+        let places: FxHashSet<_> = chain.rules.iter().map(Rule::place).collect();
         let mut in_place: FxHashMap<Digest, Vec<Rule>> = FxHashMap::default();
         let mut by_slot: BTreeMap<u32, Vec<Rule>> = BTreeMap::new();
         for (rule, owner) in
@@ -190,7 +172,7 @@ impl<'a> Edits<'a> {
             }
         }
         for old in std::mem::take(&mut chain.rules) {
-            chain.rules.extend(in_place.remove(&place(&old)).unwrap_or_default());
+            chain.rules.extend(in_place.remove(&old.place()).unwrap_or_default());
             chain.rules.push(old);
         }
         for (slot, rules) in by_slot {

@@ -59,6 +59,8 @@ pub struct Change {
     pub relies_on: Option<Digest>,
     pub edits: Vec<Edit>,
     pub scope: Scope,
+    /// What the rules that it replaces accept. From now on that is accepted at another place.
+    pub takes_over: Traffic,
 }
 
 /// The most that a change can do, whichever other changes go with it.
@@ -108,17 +110,6 @@ impl Change {
         let is_in_any_order = self.role != Some(Role::Frame) && !self.touches_hand_edits();
         self.waits_as.is_none()
             && (self.is_feed || (is_in_any_order && self.scope.closes.is_empty()))
-    }
-
-    pub fn installs_one_of(&self, units: &[Digest]) -> bool {
-        let installs =
-            |edit: &Edit| matches!(edit, Edit::Install { version, .. } if units.contains(version));
-        self.edits.iter().any(installs)
-    }
-
-    /// Whether it replaces a rule by one that goes at the end of the chain.
-    pub fn moves_a_rule_last(&self) -> bool {
-        matches!(self.edits[..], [Edit::Install { replacing: None, .. }, _, ..])
     }
 
     /// Stages it, because it lets more senders draw on a shared limit.

@@ -7,7 +7,7 @@ use super::change::{Change, Kind};
 use super::desired::Desired;
 use super::groups::Groups;
 use super::shared_limits::SharedLimits;
-use crate::ruleset::{Digest, Memory, POLICY_TABLE, Role, Ruleset, limits};
+use crate::ruleset::{Memory, Role, Ruleset};
 use crate::traffic::Traffic;
 
 pub struct Safety<'a> {
@@ -69,10 +69,7 @@ impl<'a> Safety<'a> {
             }
             // A new name or place opens nothing, but can put a rule behind another that has a limit.
             if !newcomers.is_empty() && free.iter().all(|change| change.waits_as.is_none()) {
-                let limited = self.limited_units();
-                let moved = free.iter_mut().filter(|change| {
-                    change.installs_one_of(&limited) || change.moves_a_rule_last()
-                });
+                let moved = free.iter_mut().filter(|change| change.takes_over.overlaps(&newcomers));
                 moved.for_each(|change| change.wait_for_crowding());
             }
             // When the effect cannot be traced to any one change, they all wait.
@@ -84,14 +81,6 @@ impl<'a> Safety<'a> {
 
     fn limits(&self) -> &SharedLimits {
         self.limits.get_or_init(|| SharedLimits::of(self.current, self.memory))
-    }
-
-    /// The versions of the source's rules that have a limit.
-    fn limited_units(&self) -> Vec<Digest> {
-        let Some(table) = self.desired.ruleset.table(POLICY_TABLE) else { return Vec::new() };
-        let limiting = limits::chains(table);
-        let rules = table.rules().filter(|(chain, _)| limiting.contains(&chain.name));
-        rules.filter_map(|(_, rule)| Some(rule.unit()?.version)).collect()
     }
 
     fn may_crowd_a_limit<'c>(

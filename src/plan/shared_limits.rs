@@ -7,15 +7,17 @@ use rustc_hash::FxHashMap;
 
 use super::pins;
 use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Expr, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Verdict, limits};
+use crate::ruleset::{Expr, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Verdict, order};
 use crate::traffic::{Field, Traffic};
 
 pub struct SharedLimits(Vec<Limit>);
 
 #[derive(Default, PartialEq)]
 struct Limit {
-    /// The new connections that it matches, and that no rule ahead of it allows freely.
+    /// The new connections that it matches. A rule that spares it some of them may go at any time.
     users: Traffic,
+    /// Those of them that no rule ahead of it allows freely.
+    drawing: Traffic,
     /// Those of them that draw on no other limit before it.
     direct: Traffic,
 }
@@ -27,7 +29,7 @@ impl SharedLimits {
             return Self(Vec::new());
         }
         let (judge, pinned) = (Judge::new(table, memory), pins::traffic(ruleset, memory));
-        let (limiting, mut earlier) = (limits::chains(table), Traffic::NOTHING);
+        let (limiting, mut earlier) = (order::limiting_chains(table), Traffic::NOTHING);
         // All the rules that jump to one chain share its limit.
         let mut limits: FxHashMap<_, Limit> = FxHashMap::default();
         let mut free: FxHashMap<_, Vec<Traffic>> = FxHashMap::default();
@@ -37,18 +39,19 @@ impl SharedLimits {
                 Some(target) => (target, None),
                 None if accepts_within_a_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
                 None => {
-                    free.extend(limits::holds_source_rules(chain).then(|| judge.rule(rule).accept));
+                    free.extend(order::holds_source_rules(chain).then(|| judge.rule(rule).accept));
                     continue;
                 }
             };
             let passing =
                 frame_direction(&chain.name).map_or_else(|| judge.passing(chain), Traffic::going);
             let accepted = (&judge.rule(rule).accept & &passing).new_connections();
-            *free = vec![Traffic::union_of(free.drain(..))];
-            let matched = &accepted.ignoring_limits() & &(!&free[0]).ignoring_limits();
+            let matched = accepted.ignoring_limits();
             let users = (&(&matched - &when_crowded(&accepted)) - &pinned).without_loopback();
             let limit = limits.entry(key).or_default();
             limit.direct = &limit.direct | &(&users - &earlier);
+            *free = vec![Traffic::union_of(free.drain(..))];
+            limit.drawing = &limit.drawing | &(&users - &free[0]).ignoring_limits();
             limit.users = &limit.users | &users;
             earlier = &earlier | &matched;
         }
@@ -76,7 +79,7 @@ impl SharedLimits {
             let undisturbed = Traffic::union_of(after.iter().map(|new| new.keeps_safe_of(old)));
             let at_risk = &(&old.users - &undisturbed) & &dependent;
             for new in after.iter().filter(|new| new.users.overlaps(&at_risk)) {
-                newcomers.extend([&new.users - &old.users, &new.direct - &old.direct]);
+                newcomers.extend([&new.users - &old.users, new.moved_up_from(old)]);
             }
         }
         Traffic::union_of(newcomers)
@@ -86,6 +89,7 @@ impl SharedLimits {
         let denied = dropped.within_limits().ignoring_limits();
         let rest = |limit: &Limit| Limit {
             users: &limit.users - &denied,
+            drawing: &limit.drawing - &denied,
             direct: &limit.direct - &denied,
         };
         self.0.iter().map(rest).collect()
@@ -93,9 +97,14 @@ impl SharedLimits {
 }
 
 impl Limit {
+    /// Those who would draw on it sooner than on `old`, because another rule no longer comes first.
+    fn moved_up_from(&self, old: &Self) -> Traffic {
+        &(&self.direct - &old.direct) | &(&self.drawing - &old.drawing)
+    }
+
     /// The users of `old` who share this limit with nobody new.
     fn keeps_safe_of(&self, old: &Self) -> Traffic {
-        match &self.direct - &old.direct {
+        match self.moved_up_from(old) {
             _ if !self.users.is_within(&old.users) => Traffic::NOTHING,
             moved_up if moved_up.is_empty() => self.users.clone(),
             moved_up => moved_up,

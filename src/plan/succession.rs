@@ -10,7 +10,7 @@ use super::units::{Present, Units};
 use crate::policy::Action;
 use crate::ruleset::layout::frame_direction;
 use crate::ruleset::{
-    Chain, Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict,
+    Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict, order,
 };
 use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
@@ -86,20 +86,34 @@ pub fn changes<'a>(
         .map(|old| (old, old.outcome(&live.judge)))
         .collect();
     let orphans = take_renamed(&mut heirs, orphans);
-    // No place among the allows gets ahead of a base chain's rules, or of the denies.
-    let is_passable = |chain: &Chain| chain.hook.is_none() && !chain.name.ends_with("_deny");
-    let hand_drops = Traffic::union_of(
-        live.table
-            .rules()
-            .filter(|(chain, rule)| rule.is_by_hand() && is_passable(chain))
-            .map(|(_, rule)| live.judge.rule(rule).drop),
-    );
+    let hand_drops = hand_drops_behind(live);
     adopt(&mut heirs, hand_rules);
 
     let context = Context { live, desired, hand_drops, set_digests: Default::default() };
     let mut changes: Vec<_> = heirs.into_iter().flat_map(|heir| heir.changes(&context)).collect();
     changes.extend(orphans.into_iter().map(|(old, outcome)| removal(old, &outcome, String::new())));
     changes
+}
+
+/// For each place among the source's rules, what the hand edits behind it drop or send elsewhere.
+fn hand_drops_behind(live: &Side<'_>) -> FxHashMap<Digest, Traffic> {
+    let edits = order::HandEdits::of(live.table);
+    let mut behind: FxHashMap<Digest, Traffic> = FxHashMap::default();
+    for chain in live.table.chains.iter().filter(|chain| order::holds_source_rules(chain)) {
+        let going = frame_direction(&chain.name).map_or(Traffic::NOTHING, Traffic::going);
+        let mut drops = Traffic::NOTHING;
+        for rule in chain.rules.iter().rev() {
+            if !drops.is_empty() {
+                let known = behind.entry(rule.place()).or_default();
+                *known = &*known | &drops;
+            }
+            if edits.include(rule) {
+                let outcome = live.judge.rule(rule);
+                drops = &drops | &(&(&outcome.drop | &outcome.leave) & &going);
+            }
+        }
+    }
+    behind
 }
 
 /// A new rule that does exactly what a departing one did is the same rule under a new name.
@@ -208,7 +222,7 @@ fn plain_hand_rules(live: &Side<'_>) -> Vec<Incumbent> {
 struct Context<'a> {
     live: &'a Side<'a>,
     desired: &'a Side<'a>,
-    hand_drops: Traffic,
+    hand_drops: FxHashMap<Digest, Traffic>,
     set_digests: std::cell::RefCell<FxHashMap<String, Digest>>,
 }
 
@@ -310,11 +324,9 @@ impl<'a> Heir<'a> {
             ]);
         }
         // In the old rule's place, a gain could get ahead of a hand-added drop.
-        let replacing = self
-            .replaces
-            .first()
-            .map(|old| old.place)
-            .filter(|_| !scope.opens.overlaps(&context.hand_drops));
+        let replacing = self.replaces.first().map(|old| old.place).filter(|place| {
+            context.hand_drops.get(place).is_none_or(|drops| !scope.opens.overlaps(drops))
+        });
         let mut parts: Vec<_> = self
             .replaces
             .iter()
@@ -333,6 +345,9 @@ impl<'a> Heir<'a> {
                 .chain(self.replaces.iter().map(|old| old.edit.clone()))
                 .collect(),
             scope,
+            takes_over: Traffic::union_of(
+                self.replaces.iter().map(|old| old.outcome.accept.clone()),
+            ),
             ..Change::default()
         }
     }
@@ -361,6 +376,7 @@ fn removal(old: &Present<'_>, outcome: &Outcome, remark: String) -> Change {
         removals,
         edits: vec![Edit::Retire { version: old.unit.version }],
         scope: Scope::between(outcome, &Outcome::default()),
+        takes_over: Traffic::NOTHING,
     }
 }
 

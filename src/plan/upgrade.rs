@@ -5,7 +5,7 @@
 
 use crate::ruleset::layout::Slot;
 use crate::ruleset::{
-    Chain, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, compile, limits, senders,
+    Chain, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, compile, order, senders,
 };
 
 /// Says whether there was anything to do.
@@ -19,7 +19,7 @@ pub fn upgrade(ruleset: &mut Ruleset) -> bool {
             was_outdated |=
                 current.chain(&chain.name).is_some_and(|wanted| renew_baseline(chain, wanted));
         }
-        was_outdated |= limits::put_last(table);
+        was_outdated |= order::put_limits_last(table);
     }
     was_outdated
 }

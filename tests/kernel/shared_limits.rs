@@ -191,9 +191,78 @@ fn g2_an_unrelated_rule_leaves_the_order_of_limits_alone() {
         host.sync().waits(&["drift"]);
         host.delete_rules_named("mine");
 
-        host.commit(named("z").allow("other", "port: 81"));
+        let own_limit = "match: { port: 82 }, limit: { rate: 9/hour }";
+        host.commit(named("z").allow("other", "port: 81").rule("another", own_limit));
         host.sync().settled();
         host.assert_open(&[inbound(80).from(STRANGER); 5]);
         host.assert_open(&[inbound(80), inbound(81)]);
+    });
+}
+
+#[test]
+fn g2_a_wider_limit_waits_though_another_rule_spares_it_the_newcomers_for_now() {
+    scenario(|host| {
+        let limit_on = |ports| {
+            let keys = format!("match: {{ port: [{ports}] }}, limit: {{ rate: 4/hour }}");
+            Source::closed().rule("rest", &keys)
+        };
+        host.deploy(limit_on("9000").allow("web", "port: 443"));
+        host.commit(limit_on("9000, 443"));
+        host.sync().waits(&["remove", "restrict"]).item("would share a limit");
+    });
+}
+
+#[test]
+fn g2_a_hand_allow_that_spares_a_limit_is_not_adopted_unseen_and_holds_up_nothing() {
+    scenario(|host| {
+        host.deploy(
+            Source::closed().rule("rest", "match: { port: 1-9999 }, limit: { rate: 4/hour }"),
+        );
+        host.add_by_hand("input tcp dport 12345 accept");
+        host.commit(beside_a_wide_limit("443"));
+        host.sync();
+        host.fwagent("allow --port 443").exits(0);
+
+        host.commit(beside_a_wide_limit("443").allow("other", "port: 10080"));
+        host.sync().waits(&["drift", "restrict"]).item("would share a limit");
+        host.assert_open(&[inbound(10080)]);
+        assert_web_is_free(host);
+    });
+}
+
+#[test]
+fn a_wider_rule_keeps_its_place_if_that_passes_no_hand_drop() {
+    scenario(|host| {
+        host.deploy(beside_a_wide_limit("443"));
+        host.add_by_hand("input tcp dport 12345 accept");
+        host.add_by_hand(&format!("output ip daddr {} drop", STRANGER.v4));
+        host.nft(&format!("insert rule inet fwagent input ip saddr {} drop", OFFICE.v4));
+        host.commit(beside_a_wide_limit("443, 10443"));
+        assert!(host.sync().items().iter().all(|item| item.kind == "drift"));
+        host.assert_open(&[inbound(10443)]);
+        assert_web_is_free(host);
+    });
+}
+
+#[test]
+fn a_new_rule_does_not_pass_a_hand_drop_in_another_rules_own_chain() {
+    scenario(|host| {
+        let stranger = [inbound(443).from(STRANGER).over(Family::V4)];
+        host.deploy(
+            Source::closed().rule("rest", "match: { port: 1-9999 }, limit: { rate: 4/hour }"),
+        );
+        host.assert_open(&stranger);
+        let rules = host.rules_named("rest");
+        let own =
+            rules.iter().filter_map(|rule| rule["chain"].as_str()).find(|name| *name != "input");
+        host.nft(&format!(
+            "insert rule inet fwagent {} ip saddr {} drop",
+            own.unwrap(),
+            STRANGER.v4
+        ));
+
+        host.commit(beside_a_wide_limit("443"));
+        host.sync().waits(&["drift"]);
+        host.assert_closed(&stranger);
     });
 }

@@ -6,7 +6,7 @@ mod emergency;
 mod frame;
 pub mod guard;
 pub mod layout;
-pub mod limits;
+pub mod order;
 mod pin;
 mod rule;
 pub mod senders;
@@ -176,7 +176,7 @@ impl TableBuilder {
         for chain in &mut self.table.chains {
             chain.rules.sort_by_key(|rule| rule.owner.as_ref().map(|owner| owner.slot));
         }
-        limits::put_last(&mut self.table);
+        order::put_limits_last(&mut self.table);
         self.table
     }
 }

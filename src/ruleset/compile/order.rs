@@ -1,0 +1,105 @@
+//! The order of the source's rules in their chains.
+//!
+//! No rule passes a hand edit, because there the order may decide a verdict.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::layout::frame_direction;
+use crate::ruleset::{Chain, Digest, Expr, Rule, Table, Verdict};
+
+/// The rules that are, or jump to, a hand rule.
+pub struct HandEdits {
+    chains: FxHashSet<String>,
+}
+
+impl HandEdits {
+    pub fn of(table: &Table) -> Self {
+        let edited = table.chains.iter().filter(|chain| chain.rules.iter().any(Rule::is_by_hand));
+        Self { chains: names(edited) }
+    }
+
+    pub fn include(&self, rule: &Rule) -> bool {
+        rule.is_by_hand() || leads_to(rule, &self.chains)
+    }
+}
+
+impl Rule {
+    /// What identifies it in its chain. The rules of one unit share a place.
+    pub fn place(&self) -> Digest {
+        self.unit().map_or_else(|| self.fingerprint(), |unit| unit.version)
+    }
+}
+
+/// Moves each rule with a limit behind those without one, so that traffic which those allow uses up
+/// none of it. Says whether any moved.
+pub fn put_limits_last(table: &mut Table) -> bool {
+    let limiting = limiting_chains(table);
+    if limiting.is_empty() {
+        return false;
+    }
+    let (hand_edits, mut has_moved) = (HandEdits::of(table), false);
+    for chain in table.chains.iter_mut().filter(|chain| holds_source_rules(chain)) {
+        for run in chain.rules.split_mut(|rule| hand_edits.include(rule)) {
+            if !run.is_sorted_by_key(|rule| leads_to(rule, &limiting)) {
+                run.sort_by_key(|rule| leads_to(rule, &limiting));
+                has_moved = true;
+            }
+        }
+    }
+    has_moved
+}
+
+/// Gives like hosts like chains, whatever their history. Around hand edits, place matters more.
+///
+/// The order of rules with a limit decides who draws on which. So the live ones keep theirs, and only
+/// one that `is_new`, and is judged for it, finds its place by name.
+pub fn sort_by_name(
+    chain: &mut Chain,
+    limiting: &FxHashSet<String>,
+    hand_edits: &HandEdits,
+    is_new: impl Fn(&Rule) -> bool,
+) {
+    if !holds_source_rules(chain) {
+        return;
+    }
+    let is_edited = chain.rules.iter().any(|rule| hand_edits.include(rule));
+    let name = |rule: &Rule| rule.unit().map(|unit| unit.name.clone());
+    for run in chain.rules.split_mut(|rule| hand_edits.include(rule)) {
+        let live_limits = run.iter().filter(|rule| leads_to(rule, limiting) && !is_new(rule));
+        let (mut ranks, mut highest) = (FxHashMap::default(), None);
+        for (at, rule) in live_limits.enumerate() {
+            highest = highest.max(name(rule));
+            ranks.entry(name(rule)).or_insert((highest.clone(), at));
+        }
+        run.sort_by_cached_key(|rule| match leads_to(rule, limiting) {
+            true => (true, ranks.get(&name(rule)).cloned().unwrap_or((name(rule), 0))),
+            false => (false, (name(rule).filter(|_| !is_edited), 0)),
+        });
+    }
+}
+
+/// The names of the rules' own chains that accept within a limit, shared or for each sender.
+pub fn limiting_chains(table: &Table) -> FxHashSet<String> {
+    let is_limit = |expr: &Expr| match expr {
+        Expr::SetUpdate(update) => update.exprs.iter().any(|expr| matches!(expr, Expr::Limit(_))),
+        expr => matches!(expr, Expr::Limit(_)),
+    };
+    let limits = |rule: &Rule| {
+        matches!(rule.exprs().last(), Some(Expr::Verdict(Verdict::Accept)))
+            && rule.exprs().iter().any(is_limit)
+    };
+    let own = table.chains.iter().filter(|chain| frame_direction(&chain.name).is_none());
+    names(own.filter(|chain| chain.rules.iter().any(limits)))
+}
+
+pub fn holds_source_rules(chain: &Chain) -> bool {
+    chain.hook.is_none() && frame_direction(&chain.name).is_some()
+}
+
+fn leads_to(rule: &Rule, chains: &FxHashSet<String>) -> bool {
+    rule.target().is_some_and(|target| chains.contains(target))
+}
+
+fn names<'a>(chains: impl Iterator<Item = &'a Chain>) -> FxHashSet<String> {
+    chains.map(|chain| chain.name.clone()).collect()
+}
