@@ -225,10 +225,8 @@ fn last_apply(newest_first: &[Result<Snapshot, StoreError>]) -> Result<String, A
         let snapshot = snapshot.as_ref().map_err(|damage| {
             AgentError::Refused(format!("{damage}; choose another with `fwagent rollback --to ID`"))
         })?;
-        match (snapshot.occasion, &snapshot.restored) {
-            (Occasion::Apply, _) => return Ok(snapshot.id.clone()),
-            (Occasion::Rollback, Some(restored)) => return Ok(restored.clone()),
-            _ => {}
+        if let Some(id) = snapshot.rollback_target() {
+            return Ok(id.clone());
         }
     }
     Err(AgentError::Refused(

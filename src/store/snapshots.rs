@@ -53,6 +53,16 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Where a plain rollback goes, if this is the newest snapshot that has such a target. After a
+    /// rollback, that is where it went.
+    pub fn rollback_target(&self) -> Option<&String> {
+        match self.occasion {
+            Occasion::Apply => Some(&self.id),
+            Occasion::Rollback => self.restored.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether it was taken after the snapshot with this `id`.
     pub fn is_later_than(&self, id: &str) -> bool {
         self.id.parse::<u64>().ok() > id.parse().ok()
@@ -88,13 +98,24 @@ impl Snapshots {
         files::remove_if_there(&self.path_of(id)?)
     }
 
-    /// Keeps the newest `retain` from before applies, as many of people's own, and those in `needed`.
+    /// Keeps the newest `retain` from before applies, as many of people's own, those in `needed`, and
+    /// the one that a plain rollback would go back to.
     pub fn prune(&self, retain: usize, needed: &[&str]) -> Result<(), StoreError> {
         let (mut applies, mut others) = (retain, retain);
         let (mut repairs, mut feeds) = (ROUTINE_KEPT, ROUTINE_KEPT);
+        let mut last_undoable: Option<String> = None;
         for number in self.numbers() {
-            let room = match image::read_header::<Snapshot>(&self.path(number)) {
+            let snapshot = image::read_header::<Snapshot>(&self.path(number));
+            last_undoable =
+                last_undoable.or_else(|| snapshot.as_ref().ok()?.rollback_target().cloned());
+            let room = match snapshot {
                 Ok(snapshot) if needed.contains(&snapshot.id.as_str()) => continue,
+                Ok(snapshot)
+                    if snapshot.occasion != Occasion::Apply
+                        && last_undoable.as_ref() == Some(&snapshot.id) =>
+                {
+                    continue;
+                }
                 Ok(Snapshot { occasion: Occasion::Apply, .. }) => &mut applies,
                 Ok(Snapshot { occasion: Occasion::Repair, .. }) => &mut repairs,
                 Ok(Snapshot { occasion: Occasion::Feed, .. }) => &mut feeds,

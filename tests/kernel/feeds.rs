@@ -321,3 +321,14 @@ fn a_plain_rollback_after_another_kind_leaves_later_updates() {
         }
     });
 }
+
+#[test]
+fn later_updates_do_not_push_out_the_snapshot_that_a_plain_rollback_goes_to() {
+    scenario(|host| {
+        subscribe(host);
+        publish(host, &usual(1)).settled();
+        host.paste(&host.fwagent("status").stdout, "Undo that update").exits(0);
+        (0..6).for_each(|round| drop(publish(host, &usual(round)).settled()));
+        host.assert_untouched(|| host.fwagent("rollback").exits(0).says("already at"));
+    });
+}
