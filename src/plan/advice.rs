@@ -16,32 +16,33 @@ use crate::traffic::{Direction, Traffic};
 const MOST_FINDINGS: usize = 20;
 
 /// Each chain of another table that drops something, by name, with what it drops for certain.
-pub fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
-    drops_of(others, memory, |_| true)
+fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
+    let drops = drops_of(others, memory, |_, _| true).into_iter();
+    let drops = drops.map(|(chain, dropped)| (chain, for_certain(&dropped)));
+    drops.filter(|(_, dropped)| !dropped.is_empty()).collect()
 }
 
-/// The same for the base chains of `ruleset` that are `chosen`.
+/// Each base chain that is `chosen`, by name, with all that it drops.
 pub fn drops_of(
     ruleset: &Ruleset,
     memory: &Memory,
-    chosen: impl Fn(&Chain) -> bool,
+    chosen: impl Fn(&Table, &Chain) -> bool,
 ) -> Vec<(String, Traffic)> {
-    let all = Traffic::union_of(Direction::ALL.map(ordinary)).within_limits();
     let mut drops = Vec::new();
     for table in &ruleset.tables {
         let judge = Judge::new(table, memory);
-        // Whatever these chains do to the rest of the traffic is no reason to doubt this part.
-        let certain = |chain| &all - &(&all - &judge.dropped_by(chain)).possibly();
-        drops.extend(
-            table
-                .chains
-                .iter()
-                .filter(|chain| chain.hook.is_some() && chosen(chain))
-                .map(|chain| (place(table, chain), certain(chain))),
-        );
+        let chains =
+            table.chains.iter().filter(|chain| chain.hook.is_some() && chosen(table, chain));
+        drops.extend(chains.map(|chain| (place(table, chain), judge.dropped_by(chain))));
     }
-    drops.retain(|(_, dropped)| !dropped.is_empty());
     drops
+}
+
+/// The ordinary new connections that are `dropped` whatever their unnamed fields hold. What happens
+/// to the rest of the traffic is no reason to doubt this part.
+pub fn for_certain(dropped: &Traffic) -> Traffic {
+    let all = Traffic::union_of(Direction::ALL.map(ordinary)).within_limits();
+    &all - &(&all - dropped).possibly()
 }
 
 /// Our allows and pins that another table keeps from having any effect.

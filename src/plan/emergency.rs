@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::advice::{drops_of, foreign_drops};
+use super::advice::{drops_of, for_certain};
 use super::pins;
 use crate::policy::{Action, Match};
 use crate::ruleset::Parts;
 use crate::ruleset::layout::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{
-    Chain, Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, emergency_rules, ordinary,
+    Chain, Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
     rewrites_destination, unremarkable,
 };
-use crate::traffic::{Direction, Family, Traffic};
+use crate::traffic::{Direction, Family, Field, Traffic};
 
 pub struct Emergency {
     pub next: Ruleset,
@@ -105,16 +105,18 @@ impl Emergency {
             }
         }
         if allows {
-            let typical = unremarkable(&self.traffic);
-            let is_beside = |chain: &Chain| frame_direction(&chain.name).is_none();
-            let dropping = drops_of(&self.next, &memory, is_beside)
-                .into_iter()
-                .chain(foreign_drops(others, &memory))
-                .filter(|(_, dropped)| dropped.overlaps(&typical));
+            let is_beside = |table: &Table, chain: &Chain| {
+                table.name != POLICY_TABLE || frame_direction(&chain.name).is_none()
+            };
+            let chains =
+                [drops_of(&self.next, &memory, is_beside), drops_of(others, &memory, |_, _| true)];
+            let dropping =
+                chains.concat().into_iter().filter(|(_, dropped)| self.is_stopped_by(dropped));
             defeats.extend(dropping.map(|(chain, _)| format!("{chain} still drops this traffic")));
         }
         let has_dnat = others
             .rules()
+            .chain(self.next.rules())
             .flat_map(|(.., rule)| rule.exprs())
             .any(|expr| rewrites_destination(expr) && !expr.is_redirect());
         if !allows && has_dnat && matches.directions == [Direction::Inbound] {
@@ -122,6 +124,17 @@ impl Emergency {
         }
         defeats.dedup();
         defeats
+    }
+
+    /// Where DNAT sends a published connection is not known here, so only a drop of them all counts.
+    fn is_stopped_by(&self, dropped: &Traffic) -> bool {
+        let published = (&self.traffic & &Traffic::going(Direction::Published)).within_limits();
+        let is_all_dropped = |family: Family| {
+            let connections = &published & &Field::FAMILY.is(family as u8);
+            !connections.is_empty() && connections.is_within(dropped)
+        };
+        for_certain(dropped).overlaps(&unremarkable(&self.traffic))
+            || Family::ALL.into_iter().any(is_all_dropped)
     }
 
     /// The connections that a block may not be about. Nothing knows an open connection's interface.

@@ -248,10 +248,14 @@ fn g4_a_block_spares_the_pins_where_a_hand_made_chain_leads_to_it() {
 fn allow_names_a_hand_made_base_chain_that_defeats_it() {
     scenario(|host| {
         host.deploy(with_web());
-        for (table, port) in [("fwagent", 9000), ("fwagent_protected", 9001)] {
+        for (table, chain, port) in
+            [("fwagent", "early", 9000), ("fwagent_protected", "input", 9001)]
+        {
             let body = format!("type filter hook input priority -10; tcp dport {port} drop");
-            host.nft(&format!("table inet {table} {{ chain early {{ {body}; }}; }}"));
-            host.fwagent(&format!("allow --port {port}")).exits(0).says("early still drops");
+            host.nft(&format!("table inet {table} {{ chain {chain} {{ {body}; }}; }}"));
+            host.fwagent(&format!("allow --port {port}"))
+                .exits(0)
+                .says(&format!("{chain} still drops"));
         }
         host.fwagent("allow --port 9002").exits(0).never_says("still drops");
     });
@@ -271,5 +275,36 @@ fn block_says_which_members_of_a_set_it_cannot_reach() {
         host.fwagent("block --from bad --family ipv4").exits(0).never_says("members");
         host.fwagent("block --from bad").exits(0).says("IPv6 members");
         host.assert_closed(&[stranger.over(Family::V4)]);
+    });
+}
+
+#[test]
+fn allow_names_a_chain_that_drops_published_traffic_wherever_it_is_sent() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let as_docker_does = format!(
+            "policy drop; ip daddr {} accept; ip6 daddr {} accept",
+            CONTAINER.v4, CONTAINER.v6
+        );
+        host.add_foreign_chain("filter hook forward priority 0", &as_docker_does);
+        host.fwagent("allow --direction published --port 7000").exits(0).never_says("still drops");
+
+        host.add_foreign_chain("filter hook forward priority 10", "ct status dnat drop");
+        host.fwagent("allow --direction published --port 7001").exits(0).says("10 still drops");
+    });
+}
+
+#[test]
+fn block_warns_of_ports_that_a_hand_rule_in_our_table_publishes() {
+    scenario(|host| {
+        host.deploy(with_web());
+        let body = format!(
+            "type nat hook prerouting priority -100; tcp dport 7000 dnat ip to {}",
+            CONTAINER.v4
+        );
+        host.nft(&format!("table inet fwagent {{ chain mine {{ {body}; }}; }}"));
+        host.fwagent(&format!("block {}", flag("from", STRANGER)))
+            .exits(0)
+            .says("published by DNAT");
     });
 }
