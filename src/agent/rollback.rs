@@ -152,7 +152,14 @@ impl Session<'_> {
     fn particulars_of(&self, snapshot: &Snapshot) -> (Vec<String>, Vec<Id>) {
         let all: Vec<_> = self.agent.store.snapshots.list().into_iter().flatten().collect();
         if all.iter().all(|later| later.restored.as_ref() != Some(&snapshot.id)) {
-            return (snapshot.feeds.clone(), snapshot.revived.clone());
+            // Later applies are undone with it, and so is what they did to a feed's members.
+            let mut feeds = snapshot.feeds.clone();
+            for later in all.iter().filter(|later| {
+                later.occasion == Occasion::Apply && later.is_later_than(&snapshot.id)
+            }) {
+                feeds.retain(|feed| later.feeds.contains(feed));
+            }
+            return (feeds, snapshot.revived.clone());
         }
         // Its change has been undone already, so whatever feeds and people did since is no part of it.
         let feeds = match &self.agent.config {

@@ -79,6 +79,8 @@ pub struct Plan {
     pub changes_policy: bool,
     /// The most that its updates of feeds can close. `None` if it makes none.
     pub closed_by_feeds: Option<Traffic>,
+    /// The sets that gain members by themselves as an ordinary addition, not as an update of a feed.
+    pub extended_sets: BTreeSet<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -109,6 +111,7 @@ impl Plan {
             staged: Staged::default(),
             changes_policy: false,
             closed_by_feeds: None,
+            extended_sets: BTreeSet::new(),
         };
         plan.settle(desired, unattended, memory);
         Ok(plan)
@@ -143,6 +146,7 @@ impl Plan {
             staged: Staged::default(),
             changes_policy,
             closed_by_feeds: self.closed_by_feeds.clone(),
+            extended_sets: self.extended_sets.clone(),
         };
         plan.settle(desired, unattended, memory);
         Ok(plan)
@@ -171,9 +175,10 @@ impl Plan {
         )
     }
 
-    /// Whether a granted item changes the members of this set of the source.
-    pub fn grants_members_of(&self, set: &str) -> bool {
-        self.granted.iter().flat_map(|item| &item.changes).any(|change| change.set() == Some(set))
+    /// Whether it changes the members of this set of the source in any way but an update of a feed.
+    pub fn edits_members_of(&self, set: &str) -> bool {
+        let mut granted = self.granted.iter().flat_map(|item| &item.changes);
+        self.extended_sets.contains(set) || granted.any(|change| change.set() == Some(set))
     }
 
     /// Whether the source asks for what is live, apart from hand edits and from updates of feeds
@@ -237,6 +242,8 @@ impl Plan {
                 if change.is_feed {
                     let closed = self.closed_by_feeds.get_or_insert_default();
                     *closed = &*closed | &change.scope.closes;
+                } else {
+                    self.extended_sets.extend(change.set().map(String::from));
                 }
                 self.additions.push(change.line);
             }

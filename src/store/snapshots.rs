@@ -41,7 +41,7 @@ pub struct Snapshot {
     pub occasion: Occasion,
     /// For a rollback, the snapshot that it restored.
     pub restored: Option<String>,
-    /// For an apply, the feeds that it did not change by approval. Undoing it leaves their members.
+    /// For an apply, the feeds that it at most updated. Undoing it leaves their members.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<String>,
     /// Whether that apply also updated one of those feeds.

@@ -332,3 +332,35 @@ fn later_updates_do_not_push_out_the_snapshot_that_a_plain_rollback_goes_to() {
         host.assert_untouched(|| host.fwagent("rollback").exits(0).says("already at"));
     });
 }
+
+#[test]
+fn an_undo_takes_back_a_guarded_member_that_the_undone_change_let_in() {
+    scenario(|host| {
+        host.configure("reconcile.auto_apply.feeds", json!(["abusers"]));
+        let source = |rules: Source| {
+            let rules = rules.deny("ban", "from: abusers, port: 80");
+            format!("sets: {{ abusers: {{ file: abusers.txt }} }}\n{rules}")
+        };
+        for comes_later in [false, true] {
+            write(format!("{REPO}/abusers.txt"), usual(0));
+            host.deploy(source(Source::closed().allow("web", "port: 80")));
+            host.assert_open(&[inbound(80)]);
+            let daemon = host.start_daemon();
+
+            // The client is the host's neighbour, so listing it waits for as long as that cuts traffic.
+            let with_the_client = usual(0) + &naming(CLIENT);
+            host.commit(source(Source::closed()));
+            let report = if comes_later { host.sync() } else { publish(host, &with_the_client) };
+            let item = report.item_id("web");
+            host.fwagent(&format!("approve --item {item} --confirm-within {SOON}")).exits(0);
+            write(format!("{REPO}/abusers.txt"), with_the_client);
+            host.commit_work_tree();
+            host.fwagent("sync");
+
+            daemon.wait_for_log("not confirmed in time");
+            host.assert_open(&[inbound(80)]);
+            drop(daemon);
+            host.fwagent("resume").exits(0);
+        }
+    });
+}

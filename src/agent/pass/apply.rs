@@ -133,7 +133,7 @@ impl Pass<'_> {
         let splits_sets = self.follows_source() && !self.session.is_dry;
         let feeds = self.config.feeds.iter().map(ToString::to_string);
         let feeds: Vec<_> = feeds
-            .filter(|feed| occasion == Occasion::Apply && !plan.grants_members_of(feed))
+            .filter(|feed| occasion == Occasion::Apply && !plan.edits_members_of(feed))
             .collect();
         if !self.session.is_dry && plan.granted.iter().any(|item| !item.may_close().is_empty()) {
             self.session.report.warnings.extend(connections::track_older().err());
