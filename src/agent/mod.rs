@@ -24,6 +24,7 @@ mod rescue;
 mod rollback;
 mod session;
 mod setup;
+mod threads;
 mod undo;
 mod wanted;
 
@@ -44,6 +45,7 @@ use crate::store::{State, Store, StoreError};
 use notify::Notifier;
 use report::Effect;
 use session::Session;
+use threads::both_at_once;
 
 /// How often a turn starts again because someone changed our tables under it.
 const ATTEMPTS: usize = 8;
@@ -91,9 +93,10 @@ impl Agent {
     pub fn open(setup: &Setup) -> Result<Self, AgentError> {
         let (kernel, config) = (Kernel::open()?, setup.load().map(Arc::new));
         let paths = config.as_ref().map_or_else(|_| setup.paths(), |config| config.paths.clone());
-        let mut agent = Self {
+        let valid = config.as_deref().ok();
+        Ok(Self {
             store: Store::new(&paths),
-            notifier: Notifier::new(String::new(), None, &paths),
+            notifier: Notifier::new(host_name(valid), valid.map(|config| &config.alerts), &paths),
             paths,
 
             probes: probes::Results::new(),
@@ -106,9 +109,7 @@ impl Agent {
 
             kernel,
             config,
-        };
-        agent.restart_notifier();
-        Ok(agent)
+        })
     }
 
     /// Does all of `request` here and now, with the fetch before it and the probes after it.
@@ -278,24 +279,14 @@ impl Agent {
         Report { changed: report.changed || has_committed, effects, ..report }
     }
 
-    fn restart_notifier(&mut self) {
-        let alerts = self.config.as_ref().ok().map(|config| &config.alerts);
-        self.notifier = Notifier::new(self.host_name(), alerts, &self.paths);
-    }
-
     fn host_name(&self) -> String {
-        let configured =
-            self.config.as_ref().ok().and_then(|config| config.labels.get("name").cloned());
-        configured.unwrap_or_else(|| {
-            nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
-        })
+        host_name(self.config.as_deref().ok())
     }
 }
 
-/// Without a thread to spare, it does one after the other.
-fn both_at_once<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    std::thread::scope(|scope| {
-        let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
-        (first(), helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(&second))
+fn host_name(config: Option<&Config>) -> String {
+    let configured = config.and_then(|config| config.labels.get("name").cloned());
+    configured.unwrap_or_else(|| {
+        nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
     })
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::panic::{self, UnwindSafe};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::http;
+use super::threads::spawn_reporting;
 use crate::config::{Config, Location, Probe, SourceConfig, Target};
 use crate::process;
 use crate::source::Origin;
@@ -20,7 +20,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// By probe name. An error says why it failed.
 pub type Results = BTreeMap<String, Result<(), String>>;
 
-type Check = Box<dyn FnOnce() -> Result<(), String> + Send + UnwindSafe>;
+type Check = Box<dyn FnOnce() -> Result<(), String> + Send>;
 
 /// The probes that are running for a caller with limited patience, who may have gone on.
 static UNATTENDED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -36,18 +36,12 @@ pub fn run(config: &Config, wanted: impl Fn(&str) -> bool, patience: Option<Dura
             return;
         }
         let (done, name) = (done.clone(), name.to_owned());
-        let report = move |result| {
+        spawn_reporting(check, "it crashed", move |result| {
             if patience.is_some() {
                 unattended().remove(&name);
             }
-            done.send((name, result)).unwrap_or_default();
-        };
-        let report_later = report.clone();
-        let work =
-            move || report_later(panic::catch_unwind(check).unwrap_or(Err("it crashed".into())));
-        if let Err(error) = thread::Builder::new().spawn(work) {
-            report(Err(format!("no thread to spare: {error}")));
-        }
+            done.send((name, result.flatten())).unwrap_or_default();
+        });
     };
     for probe in config.verify.iter().filter(|probe| wanted(&probe.name)).cloned() {
         start(&probe.name.clone(), Box::new(move || check(&probe)));

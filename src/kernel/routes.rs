@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
 use super::socket::Socket;
+use super::sockets::from_octets;
 use crate::ruleset::wire::Attrs;
 use crate::ruleset::wire::abi::flag;
 
@@ -48,7 +49,7 @@ fn neighbours_by(route: &[u8]) -> Vec<IpNet> {
     if !gateways.is_empty() {
         return gateways;
     }
-    let destination = attrs.get(DESTINATION).and_then(address);
+    let destination = attrs.get(DESTINATION).and_then(from_octets);
     Vec::from_iter(
         destination.and_then(|first| IpNet::new(first, prefix_len).ok()).filter(is_a_link),
     )
@@ -60,10 +61,5 @@ fn is_a_link(network: &IpNet) -> bool {
 }
 
 fn gateway(hop: Attrs<'_>) -> Option<IpAddr> {
-    address(hop.get(GATEWAY).or_else(|| hop.get(VIA)?.get(2..))?)
-}
-
-fn address(bytes: &[u8]) -> Option<IpAddr> {
-    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    from_octets(hop.get(GATEWAY).or_else(|| hop.get(VIA)?.get(2..))?)
 }

@@ -152,11 +152,13 @@ fn address(text: &str) -> Option<SocketAddr> {
         .iter()
         .flat_map(|word| u32::from_be_bytes(*word).to_ne_bytes())
         .collect();
-    let ip = <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
-        .ok()?;
-    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+    Some(SocketAddr::new(from_octets(&bytes)?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+/// An address of whichever family has this many bytes.
+pub(super) fn from_octets(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 /// Whether iptables-legacy has tables here. Their rules cannot be read over netlink.

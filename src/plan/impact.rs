@@ -115,8 +115,7 @@ fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, [Traffic; 2
             .extract_if(.., |rule| rule.role() == Some(Role::Frame) && rule.target().is_none())
         {
             if !rule.accepts_loopback() {
-                let is_late =
-                    rule.owner.as_ref().is_some_and(|owner| owner.slot > Slot::Baseline as u32);
+                let is_late = rule.slot().is_some_and(|slot| slot > Slot::Baseline as u32);
                 let accepted = &mut accepted[usize::from(is_late)];
                 *accepted = &*accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
             }

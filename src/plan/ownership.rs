@@ -163,8 +163,7 @@ fn take_owners(chain: &mut Chain, known: &[Rule]) {
     }
     for (at, owner) in moved {
         // Pins are put first anyway. Slot 0 is also that of source rules, whose order is free.
-        let slot =
-            |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot).filter(|slot| *slot > 0);
+        let slot = |rule: &Rule| rule.slot().filter(|slot| *slot > 0);
         let in_order = owner.slot == 0
             || (chain.rules[..at].iter().filter_map(slot).all(|earlier| earlier <= owner.slot)
                 && chain.rules[at..].iter().filter_map(slot).all(|later| later >= owner.slot));

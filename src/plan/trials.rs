@@ -96,9 +96,8 @@ impl Trials {
                 continue;
             };
             for rule in rules {
-                let slot = |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot);
                 let at = chain.rules.iter().position(|other| {
-                    other.role() != Some(Role::Trial) && slot(other) >= slot(rule)
+                    other.role() != Some(Role::Trial) && other.slot() >= rule.slot()
                 });
                 chain.rules.insert(at.unwrap_or(chain.rules.len()), rule.clone());
             }
@@ -234,7 +233,7 @@ impl Builder<'_> {
     fn unit(&mut self, subject: &Subject, present: &Present<'_>, table: &Table) {
         for (_, chain, rule) in &present.rules {
             let Some(direction) = frame_direction(&chain.name) else { continue };
-            let slot = rule.owner.as_ref().map_or(0, |owner| owner.slot);
+            let slot = rule.slot().unwrap_or(0);
             match present.unit.role {
                 // Just ahead of the open default is exactly what a closed one would get.
                 Role::Default if slot != Slot::Invalid as u32 => {
@@ -270,7 +269,7 @@ impl Builder<'_> {
         if self.parts.chain(&chain.name).is_none() {
             let exempt = self.live.chain(&base.name).into_iter().flat_map(|chain| &chain.rules);
             for rule in exempt.filter(|rule| {
-                rule.owner.as_ref().is_some_and(|owner| owner.slot <= Slot::Baseline as u32)
+                rule.slot().is_some_and(|slot| slot <= Slot::Baseline as u32)
                     && rule.target().is_none()
             }) {
                 self.push(chain.clone(), 0, rule.exprs().to_vec());

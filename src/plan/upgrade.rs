@@ -44,9 +44,8 @@ fn renew_baseline(chain: &mut Chain, wanted: &Chain) -> bool {
             twin.owner.clone_from(&rule.owner);
             continue;
         }
-        let slot = |rule: &Rule| rule.owner.as_ref().map(|owner| owner.slot);
         let comes_later =
-            |live: &Rule| slot(live) >= slot(rule) && !is_of(live, new) && !is_of(live, old);
+            |live: &Rule| live.slot() >= rule.slot() && !is_of(live, new) && !is_of(live, old);
         let at = chain.rules.iter().position(comes_later).unwrap_or(chain.rules.len());
         chain.rules.insert(at, rule.clone());
     }

@@ -43,10 +43,9 @@ fn chain(table: &Table, chain: &Chain) -> Value {
 }
 
 fn set(table: &Table, set: &Set) -> Value {
-    let (kind, source) = if set.key_len == 4 {
-        ("ipv4_addr", Source::FROM_V4)
-    } else {
-        ("ipv6_addr", Source::FROM_V6)
+    let (kind, source) = match set.family() {
+        Family::V4 => ("ipv4_addr", Source::FROM_V4),
+        Family::V6 => ("ipv6_addr", Source::FROM_V6),
     };
     let mut value = json!({ "family": "inet", "table": table.name, "name": set.name, "type": kind, "flags": ["interval"] });
     if set.is_volatile() {

@@ -129,6 +129,11 @@ impl Rule {
         self.unit().map(|unit| unit.role)
     }
 
+    /// Which part of its chain it belongs in, if it is ours.
+    pub fn slot(&self) -> Option<u32> {
+        self.owner.as_ref().map(|owner| owner.slot)
+    }
+
     pub fn is_by_hand(&self) -> bool {
         self.owner.is_none()
     }

@@ -4,6 +4,8 @@ use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown, lchown};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::StoreError;
 
@@ -65,6 +67,18 @@ pub fn remove_if_there(path: &Path) -> Result<(), StoreError> {
         Err(_) => Ok(()),
         Ok(_) => fs::remove_file(path).map_err(StoreError::writing(path)),
     }
+}
+
+/// Says whether it got the lock on `file`. The kernel's own wait takes no time limit.
+pub fn lock_within(file: &File, patience: Duration) -> bool {
+    let asked = Instant::now();
+    while file.try_lock().is_err() {
+        if asked.elapsed() > patience {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    true
 }
 
 /// Clears away what a killed writer left. The caller holds the lock.

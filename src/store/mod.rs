@@ -16,7 +16,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -131,17 +131,10 @@ impl Store {
         let folder = File::open(&self.folder).map_err(StoreError::reading(&self.folder))?;
         if folder.try_lock().is_err() {
             tracing::info!("waiting for another fwagent command to finish");
-            let asked = Instant::now();
             match patience {
                 None => folder.lock().map_err(StoreError::reading(&self.folder))?,
-                Some(patience) => {
-                    while folder.try_lock().is_err() {
-                        if asked.elapsed() > patience {
-                            return Err(StoreError::Busy(self.folder.clone()));
-                        }
-                        std::thread::sleep(Duration::from_millis(2));
-                    }
-                }
+                Some(patience) if files::lock_within(&folder, patience) => {}
+                Some(_) => return Err(StoreError::Busy(self.folder.clone())),
             }
         }
         files::remove_leftovers(&self.folder);

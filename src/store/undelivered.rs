@@ -1,10 +1,10 @@
 //! Alerts that did not reach their receiver.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -167,14 +167,10 @@ impl Undelivered {
     fn lock(&self) -> Option<File> {
         files::create_subdir(&self.folder).ok()?;
         let folder = File::open(&self.folder).ok()?;
-        for _ in 0..50 {
-            if folder.try_lock().is_ok() {
-                files::remove_leftovers(&self.folder);
-                return Some(folder);
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        None
+        files::lock_within(&folder, Duration::from_millis(500)).then(|| {
+            files::remove_leftovers(&self.folder);
+            folder
+        })
     }
 
     fn write(&self, record: &Record) -> Result<(), StoreError> {

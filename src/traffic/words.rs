@@ -116,10 +116,7 @@ impl Traffic {
                 .into_iter()
                 .all(|step| values(step).is_none());
         let flags = [
-            clause
-                .family()
-                .filter(|_| !has_addresses)
-                .map(|family| format!("--family {}", family.to_string().to_lowercase())),
+            clause.family().filter(|_| !has_addresses).map(|family| format!("--family {family}")),
             flag(Step::Protocol, "protocol", &|span| {
                 Protocol(span.first as u8).to_string().replace("protocol ", "")
             }),

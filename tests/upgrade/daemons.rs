@@ -3,12 +3,8 @@
 use nix::sys::signal::Signal;
 
 use crate::harness::*;
-use crate::machine::{Release, install, reboot, reinstall, web, without_a_gap};
+use crate::machine::{Release, install, reboot, reinstall, web, with_admin, without_a_gap};
 use crate::takeover::across_upgrades;
-
-fn with_admin() -> Source {
-    web().allow("admin", "port: 81")
-}
 
 /// Leaves a removal that waits to be confirmed, and no daemon.
 fn remove_admin_unconfirmed(host: &Host, within: &str) {

@@ -22,6 +22,10 @@ pub fn web() -> Source {
     serving_web(Source::closed())
 }
 
+pub fn with_admin() -> Source {
+    web().allow("admin", "port: 81")
+}
+
 pub fn serving_web(source: Source) -> Source {
     source.allow("web", "port: 80").allow("quic", "protocol: udp, port: 443")
 }

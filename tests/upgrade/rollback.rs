@@ -1,12 +1,8 @@
 //! The old release's snapshots and holds work, and bring back none of its own pin or baseline rules.
 
 use crate::harness::*;
-use crate::machine::{pin_also, web};
+use crate::machine::{pin_also, web, with_admin};
 use crate::takeover::across_upgrades;
-
-fn with_admin() -> Source {
-    web().allow("admin", "port: 81")
-}
 
 fn remove_admin(host: &Host) {
     host.deploy(with_admin());

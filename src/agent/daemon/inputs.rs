@@ -6,11 +6,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags};
@@ -21,6 +19,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::control::{Call, Caller, Server};
+use crate::agent::threads::spawn_reporting;
 use crate::config::Paths;
 
 /// How much of a stream of file events is read in one turn, so that the turn ends.
@@ -88,14 +87,7 @@ impl<T: Send + 'static> Inputs<T> {
                 let _ = (&*bell).write(&[0]);
             }
         };
-        let report_later = report.clone();
-        let started = thread::Builder::new().spawn(move || {
-            let result = panic::catch_unwind(AssertUnwindSafe(work));
-            report_later(result.map_err(|_| "its thread crashed".into()));
-        });
-        if let Err(error) = started {
-            report(Err(format!("no thread to spare: {error}")));
-        }
+        spawn_reporting(work, "its thread crashed", report);
     }
 
     /// Also returns when `kernel` has something to report.

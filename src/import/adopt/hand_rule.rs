@@ -6,7 +6,7 @@ use crate::import::yaml::{Draft, Sets};
 use crate::policy::Action;
 use crate::ruleset::layout::{frame_direction, source_set_name};
 use crate::ruleset::{Chain, Expr, Judge, Name, Rule, Set, Table};
-use crate::traffic::{Direction, Family, Key, Span, Value};
+use crate::traffic::{Direction, Key, Span, Value};
 
 pub const UNSTATED: &str = "no one source rule can state exactly what it does";
 const ONE_PART: &str = "it looks in one part of a large set; write one rule that names the set";
@@ -89,8 +89,7 @@ pub fn joined(drafts: &[&(Draft, Sets)]) -> Vec<(usize, (Draft, Sets))> {
 }
 
 pub fn members(set: &Set, spans: Vec<Span>) -> Vec<Value> {
-    let family = if set.key_len == 4 { Family::V4 } else { Family::V6 };
-    spans.into_iter().map(|span| (Some(family), span)).collect()
+    spans.into_iter().map(|span| (Some(set.family()), span)).collect()
 }
 
 fn without_implied_family(clause: Clause) -> Clause {

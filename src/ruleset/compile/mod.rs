@@ -174,7 +174,7 @@ impl TableBuilder {
 
     fn finish(mut self) -> Table {
         for chain in &mut self.table.chains {
-            chain.rules.sort_by_key(|rule| rule.owner.as_ref().map(|owner| owner.slot));
+            chain.rules.sort_by_key(Rule::slot);
         }
         order::put_limits_last(&mut self.table);
         self.table
