@@ -14,7 +14,7 @@ use crate::input::{File, Problem};
 use crate::kernel::{Commits, conntrack};
 use crate::policy::{Addresses, Policy};
 use crate::ruleset::wire::{self, Message};
-use crate::ruleset::{Judge, Memory, Ruleset, Transaction, compile, to_json};
+use crate::ruleset::{Cache, Evaluator, Ruleset, Transaction, compile, to_json};
 use crate::source::{Source, SourceError};
 use crate::store::{self, Snapshot, approvals};
 use crate::traffic::{Family, Span};
@@ -94,12 +94,12 @@ pub fn netlink(bytes: &[u8]) {
     }
     let stored = store::decode_image::<Snapshot>(Path::new("image"), bytes);
     let ruleset = stored.map_or_else(|_| wire::load(bytes), |(_, ruleset)| ruleset);
-    let memory = Memory::default();
-    memory.allowed(&ruleset);
+    let cache = Cache::default();
+    cache.allowed(&ruleset);
     for table in &ruleset.tables {
-        let (judge, directions) = (Judge::new(table, &memory), table.chain_directions());
+        let (evaluator, directions) = (Evaluator::new(table, &cache), table.chain_directions());
         for (chain, rule) in table.rules() {
-            judge.describe(rule, directions.get(&chain.name).map_or(&[], Vec::as_slice));
+            evaluator.describe(rule, directions.get(&chain.name).map_or(&[], Vec::as_slice));
         }
     }
     Transaction::between(&ruleset, &wire::load(&wire::store(&ruleset)));

@@ -3,11 +3,15 @@
 //! Its stable interface is the command line, so the library offers only that. Each group of modules
 //! below uses only the groups above it, and those down to `plan` do no I/O.
 
+mod text;
+
 mod traffic;
 
 mod policy;
 
 mod ruleset;
+
+mod layout;
 
 mod plan;
 

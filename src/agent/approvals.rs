@@ -8,7 +8,7 @@ use crate::plan::{Approval, Grant, Id, Ledger, Ruling, Staged, Terms};
 use crate::ruleset::Digest;
 use crate::store::approvals::ApprovalFile;
 use crate::store::{Alert, AlertKind, Approved};
-use crate::traffic::words::count;
+use crate::text::count;
 
 pub struct Rulings {
     files: Vec<(String, Option<Approval>, Ruling)>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::input::Problem;
 use crate::plan::lint;
 use crate::policy::{Action, Pin};
-use crate::ruleset::{Memory, Ruleset, Trace, compile, first_packet, unremarkable};
+use crate::ruleset::{Cache, Ruleset, Trace, compile, first_packet, unremarkable};
 use crate::source::{Expectation, Source};
 
 /// Runs the tests without any host's pins, so that they give the same result everywhere.
@@ -14,10 +14,10 @@ pub fn run_tests(source: &Source) -> Result<(), Problem> {
     // One host at a time, since a ruleset for each would multiply the memory.
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     source.tests.iter().for_each(|test| hosts.entry(&test.labels).or_default().push(test));
-    let memory = Memory::default();
+    let cache = Cache::default();
     hosts.into_iter().try_for_each(|(labels, tests)| {
         let ruleset = compile(Some(&source.policy_for(labels)?), &[]);
-        run_on(&ruleset, &tests, source, &memory)
+        run_on(&ruleset, &tests, source, &cache)
     })
 }
 
@@ -25,11 +25,11 @@ fn run_on(
     ruleset: &Ruleset,
     tests: &[&Expectation],
     source: &Source,
-    memory: &Memory,
+    cache: &Cache,
 ) -> Result<(), Problem> {
     for test in tests {
         let packets = unremarkable(&first_packet(&test.packet));
-        let trace = Trace::new(&ruleset.tables, test.packet.direction, &packets, memory);
+        let trace = Trace::new(&ruleset.tables, test.packet.direction, &packets, cache);
         // A reject is a way to deny.
         let is_as_expected = |action| {
             action == test.expect || (test.expect, action) == (Action::Deny, Action::Reject)

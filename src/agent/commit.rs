@@ -7,7 +7,8 @@ use super::report::Effect;
 use super::session::Session;
 use super::{AgentError, both_at_once, connections};
 use crate::kernel::{Generation, KernelError, Known};
-use crate::plan::{Id, Trials, distance, has_landed, is_same_record, recall, rule_counts};
+use crate::layout::{self, Layout};
+use crate::plan::{Id, distance, has_landed, is_same_record, recall, rule_counts};
 use crate::progress;
 use crate::ruleset::{Digest, POLICY_TABLE, Ruleset, Table, Transaction};
 use crate::store::{Entry, Image, Journal, Occasion, Probation, Seen, Snapshot};
@@ -17,8 +18,7 @@ const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
 
 pub struct Commit {
     pub next: Ruleset,
-    /// The count-only rules to go with it.
-    pub trials: Trials,
+    pub layout: Layout,
     pub occasion: Occasion,
     pub entry: Entry,
     pub spent: Vec<(Digest, BTreeSet<Id>)>,
@@ -37,10 +37,10 @@ pub struct Commit {
 }
 
 impl Commit {
-    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry, trials: Trials) -> Self {
+    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry, layout: Layout) -> Self {
         Self {
             next,
-            trials,
+            layout,
             occasion,
             entry,
             spent: Vec::new(),
@@ -76,7 +76,7 @@ impl Session<'_> {
     pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
         let Commit {
             next,
-            trials,
+            layout,
             occasion,
             mut entry,
             spent,
@@ -87,14 +87,12 @@ impl Session<'_> {
             updates_feeds,
             splits_sets,
         } = commit;
-        let with = |trials: &Trials| {
-            let mut whole = trials.added_to(&next);
-            whole.tables.iter_mut().filter(|_| splits_sets).for_each(Table::split_large_sets);
-            whole
+        let with = |layout: Layout| {
+            if splits_sets { layout.splitting_large_sets() } else { layout }.down(&next)
         };
-        let has_trials = !trials.is_empty() || !self.observed.trials.is_empty();
+        let has_trials = layout.has_counting_rules() || self.observed.layout.has_counting_rules();
         let (as_counted, mut next) =
-            (has_trials.then(|| with(&self.observed.trials)), with(&trials));
+            (has_trials.then(|| with(layout.counting_like(&self.observed.layout))), with(layout));
         let transaction = self.transaction(&mut next);
         let only_counts = transaction.is_empty()
             || as_counted.is_some_and(|mut next| self.transaction(&mut next).is_empty());
@@ -141,7 +139,7 @@ impl Session<'_> {
         // The journal comes first: without it, the snapshot of a change that was never made would
         // stay, and be what `rollback` goes back to.
         let store = &self.agent.store;
-        let before = self.observed.trials.added_to(&self.observed.base);
+        let before = self.observed.layout.down(&self.observed.base);
         let (noted, image) = both_at_once(
             || match released {
                 Ok(()) if records_tables => store.save_pending(&journal, &next),
@@ -297,8 +295,7 @@ impl Session<'_> {
         }
         self.count_rules(rule_counts(&ruleset));
         self.has_seen_it_all = is_as_sent;
-        self.observed.base = ruleset.clone();
-        self.observed.trials = Trials::take(&mut self.observed.base);
+        (self.observed.base, self.observed.layout) = layout::up(ruleset.clone());
         self.seen = Some(Seen { ruleset, same_boot: true });
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::kernel::conntrack::{self, Connection};
 use crate::kernel::sockets::{self, OpenSocket};
 use crate::kernel::{self, KernelError};
-use crate::traffic::words::count;
+use crate::text::count;
 use crate::traffic::{Direction, Packet, Probe, Protocol, Traffic};
 
 /// A connection that does not stay inside this host.

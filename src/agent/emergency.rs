@@ -8,10 +8,10 @@ use crate::input::match_from_flags;
 use crate::plan::{Desired, Emergency, Id, Plan, Unattended, gained, hand_edits, pins};
 use crate::policy::{Action, SetName};
 use crate::ruleset::Table;
-use crate::ruleset::layout::source_set_name;
-use crate::ruleset::{Memory, POLICY_TABLE};
+use crate::ruleset::names::source_set_name;
+use crate::ruleset::{Cache, POLICY_TABLE};
 use crate::store::{Entry, Occasion};
-use crate::traffic::words::listing;
+use crate::text::listing;
 
 impl Session<'_> {
     pub fn add_by_hand(
@@ -23,8 +23,8 @@ impl Session<'_> {
     ) -> Result<Report, AgentError> {
         self.refuse_if_disabled()?;
         self.note_losses();
-        let memory = Memory::default();
-        let plan = |ruleset| Plan::new(ruleset, desired, Unattended::PinsOnly, &memory);
+        let cache = Cache::default();
+        let plan = |ruleset| Plan::new(ruleset, desired, Unattended::PinsOnly, &cache);
         let before = plan(&self.observed.base)?;
         let sets = before.next.table(POLICY_TABLE).into_iter().flat_map(Table::address_sets);
         let sets: Vec<SetName> =
@@ -40,7 +40,7 @@ impl Session<'_> {
         if emergency.traffic.is_empty() && !gaps.is_empty() {
             return Err(AgentError::Refused(gaps.join("\n")));
         }
-        let after = Plan::new(&emergency.next, desired, Unattended::PinsOnly, &memory)?;
+        let after = Plan::new(&emergency.next, desired, Unattended::PinsOnly, &cache)?;
         let added = gained(&before.next, &emergency.next);
         let why = because(reason);
         let entry =
@@ -49,7 +49,7 @@ impl Session<'_> {
             emergency.next.clone(),
             Occasion::Emergency,
             entry,
-            self.observed.trials.clone(),
+            self.observed.layout.clone(),
         );
         let new = hand_edits::gained(&before.next, &emergency.next);
         let items: Vec<_> = new.into_iter().map(|(id, _)| id).collect();
@@ -68,7 +68,7 @@ impl Session<'_> {
             match connections::cut(
                 &emergency.cuts(),
                 &emergency.may_spare(),
-                &pins::traffic(&emergency.next, &memory).surely(),
+                &pins::traffic(&emergency.next, &cache).surely(),
             ) {
                 Ok(note) => self.report.notes.push(note),
                 Err(warning) => self.report.warnings.push(warning),
@@ -118,7 +118,7 @@ impl Session<'_> {
         );
         let entry = Entry::new("revoke", self.by, message).with_lines(&[], &removed);
         let next = hand_edits::without(&current, items);
-        let commit = Commit::new(next, Occasion::Revoke, entry, self.observed.trials.clone());
+        let commit = Commit::new(next, Occasion::Revoke, entry, self.observed.layout.clone());
         self.commit(Commit {
             probation: self.state.probation.clone(),
             hand_edits: items.into(),

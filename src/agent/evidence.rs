@@ -170,7 +170,7 @@ impl Session<'_> {
             // Counting that began in this very pass has seen nothing yet.
             would_drop: self
                 .observed
-                .trials
+                .layout
                 .counted(item.id)
                 .filter(|_| staged.is_none_or(|staged| staged.since != self.now)),
             ..Evidence::default()

@@ -2,12 +2,10 @@
 
 use serde::Serialize;
 
-use super::session::Session;
 use super::{Agent, AgentError, Fetch, Wanted};
 use crate::kernel::sockets::has_legacy_tables;
-use crate::plan::Trials;
 use crate::policy::Action;
-use crate::ruleset::{Exit, Judge, Memory, PROTECTED_TABLE, Role, Stop, Trace};
+use crate::ruleset::{Cache, Evaluator, Exit, PROTECTED_TABLE, Role, Stop, Trace};
 use crate::traffic::{Direction, Packet, Protocol};
 
 #[derive(Serialize)]
@@ -38,10 +36,7 @@ impl Agent {
             Ok(config) => Wanted::load(config, Fetch::NotTried, None),
             Err(_) => Wanted::pins_only(None),
         };
-        let session = Session::open(self, "", &wanted.desired, true)?;
-        let (mut ours, others) =
-            (session.observed.live.clone(), session.agent.kernel.read_others()?);
-        Trials::take(&mut ours);
+        let (mut ours, others) = self.all_tables(&wanted)?;
         // Unless someone has edited it, the protected table only counts.
         ours.tables.retain(|table| {
             table.name != PROTECTED_TABLE
@@ -50,8 +45,8 @@ impl Agent {
                 })
         });
 
-        let memory = Memory::of_the_moment();
-        let trace = Trace::of_packet(ours.tables.iter().chain(&others.tables), packet, &memory);
+        let cache = Cache::of_the_moment();
+        let trace = Trace::of_packet(ours.tables.iter().chain(&others.tables), packet, &cache);
         let mut explanation = Explanation {
             verdict: verdict(trace.verdict),
             rule: None,
@@ -59,12 +54,12 @@ impl Agent {
             file: None,
             line: None,
             commit: None,
-            path: trace.stops.iter().map(|stop| step(stop, &memory)).collect(),
+            path: trace.stops.iter().map(|stop| step(stop, &cache)).collect(),
         };
         let reason = trace.reason();
         if let Some((stop, exit)) = reason {
             let unit = exit.rule.as_ref().and_then(|rule| rule.unit());
-            explanation.reason = describe(stop, exit, &memory);
+            explanation.reason = describe(stop, exit, &cache);
             explanation.rule = Some(match unit {
                 Some(unit) if unit.role == Role::Default => "default".into(),
                 Some(unit) if unit.role == Role::Frame => "baseline".into(),
@@ -127,12 +122,12 @@ fn verdict(action: Option<Action>) -> String {
     action.map_or("unknown".into(), |action| action.to_string())
 }
 
-fn step(stop: &Stop<'_>, memory: &Memory) -> Step {
+fn step(stop: &Stop<'_>, cache: &Cache) -> Step {
     let first = stop.exits.last();
     let action = first.and_then(|first| {
         first.action.filter(|_| stop.exits.iter().all(|exit| exit.action == first.action))
     });
-    let by = first.map(|exit| describe(stop, exit, memory)).unwrap_or_default();
+    let by = first.map(|exit| describe(stop, exit, cache)).unwrap_or_default();
     Step {
         table: stop.table.title(),
         chain: stop.chain.name.escape_debug().to_string(),
@@ -141,13 +136,13 @@ fn step(stop: &Stop<'_>, memory: &Memory) -> Step {
     }
 }
 
-fn describe(stop: &Stop<'_>, exit: &Exit, memory: &Memory) -> String {
+fn describe(stop: &Stop<'_>, exit: &Exit, cache: &Cache) -> String {
     let place = format!("table {}, chain {}", stop.table.title(), exit.chain.escape_debug());
     let Some(rule) = &exit.rule else { return format!("the policy of {place}") };
     let Some(unit) = rule.unit() else {
         let directions: Vec<_> =
             stop.chain.hook.iter().flat_map(|hook| hook.directions()).collect();
-        let words = Judge::new(stop.table, memory).describe(rule, &directions);
+        let words = Evaluator::new(stop.table, cache).describe(rule, &directions);
         return format!("{place}, handle {} ({words})", rule.handle.unwrap_or(0));
     };
     match unit.role {

@@ -5,9 +5,9 @@ use super::session::Session;
 use crate::kernel::Known;
 use crate::plan::{Desired, Id, Item, Kind, Line, Plan, Staged, Unattended, counters};
 use crate::plan::{hand_edits, recall, rule_counts};
-use crate::ruleset::{Digest, Memory, POLICY_TABLE};
+use crate::ruleset::{Cache, Digest, POLICY_TABLE};
 use crate::store::{Alert, AlertKind, Entry, HoldKind, StagedAt, Usage, approvals};
-use crate::traffic::words::{count, listing};
+use crate::text::{count, listing};
 use std::collections::BTreeMap;
 
 pub fn suspicion(staged: &Staged, threshold: usize) -> Option<Alert> {
@@ -99,7 +99,7 @@ impl Session<'_> {
         if !self.is_dry
             && self.state.alerts.iter().any(lists_hand_edits)
             && let Ok(plan) =
-                Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Memory::default())
+                Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Cache::default())
         {
             self.note_drift(&plan.staged);
             self.update_alerts(lists_hand_edits);

@@ -41,6 +41,7 @@ use crate::config::{Config, Paths};
 use crate::input::Problem;
 use crate::kernel::{Kernel, KernelError};
 use crate::plan::{Desired, PlanError, check_sets};
+use crate::ruleset::Ruleset;
 use crate::store::{State, Store, StoreError};
 use notify::Notifier;
 use report::Effect;
@@ -229,6 +230,13 @@ impl Agent {
     fn conclude(&mut self, results: &probes::Results, by: &str) -> Report {
         let pins = Wanted::pins_only(self.config.as_deref().ok()).desired;
         self.turn(by, &pins, false, |session| session.conclude(results, &pins))
+    }
+
+    /// Our tables as they are, without counting rules, and everyone else's.
+    fn all_tables(&mut self, wanted: &Wanted) -> Result<(Ruleset, Ruleset), AgentError> {
+        let session = Session::open(self, "", &wanted.desired, true)?;
+        let (ours, _) = crate::layout::up(session.observed.live.clone());
+        Ok((ours, session.agent.kernel.read_others()?))
     }
 
     fn probes_on_trial(&self) -> Vec<String> {

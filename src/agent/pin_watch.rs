@@ -9,7 +9,8 @@ use crate::plan::pins::{self, Tally};
 use crate::policy::Pin;
 use crate::ruleset::senders;
 use crate::store::{Alert, AlertKind, PinCount};
-use crate::traffic::words::{listing, numbers};
+use crate::text::listing;
+use crate::traffic::words::numbers;
 
 /// The percentages of conntrack's limit at which `conntrack-full` starts and ends.
 const NEARLY_FULL: u64 = 90;

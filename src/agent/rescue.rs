@@ -5,8 +5,8 @@ use super::commit::Commit;
 use super::report::{Effect, Report};
 use super::session::Session;
 use crate::kernel::KernelError;
-use crate::plan::{Desired, Plan, Trials, Unattended};
-use crate::ruleset::{Memory, Ruleset};
+use crate::plan::{Desired, Plan, Unattended};
+use crate::ruleset::{Cache, Ruleset};
 use crate::store::{Entry, Hold, HoldKind, Occasion};
 
 impl Session<'_> {
@@ -34,7 +34,7 @@ impl Session<'_> {
         }
         self.seen = None;
         let entry = Entry::new("disable", self.by, "removing both tables");
-        let commit = Commit::new(Ruleset::default(), Occasion::Disable, entry, Trials::default());
+        let commit = Commit::new(Ruleset::default(), Occasion::Disable, entry, Default::default());
         self.commit_and_hold(
             Commit { probation: self.state.probation.clone(), ..commit },
             self.new_hold(HoldKind::Disabled, "both tables are removed".into()),
@@ -69,7 +69,7 @@ impl Session<'_> {
                 next,
                 Occasion::Repair,
                 Entry::new("restore", self.by, "a restore of the last seen state"),
-                self.observed.trials.clone(),
+                self.observed.layout.clone(),
             );
             self.commit(Commit { probation: self.state.probation.clone(), ..commit })?;
             self.report.notes.push(
@@ -86,7 +86,7 @@ impl Session<'_> {
 
     /// The host's tables with only `pins` and what was lost put right, which is where a rescue starts.
     pub(super) fn repaired(&self, pins: &Desired) -> Result<Ruleset, AgentError> {
-        Ok(Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Memory::default())?.next)
+        Ok(Plan::new(&self.observed.base, pins, Unattended::PinsOnly, &Cache::default())?.next)
     }
 
     /// The hold comes first, or a crash in between would let the next pass redo the damage.

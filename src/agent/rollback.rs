@@ -4,9 +4,7 @@ use super::AgentError;
 use super::commit::Commit;
 use super::report::Report;
 use super::session::Session;
-use crate::plan::{
-    Desired, Id, Trials, changed_sets, differs_in_policy, gained, hand_edits, roll_back,
-};
+use crate::plan::{Desired, Id, changed_sets, differs_in_policy, gained, hand_edits, roll_back};
 use crate::ruleset::Ruleset;
 use crate::store::{Entry, Hold, HoldKind, Occasion, Snapshot, StoreError};
 
@@ -108,7 +106,7 @@ impl Session<'_> {
         exact: bool,
         pins: &Desired,
     ) -> Result<Report, AgentError> {
-        let before = self.observed.trials.added_to(&self.observed.base);
+        let before = self.observed.layout.down(&self.observed.base);
         let snapshot = newest.filter(|newest| newest.occasion == Occasion::Disable);
         let hold = self.new_hold(HoldKind::Rollback, "rollback of `disable`".into());
         self.restore_tables(&before, snapshot, Extent::Everything, exact, pins, hold)?;
@@ -180,8 +178,8 @@ impl Session<'_> {
         mut hold: Hold,
     ) -> Result<bool, AgentError> {
         let current = self.repaired(pins)?;
-        let mut ruleset = ruleset.clone();
-        let trials = Trials::take(&mut ruleset);
+        let (mut ruleset, saved) = crate::layout::up(ruleset.clone());
+        let layout = self.observed.layout.rolled_back_to(&saved);
         if extent != Extent::Everything {
             ruleset = hand_edits::without(&ruleset, &self.state.revoked);
         }
@@ -212,7 +210,7 @@ impl Session<'_> {
                 next,
                 Occasion::Rollback,
                 Entry { commit: commit.clone(), ..entry },
-                trials,
+                layout,
             )
         };
         let changed = self.commit_and_hold(rollback, hold)?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::config::{Config, Paths};
 use crate::input::Problem;
-use crate::ruleset::layout::slug;
+use crate::ruleset::names::slug;
 
 /// Where the config is, and what the command line overrides.
 #[derive(Clone)]

@@ -12,9 +12,9 @@ use super::{approve, evidence, show};
 use crate::agent::report::StagedReport;
 use crate::agent::{Report, Setup, checks};
 use crate::plan::{Approval, Desired, Line, Plan, Target, Unattended};
-use crate::ruleset::Memory;
+use crate::ruleset::Cache;
 use crate::source::Source;
-use crate::traffic::words::count;
+use crate::text::count;
 
 #[derive(Args)]
 pub struct Diff {
@@ -56,12 +56,12 @@ pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
     let desired = |source: &Source| {
         Ok::<_, Failure>(Desired::new(Some(&source.policy_for(&labels)?), &config.pins))
     };
-    let (live, desired, memory) = (desired(&old)?.ruleset, desired(&new)?, Memory::default());
+    let (live, desired, cache) = (desired(&old)?.ruleset, desired(&new)?, Cache::default());
 
-    let plan = Plan::new(&live, &desired, Unattended::Additions, &memory)?;
+    let plan = Plan::new(&live, &desired, Unattended::Additions, &cache)?;
     let mut staged = StagedReport::of(&plan.staged, config.alert_threshold, |_| None);
     if let Some(staged) = &mut staged {
-        staged.describe(&plan.impacts(&desired, &memory));
+        staged.describe(&plan.impacts(&desired, &cache));
     }
     if args.print_approval {
         let staged =

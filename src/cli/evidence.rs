@@ -4,7 +4,7 @@ use super::output::{red, since};
 use crate::agent::evidence::{Evidence, Listener};
 use crate::agent::report::ItemReport;
 use crate::plan::Kind;
-use crate::traffic::words::{count, listing};
+use crate::text::{count, listing};
 
 pub fn lines(item: &ItemReport) -> Vec<String> {
     let mut lines = Vec::new();

@@ -11,7 +11,7 @@ use crate::agent::{Setup, checks, origin};
 use crate::config::Config;
 use crate::ruleset::{Table, compile, to_json};
 use crate::source::Source;
-use crate::traffic::words::count;
+use crate::text::count;
 
 pub fn check(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
     let source = Source::read(dir)?;

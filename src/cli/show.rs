@@ -7,7 +7,7 @@ use crate::agent::report::{ApprovalState, ItemReport, StagedReport};
 use crate::agent::{Report, Setup};
 use crate::plan::{Kind, Line};
 use crate::store::{AlertKind, Hold, HoldKind, LastChange};
-use crate::traffic::words::count;
+use crate::text::count;
 
 const BY_HAND: &str = "(added by hand)";
 /// A longer list is cut short. `--json` has all of it.

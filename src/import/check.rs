@@ -10,7 +10,7 @@ use super::fit::Fitter;
 use super::walk::{Verdicts, Visit, Walk};
 use crate::input::Problem;
 use crate::policy::Policy;
-use crate::ruleset::{self, Expr, Memory, compile};
+use crate::ruleset::{self, Cache, Expr, compile};
 use crate::traffic::{Direction, Family, Traffic};
 
 const UNSTATED: &str = "a source cannot state exactly what this matches";
@@ -61,8 +61,8 @@ impl Findings {
 
 /// What the kernel would do with `policy`.
 pub fn verdicts(policy: &Policy) -> Verdicts {
-    let (mut compiled, memory) = (compile(Some(policy), &[]), Memory::default());
-    let allow = memory.allowed(&compiled);
+    let (mut compiled, cache) = (compile(Some(policy), &[]), Cache::default());
+    let allow = cache.allowed(&compiled);
     // A judge takes a reject for a drop. With each reject an accept, what is left is the drops.
     let chains = compiled.tables.iter_mut().flat_map(|table| &mut table.chains);
     for rule in chains.flat_map(|chain| &mut chain.rules) {
@@ -70,7 +70,7 @@ pub fn verdicts(policy: &Policy) -> Verdicts {
             *rule = ruleset::Rule::new([tests, &[Expr::ACCEPT]].concat(), Default::default());
         }
     }
-    let not_dropped = memory.allowed(&compiled);
+    let not_dropped = cache.allowed(&compiled);
     Verdicts { deny: !&not_dropped, reject: &not_dropped - &allow, allow }
 }
 

@@ -4,7 +4,7 @@
 
 use super::firewall::{Firewall, Rule};
 use crate::policy::{Action, Limit, Policy};
-use crate::ruleset::{Memory, Source, TCP_ACK, TCP_SYN, compile, number};
+use crate::ruleset::{Cache, Source, TCP_ACK, TCP_SYN, compile, number};
 use crate::traffic::{
     Direction, Family, Field, Key, Protocol, STATUS_DNAT, Span, State, Traffic, largest,
 };
@@ -206,7 +206,7 @@ fn baseline() -> Traffic {
     let mut sealed = Policy::default();
     let defaults = &mut sealed.defaults;
     [defaults.outbound, defaults.forward, defaults.published] = [Action::Deny; 3];
-    Memory::default().allowed(&compile(Some(&sealed), &[])).possibly()
+    Cache::default().allowed(&compile(Some(&sealed), &[])).possibly()
 }
 
 /// Nothing listens on port 0, each family has its own ICMP, and a name ends at its first zero.

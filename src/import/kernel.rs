@@ -4,7 +4,7 @@ use super::facts::{self, all_of};
 use super::firewall::{Chain, Firewall, Origin, Place, Rule, SideEffect, Step, Table};
 use crate::policy::{Action, Limit, Period};
 use crate::ruleset::{
-    self, ChainRef, Effect, Expr, Hook, Judge, Memory, RateLimit, Source, Verdict,
+    self, Cache, ChainRef, Effect, Evaluator, Expr, Hook, RateLimit, Source, Verdict,
 };
 use crate::traffic::{Direction, Family, Field, Traffic};
 
@@ -15,10 +15,10 @@ pub const BELOW_IP: &str =
 pub type Interfaces = [(u32, Vec<u8>)];
 
 pub fn read(table: &ruleset::Table, interfaces: &Interfaces) -> Firewall {
-    let memory = Memory::default();
+    let cache = Cache::default();
     let mut reader = Reader {
         table,
-        judge: Judge::new(table, &memory),
+        evaluator: Evaluator::new(table, &cache),
         numbering: numbering(interfaces),
         chains: Vec::new(),
         firewall: Firewall::default(),
@@ -45,7 +45,7 @@ pub fn limit(limit: &RateLimit) -> Option<Limit> {
 
 struct Reader<'a> {
     table: &'a ruleset::Table,
-    judge: Judge<'a>,
+    evaluator: Evaluator<'a>,
     numbering: Traffic,
     chains: Vec<Chain>,
     firewall: Firewall,
@@ -67,7 +67,7 @@ impl Reader<'_> {
         };
         for rule in &chain.rules {
             let place = Place { handle: rule.handle, ..place.clone() };
-            let origin = Origin { place, text: self.judge.describe(rule, directions) };
+            let origin = Origin { place, text: self.evaluator.describe(rule, directions) };
             read.rules.extend(self.rule(rule, origin, directions));
         }
         self.chains.push(read);
@@ -99,9 +99,9 @@ impl Reader<'_> {
         // The place goes into its fingerprint, or equal rules would share their unknowns.
         let tests =
             ruleset::Rule::commented(tests, &format!("{:?} {}", rule.handle, self.table.title()));
-        let mut branches = self.judge.branches(&tests);
+        let mut branches = self.evaluator.branches(&tests);
         if branches.is_empty() {
-            branches.push((self.judge.matching(&tests), Effect::Verdict(Verdict::Continue)));
+            branches.push((self.evaluator.matching(&tests), Effect::Verdict(Verdict::Continue)));
         }
         let doubt = rule.exprs().iter().find_map(hard_test).unwrap_or("one of this rule's tests");
         let rules = branches.into_iter().map(|(traffic, effect)| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::words::entries;
 use crate::input::catalog;
 use crate::policy::{Action, Service};
-use crate::traffic::words::listing;
+use crate::text::listing;
 use crate::traffic::{Direction, Key, Pattern, Protocol, Value};
 
 /// Hands out each name once.

@@ -7,8 +7,8 @@ use super::firewall::Firewall;
 use super::walk::{Verdicts, Walk};
 use crate::input::Problem;
 use crate::policy::Action;
-use crate::ruleset::layout::opposite;
-use crate::traffic::words::count;
+use crate::ruleset::names::opposite;
+use crate::text::count;
 use crate::traffic::{Family, Key, Pattern, Span, Traffic};
 
 /// Says what happens to a family that the input does not speak for.

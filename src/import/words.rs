@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::clause::Clause;
 use crate::input::catalog;
 use crate::policy::Interface;
-use crate::traffic::words::listing;
+use crate::text::listing;
 use crate::traffic::{Direction, Family, Key, Pattern, Protocol, Span, Value};
 
 /// The keys of a `match` with their values, in the order that they are written.

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use super::units::Units;
 use crate::policy::Action;
-use crate::ruleset::layout::{base_chain, frame_direction, rule_chain};
+use crate::ruleset::names::{base_chain, frame_direction, rule_chain};
 use crate::ruleset::{
-    Chain, Exit, Hook, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary,
+    Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary,
     unremarkable,
 };
-use crate::traffic::words::listing;
+use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
 
 /// Each finding costs a walk through the rules, and nobody reads more.
 const MOST_FINDINGS: usize = 20;
 
 /// Each chain of another table that drops something, by name, with what it drops for certain.
-fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
-    let drops = drops_of(others, memory, |_, _| true).into_iter();
+fn foreign_drops(others: &Ruleset, cache: &Cache) -> Vec<(String, Traffic)> {
+    let drops = drops_of(others, cache, |_, _| true).into_iter();
     let drops = drops.map(|(chain, dropped)| (chain, for_certain(&dropped)));
     drops.filter(|(_, dropped)| !dropped.is_empty()).collect()
 }
@@ -25,15 +25,15 @@ fn foreign_drops(others: &Ruleset, memory: &Memory) -> Vec<(String, Traffic)> {
 /// Each base chain that is `chosen`, by name, with all that it drops.
 pub fn drops_of(
     ruleset: &Ruleset,
-    memory: &Memory,
+    cache: &Cache,
     chosen: impl Fn(&Table, &Chain) -> bool,
 ) -> Vec<(String, Traffic)> {
     let mut drops = Vec::new();
     for table in &ruleset.tables {
-        let judge = Judge::new(table, memory);
+        let evaluator = Evaluator::new(table, cache);
         let chains =
             table.chains.iter().filter(|chain| chain.hook.is_some() && chosen(table, chain));
-        drops.extend(chains.map(|chain| (place(table, chain), judge.dropped_by(chain))));
+        drops.extend(chains.map(|chain| (place(table, chain), evaluator.dropped_by(chain))));
     }
     drops
 }
@@ -47,13 +47,13 @@ pub fn for_certain(dropped: &Traffic) -> Traffic {
 
 /// Our allows and pins that another table keeps from having any effect.
 pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
-    let memory = Memory::of_the_moment();
-    let drops = foreign_drops(others, &memory);
+    let cache = Cache::of_the_moment();
+    let drops = foreign_drops(others, &cache);
     let Some(table) = ours.table(POLICY_TABLE).filter(|_| !drops.is_empty()) else {
         return Vec::new();
     };
-    let (judge, all) = (
-        Judge::new(table, &memory),
+    let (evaluator, all) = (
+        Evaluator::new(table, &cache),
         Traffic::union_of(Direction::ALL.map(ordinary)).within_limits(),
     );
 
@@ -63,7 +63,7 @@ pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
         .iter()
         .filter(|present| matches!(present.unit.role, Role::Rule | Role::Pin))
     {
-        let typical = unremarkable(&(&present.outcome(&judge).accept & &all));
+        let typical = unremarkable(&(&present.outcome(&evaluator).accept & &all));
         for (chain, _) in drops.iter().filter(|(_, dropped)| dropped.overlaps(&typical)) {
             let kind = if present.unit.role == Role::Pin { "pin" } else { "rule" };
             voided.entry(chain).or_default().push(format!("{kind} {}", present.unit.name));
@@ -77,16 +77,16 @@ pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
 
 /// The inbound connections that DNAT in `ruleset` sends on, as to a container.
 pub(super) fn published_ports(ruleset: &Ruleset) -> Traffic {
-    let memory = Memory::of_the_moment();
+    let cache = Cache::of_the_moment();
     let mut rewritten = Traffic::NOTHING;
     for table in &ruleset.tables {
-        let judge = Judge::new(table, &memory);
+        let evaluator = Evaluator::new(table, &cache);
         for chain in table
             .chains
             .iter()
             .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.number == Hook::PREROUTING))
         {
-            let exits = judge
+            let exits = evaluator
                 .exits(chain, &ordinary(Direction::Inbound))
                 .into_iter()
                 .filter(Exit::is_published);
@@ -98,14 +98,14 @@ pub(super) fn published_ports(ruleset: &Ruleset) -> Traffic {
 
 /// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.
 pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
-    let (memory, rewritten) = (Memory::of_the_moment(), published_ports(others));
+    let (cache, rewritten) = (Cache::of_the_moment(), published_ports(others));
     let Some(table) = ours.table(POLICY_TABLE).filter(|_| !rewritten.is_empty()) else {
         return Vec::new();
     };
-    let (judge, published) = (Judge::new(table, &memory), ordinary(Direction::Published));
+    let (evaluator, published) = (Evaluator::new(table, &cache), ordinary(Direction::Published));
     let exits = table
         .chain(&base_chain(Direction::Published).name)
-        .map(|chain| judge.exits(chain, &published))
+        .map(|chain| evaluator.exits(chain, &published))
         .unwrap_or_default();
     let by_default = exits.iter().filter(|exit| {
         exit.action == Some(Action::Allow)
@@ -113,7 +113,7 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
     });
     let unfiltered = Traffic::union_of(by_default.map(|exit| exit.traffic.as_dialled().possibly()));
     // Only where the inbound rules would have said no is anyone misled.
-    let bypassing = &(&rewritten & &unfiltered) - &memory.allowed(ours);
+    let bypassing = &(&rewritten & &unfiltered) - &cache.allowed(ours);
     let words = bypassing.possibly().for_any_interface().in_words().replace("inbound ", "");
     let sentence = format!(
         "{words} is published by DNAT, as for a container, and bypasses the inbound rules; filter it with `direction: published` and `defaults: {{ published: deny }}`"
@@ -125,18 +125,18 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
 /// command line of some arguments.
 pub fn dead_hand_rules(
     ours: &Ruleset,
-    memory: &Memory,
+    cache: &Cache,
     command: impl Fn(&str) -> String,
 ) -> Vec<String> {
     let Some(table) = ours.table(POLICY_TABLE) else { return Vec::new() };
-    let judge = Judge::new(table, memory);
+    let evaluator = Evaluator::new(table, cache);
     let placed =
         table.rules().filter_map(|(chain, rule)| Some((frame_direction(&chain.name)?, rule)));
     let findings = placed.filter(|(_, rule)| rule.is_by_hand()).take(MOST_FINDINGS).filter_map(
         |(direction, rule)| {
-            let outcome = judge.rule(rule).within(&ordinary(direction));
+            let outcome = evaluator.rule(rule).within(&ordinary(direction));
             let (meant, allows) = (&outcome.accept | &outcome.drop, outcome.drop.is_empty());
-            let exits = judge.exits(table.chain(&base_chain(direction).name)?, &meant);
+            let exits = evaluator.exits(table.chain(&base_chain(direction).name)?, &meant);
             let is_beaten =
                 |exit: &Exit| exit.action.is_some_and(|action| (action == Action::Allow) != allows);
             let first = exits
@@ -145,7 +145,7 @@ pub fn dead_hand_rules(
 
             let action = if allows { Action::Allow } else { Action::Deny };
             let remedy = obstacle(&exits, direction, action).map_or_else(
-                || match (exact_flags(&judge, rule, direction), allows) {
+                || match (exact_flags(&evaluator, rule, direction), allows) {
                     (Some(flags), true) => {
                         format!("this would work: {}", command(&format!("allow {flags}")))
                     }
@@ -164,7 +164,7 @@ pub fn dead_hand_rules(
             let winner = winner.map_or("another hand rule".into(), |unit| unit.name.clone());
             Some(format!(
                 "the hand rule \"{}\" never matches, because {winner} comes first; {remedy}",
-                judge.describe(rule, &[direction])
+                evaluator.describe(rule, &[direction])
             ))
         },
     );
@@ -186,8 +186,8 @@ fn obstacle(exits: &[Exit], direction: Direction, action: Action) -> Option<&'st
 }
 
 /// The flags of `allow` or `block` for exactly what `rule` does, if there are such.
-fn exact_flags(judge: &Judge<'_>, rule: &Rule, direction: Direction) -> Option<String> {
-    let outcome = judge.rule(rule).within(&Traffic::going(direction));
+fn exact_flags(evaluator: &Evaluator<'_>, rule: &Rule, direction: Direction) -> Option<String> {
+    let outcome = evaluator.rule(rule).within(&Traffic::going(direction));
     let decided = &outcome.accept | &outcome.drop;
     let is_exact = (&decided.possibly() & &ordinary(direction)).is_within(&decided);
     // A hand rule sees a published connection after DNAT, and the flags are about what was dialled.
@@ -196,27 +196,28 @@ fn exact_flags(judge: &Judge<'_>, rule: &Rule, direction: Direction) -> Option<S
 
 /// Rules of other tables that accept some particular part of `traffic`.
 pub fn accepted_elsewhere(others: &Ruleset, traffic: &Traffic) -> Vec<String> {
-    let memory = Memory::of_the_moment();
+    let cache = Cache::of_the_moment();
     let mut found = Vec::new();
     for table in &others.tables {
-        let (judge, directions) = (Judge::new(table, &memory), table.chain_directions());
+        let (evaluator, directions) = (Evaluator::new(table, &cache), table.chain_directions());
         for chain in table
             .chains
             .iter()
             .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.kind == "filter"))
         {
-            let exits = judge
+            let exits = evaluator
                 .exits(chain, traffic)
                 .into_iter()
                 .filter(|exit| exit.action == Some(Action::Allow));
             found.extend(exits.filter_map(|exit| {
                 let rule = exit
                     .rule
-                    .filter(|rule| judge.matching(rule).possibly() != Traffic::EVERYTHING)?;
+                    .filter(|rule| evaluator.matching(rule).possibly() != Traffic::EVERYTHING)?;
                 Some(format!(
                     "table {}: {}",
                     table.title(),
-                    judge.describe(&rule, directions.get(&exit.chain).map_or(&[], Vec::as_slice))
+                    evaluator
+                        .describe(&rule, directions.get(&exit.chain).map_or(&[], Vec::as_slice))
                 ))
             }));
         }

@@ -8,7 +8,7 @@ use super::change::{Change, Edit, HandRule};
 use super::desired::Desired;
 use super::ownership::absent;
 use super::{members, pins};
-use crate::ruleset::layout::frame_direction;
+use crate::ruleset::names::frame_direction;
 use crate::ruleset::{
     Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, order,
 };

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::change::Kind;
 use super::staged::{Id, Item, Staged};
 use crate::ruleset::Digest;
-use crate::traffic::words::count;
+use crate::text::count;
 
 /// How many contents the ledger remembers once their files are gone.
 const REMEMBERED: usize = 10_000;

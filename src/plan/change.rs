@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ruleset::layout::source_set_name;
+use crate::ruleset::names::source_set_name;
 use crate::ruleset::{Digest, Name, Outcome, Role, Set};
 use crate::traffic::Traffic;
 

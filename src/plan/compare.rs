@@ -9,10 +9,10 @@ use super::hand_edits;
 use super::ownership::pair;
 use super::units::Units;
 use crate::policy::Action;
-use crate::ruleset::layout::source_set_name;
+use crate::ruleset::names::source_set_name;
 use crate::ruleset::{Chain, Element, Role, Rule, Ruleset, Set, Table};
+use crate::text::{count, listing};
 use crate::traffic::Span;
-use crate::traffic::words::{count, listing};
 
 /// What `after` has that `before` lacks: units, hand edits and set members.
 pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {

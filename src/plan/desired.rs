@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::feeds::Feeds;
 use crate::policy::{Addresses, Pin, Place, Policy, SetName};
-use crate::ruleset::layout::{set_name, source_set_name};
+use crate::ruleset::names::{set_name, source_set_name};
 use crate::ruleset::{Element, Parts};
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
 use crate::traffic::Family;

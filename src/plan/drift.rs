@@ -6,15 +6,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::groups::Groups;
-use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Chain, Digest, Judge, Name, Outcome, Rule, Table, wire};
-use crate::traffic::words::{count, listing};
+use crate::ruleset::names::frame_direction;
+use crate::ruleset::{Chain, Digest, Evaluator, Name, Outcome, Rule, Table, wire};
+use crate::text::{count, listing};
 use crate::traffic::{Direction, Traffic};
 
 const ORPHAN: &str = ", left from a deleted block: it still stops these connections once they open";
 
 /// One change for each hand-added rule. Chains, sets and objects go with the rules that use them.
-pub fn changes(table: &Table, judge: &Judge<'_>, adopted: &FxHashSet<&HandRule>) -> Vec<Change> {
+pub fn changes(
+    table: &Table,
+    evaluator: &Evaluator<'_>,
+    adopted: &FxHashSet<&HandRule>,
+) -> Vec<Change> {
     let is_edited = |chain: &Chain| {
         !chain.ours || chain.drops_by_policy || chain.rules.iter().any(Rule::is_by_hand)
     };
@@ -24,7 +28,7 @@ pub fn changes(table: &Table, judge: &Judge<'_>, adopted: &FxHashSet<&HandRule>)
     {
         return Vec::new();
     }
-    let finder = Finder { table, judge, directions: table.chain_directions() };
+    let finder = Finder { table, evaluator, directions: table.chain_directions() };
     let mut pieces = finder.loose_rules(adopted);
     pieces.extend(finder.named_things());
 
@@ -54,7 +58,7 @@ struct Piece {
 
 struct Finder<'a> {
     table: &'a Table,
-    judge: &'a Judge<'a>,
+    evaluator: &'a Evaluator<'a>,
     directions: FxHashMap<String, Vec<Direction>>,
 }
 
@@ -95,14 +99,14 @@ impl Finder<'_> {
                     &rule.fingerprint().0,
                     &(copies as u64).to_be_bytes(),
                 ]),
-                self.judge.describe(rule, &directions)
+                self.evaluator.describe(rule, &directions)
                     + &repeats
                     + if rule.twin_of().is_some() { ORPHAN } else { "" },
                 copies,
                 Edit::RemoveHandRule(place),
             );
             let scope =
-                Scope::between(&self.judge.rule(rule).within(&passing), &Outcome::default());
+                Scope::between(&self.evaluator.rule(rule).within(&passing), &Outcome::default());
             Some(Piece {
                 change: Change { scope, ..change },
                 name: None,
@@ -130,7 +134,8 @@ impl Finder<'_> {
                 std::iter::once(header).chain(rules.iter().map(|rule| rule.fingerprint())),
             );
             let directions = self.directions_of(chain);
-            let inside = listing(rules.iter().map(|rule| self.judge.describe(rule, &directions)));
+            let inside =
+                listing(rules.iter().map(|rule| self.evaluator.describe(rule, &directions)));
             let summary = format!(
                 "{name}{} [{inside}]",
                 if chain.drops_by_policy { " with policy drop" } else { "" }
@@ -142,7 +147,7 @@ impl Finder<'_> {
                 rules.len(),
                 rules.iter().flat_map(|rule| rule.references()).collect(),
             );
-            chain_piece.change.scope.opens = self.judge.dropped_by(chain);
+            chain_piece.change.scope.opens = self.evaluator.dropped_by(chain);
             pieces.push(chain_piece);
         }
         for set in self.table.sets.iter().filter(|set| !set.ours) {
@@ -171,7 +176,7 @@ impl Finder<'_> {
             let edit =
                 Edit::AcceptByPolicy { table: self.table.name.clone(), chain: chain.name.clone() };
             let summary = format!("policy drop on chain {}", chain.name);
-            let scope = Scope { opens: self.judge.passing(chain), closes: Traffic::NOTHING };
+            let scope = Scope { opens: self.evaluator.passing(chain), closes: Traffic::NOTHING };
             Change { scope, ..self.change(Digest::of(["policy", &chain.name]), summary, 1, edit) }
         });
         changes.collect()

@@ -6,9 +6,9 @@ use super::advice::{drops_of, for_certain};
 use super::pins;
 use crate::policy::{Action, Match};
 use crate::ruleset::Parts;
-use crate::ruleset::layout::{base_chain, frame_direction, source_set_name, suffix};
+use crate::ruleset::names::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{
-    Chain, Judge, Memory, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
+    Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
     rewrites_destination, unremarkable,
 };
 use crate::traffic::{Direction, Family, Field, Traffic};
@@ -43,7 +43,7 @@ impl Emergency {
             }
             if let Some(direction) = frame_direction(&name) {
                 traffic = &traffic
-                    | &(&Judge::new(table, &Memory::default()).matching(&rule)
+                    | &(&Evaluator::new(table, &Cache::default()).matching(&rule)
                         & &ordinary(direction));
             }
             let chain = table.chains.iter_mut().find(|chain| chain.name == name);
@@ -76,16 +76,16 @@ impl Emergency {
 
     /// What keeps the rule from doing all that it says.
     pub fn defeats(&self, matches: &Match, others: &Ruleset) -> Vec<String> {
-        let memory = Memory::of_the_moment();
+        let cache = Cache::of_the_moment();
         let Some(table) = self.next.table(POLICY_TABLE) else { return Vec::new() };
-        let (judge, allows, mut defeats) =
-            (Judge::new(table, &memory), self.action == Action::Allow, Vec::new());
+        let (evaluator, allows, mut defeats) =
+            (Evaluator::new(table, &cache), self.action == Action::Allow, Vec::new());
         for chain in matches
             .directions
             .iter()
             .filter_map(|direction| table.chain(&base_chain(*direction).name))
         {
-            let exits = judge.exits(chain, &self.traffic).into_iter();
+            let exits = evaluator.exits(chain, &self.traffic).into_iter();
             for exit in exits.filter(|exit| {
                 exit.action.is_some_and(|action| (action == Action::Allow) != allows)
             }) {
@@ -109,7 +109,7 @@ impl Emergency {
                 table.name != POLICY_TABLE || frame_direction(&chain.name).is_none()
             };
             let chains =
-                [drops_of(&self.next, &memory, is_beside), drops_of(others, &memory, |_, _| true)];
+                [drops_of(&self.next, &cache, is_beside), drops_of(others, &cache, |_, _| true)];
             let dropping =
                 chains.concat().into_iter().filter(|(_, dropped)| self.is_stopped_by(dropped));
             defeats.extend(dropping.map(|(chain, _)| format!("{chain} still drops this traffic")));
@@ -147,7 +147,7 @@ impl Emergency {
         if self.action == Action::Allow {
             Traffic::NOTHING
         } else {
-            &self.traffic - &pins::traffic(&self.next, &Memory::default())
+            &self.traffic - &pins::traffic(&self.next, &Cache::default())
         }
     }
 }

@@ -8,7 +8,7 @@ use super::apply::apply_only;
 use super::change::{Change, Edit, Kind, Line};
 use super::desired::Desired;
 use super::staged::Id;
-use crate::ruleset::{Memory, Rule, Ruleset, Table};
+use crate::ruleset::{Cache, Rule, Ruleset, Table};
 
 /// Those that `allow` and `block` have made.
 pub fn emergency_rules(ruleset: &Ruleset) -> Vec<(Id, Line)> {
@@ -38,7 +38,7 @@ fn changes(ruleset: &Ruleset) -> impl Iterator<Item = Change> + use<> {
     // Most hosts have none, and finding that out by comparison would copy every large set.
     let changes = match ruleset.tables.iter().all(Table::is_all_ours) {
         true => Vec::new(),
-        false => super::differences(ruleset, &Desired::new(None, &[]), &Memory::default()),
+        false => super::planner::differences(ruleset, &Desired::new(None, &[]), &Cache::default()),
     };
     changes.into_iter().filter(|change| change.waits_as == Some(Kind::Drift))
 }

@@ -9,8 +9,8 @@ use super::change::{Edit, HandRule, Kind, Scope};
 use super::desired::Desired;
 use super::staged::Item;
 use super::{Plan, pins};
-use crate::ruleset::layout::{Slot, frame_direction};
-use crate::ruleset::{Digest, Judge, Memory, POLICY_TABLE, Role, Ruleset, opening};
+use crate::ruleset::names::{Slot, frame_direction};
+use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset, opening};
 use crate::traffic::{Direction, Traffic};
 
 /// Items times rules. Past this, items are judged together rather than each alone.
@@ -31,20 +31,20 @@ pub struct Impact {
 
 impl Plan {
     /// One for each staged item.
-    pub fn impacts(&self, desired: &Desired, memory: &Memory) -> Vec<Impact> {
+    pub fn impacts(&self, desired: &Desired, cache: &Cache) -> Vec<Impact> {
         // The baseline is set aside, or every description would be full of its holes.
-        let (bare, [baseline, deniable]) = without_baseline(&self.next, memory);
-        let (items, before) = (&self.staged.items, memory.allowed(&bare));
+        let (bare, [baseline, deniable]) = without_baseline(&self.next, cache);
+        let (items, before) = (&self.staged.items, cache.allowed(&bare));
         let new = Traffic::union_of(Direction::NAMED.map(opening));
         let effect = |items: &[Item]| {
             let after = apply(&bare, desired, items.iter().flat_map(|item| &item.changes));
-            let after = memory.allowed(&without_own_guards(after));
+            let after = cache.allowed(&without_own_guards(after));
             Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
         };
         let together = (items.len() > 1
             && items.len() * self.next.rules().count() > WORK_FOR_EXACTNESS)
             .then(|| effect(items));
-        let (pinned, counted) = (pins::traffic(&self.next, memory), counters(&self.next));
+        let (pinned, counted) = (pins::traffic(&self.next, cache), counters(&self.next));
         let staying: FxHashSet<_> =
             desired.ruleset.rules().filter_map(|(.., rule)| Some(&rule.unit()?.name)).collect();
 
@@ -100,13 +100,13 @@ impl Plan {
 
 /// `ruleset` without its baseline, and what the baseline accepts from other hosts: ahead of the
 /// deny rules, and behind them.
-fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, [Traffic; 2]) {
+fn without_baseline(ruleset: &Ruleset, cache: &Cache) -> (Ruleset, [Traffic; 2]) {
     let (mut bare, mut accepted) = (ruleset.clone(), [Traffic::NOTHING; 2]);
     let (Some(table), Some(whole)) = (bare.table_mut(POLICY_TABLE), ruleset.table(POLICY_TABLE))
     else {
         return (bare, accepted);
     };
-    let judge = Judge::new(whole, memory);
+    let evaluator = Evaluator::new(whole, cache);
     for (direction, chain) in
         table.chains.iter_mut().filter_map(|chain| Some((frame_direction(&chain.name)?, chain)))
     {
@@ -117,7 +117,8 @@ fn without_baseline(ruleset: &Ruleset, memory: &Memory) -> (Ruleset, [Traffic; 2
             if !rule.accepts_loopback() {
                 let is_late = rule.slot().is_some_and(|slot| slot > Slot::Baseline as u32);
                 let accepted = &mut accepted[usize::from(is_late)];
-                *accepted = &*accepted | &(&judge.rule(&rule).accept & &Traffic::going(direction));
+                *accepted =
+                    &*accepted | &(&evaluator.rule(&rule).accept & &Traffic::going(direction));
             }
         }
     }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::pins;
 use super::units::Units;
 use crate::policy::{Action, Pin, Policy, Rule};
-use crate::ruleset::{Judge, Memory, POLICY_TABLE, Role, compile, opening};
-use crate::traffic::words::listing;
+use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Role, compile, opening};
+use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
 
 /// Naming the rules that cover one takes a look at all of them.
@@ -14,14 +14,14 @@ const MOST_NAMED: usize = 100;
 
 /// Each finding with the rule that it is about.
 pub fn lint<'p>(policy: &'p Policy, pins: &[Pin]) -> Vec<(&'p Rule, String)> {
-    let (ruleset, memory) = (compile(Some(policy), pins), Memory::default());
+    let (ruleset, cache) = (compile(Some(policy), pins), Cache::default());
     let Some(table) = ruleset.table(POLICY_TABLE) else { return Vec::new() };
-    let (judge, units) = (Judge::new(table, &memory), Units::of(&ruleset));
+    let (evaluator, units) = (Evaluator::new(table, &cache), Units::of(&ruleset));
     let outcomes: FxHashMap<_, _> = units
         .all
         .iter()
         .filter(|present| present.unit.role == Role::Rule)
-        .map(|present| (present.unit.name.as_str(), present.outcome(&judge)))
+        .map(|present| (present.unit.name.as_str(), present.outcome(&evaluator)))
         .collect();
     let new = Traffic::union_of(Direction::NAMED.map(opening));
     let rules: Vec<(&Rule, Traffic)> = (policy.rules.iter().map(|rule| &**rule))
@@ -43,7 +43,7 @@ pub fn lint<'p>(policy: &'p Policy, pins: &[Pin]) -> Vec<(&'p Rule, String)> {
         .into_iter()
         .filter(|direction| policy.defaults.of(*direction) == Action::Allow);
     let open_by_default = Traffic::union_of(open.map(opening));
-    let pinned = pins::each(&ruleset, &memory);
+    let pinned = pins::each(&ruleset, &cache);
 
     let mut findings = Vec::new();
     for group in [&allows, &denies] {

@@ -9,11 +9,11 @@ use super::change::{Change, Edit, Kind, Line, Scope};
 use super::desired::Desired;
 use super::feeds::{Feeds, only_denies_use};
 use crate::ruleset::Parts;
-use crate::ruleset::layout::{frame_direction, source_set_name};
+use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{
-    Assumptions, Digest, Element, Judge, Memory, Name, Outcome, Role, Set, Table,
+    Assumptions, Cache, Digest, Element, Evaluator, Name, Outcome, Role, Set, Table,
 };
-use crate::traffic::words::{count, listing};
+use crate::text::{count, listing};
 use crate::traffic::{Family, Span, Traffic};
 
 /// Which of a set's differences to make.
@@ -77,7 +77,7 @@ impl Differences {
         self.assuming(|name, part| Traffic::undecided((name, part)))
     }
 
-    pub fn changes(&self, tables: [&Table; 2], feeds: &Feeds, memory: &Memory) -> Vec<Change> {
+    pub fn changes(&self, tables: [&Table; 2], feeds: &Feeds, cache: &Cache) -> Vec<Change> {
         let parts = self.0.iter().flat_map(|(name, sets)| PARTS.map(|part| (name, sets, part)));
         let changes = parts.filter_map(|(name, sets, part)| {
             let is_feed = part != Part::ByHand
@@ -88,7 +88,7 @@ impl Differences {
                 change.line.summary.insert_str(0, "without ");
             }
             Some(Change {
-                scope: Scope::of_all(tables.map(|table| self.scope(table, memory, name, part))),
+                scope: Scope::of_all(tables.map(|table| self.scope(table, cache, name, part))),
                 ..change
             })
         });
@@ -108,16 +108,16 @@ impl Differences {
     }
 
     /// What one part of one set does, through every rule of `table` that reaches the set.
-    fn scope(&self, table: &Table, memory: &Memory, name: &str, part: Part) -> Scope {
-        let judge = |present: bool| {
+    fn scope(&self, table: &Table, cache: &Cache, name: &str, part: Part) -> Scope {
+        let evaluator = |present: bool| {
             let guard = |set: &str, other| match (set, other) == (name, part) {
                 true if present => Traffic::EVERYTHING,
                 true => Traffic::NOTHING,
                 false => Traffic::undecided((set, other)),
             };
-            Judge::assuming(table, memory, self.assuming(guard))
+            Evaluator::assuming(table, cache, self.assuming(guard))
         };
-        let (before, after) = (judge(part != Part::Gained), judge(part == Part::Gained));
+        let (before, after) = (evaluator(part != Part::Gained), evaluator(part == Part::Gained));
         let users = users_of(
             table,
             self.0[name].iter().map(|set| Name::Set(set.wanted.name.clone())).collect(),
@@ -128,8 +128,8 @@ impl Differences {
             table.chains.iter().filter(|chain| users.contains(&Name::Chain(chain.name.clone())))
         {
             let Some(direction) = frame_direction(&chain.name) else {
-                let dropping = |judge: &Judge<'_>| Outcome {
-                    drop: judge.dropped_by(chain),
+                let dropping = |evaluator: &Evaluator<'_>| Outcome {
+                    drop: evaluator.dropped_by(chain),
                     ..Outcome::default()
                 };
                 scopes.push(Scope::between(&dropping(&before), &dropping(&after)));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ownership::pair;
-use crate::ruleset::{Chain, Element, Expr, Judge, Memory, Rule, Set, Table, by_name, wire};
+use crate::ruleset::{Cache, Chain, Element, Evaluator, Expr, Rule, Set, Table, by_name, wire};
 use crate::ruleset::{Name, Parts, whole_name};
 use crate::traffic::{Span, Traffic};
 
@@ -15,8 +15,8 @@ use crate::traffic::{Span, Traffic};
 ///
 /// Chains, sets, objects and hand-added members come along too, needed or not.
 pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Table {
-    let memory = Memory::default();
-    let judges = [saved, live].map(|table| ignoring_members(table, &memory));
+    let cache = Cache::default();
+    let evaluators = [saved, live].map(|table| ignoring_members(table, &cache));
     let mut merged = Table { flags: live.flags & !Table::DORMANT, ..saved.clone() };
 
     let saved_chains = by_name(&saved.chains, |chain| &chain.name);
@@ -31,7 +31,7 @@ pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Tab
     for chain in &mut merged.chains {
         chain.rules.iter_mut().for_each(|rule| rule.handle = None);
         if let Some(live) = live_chains.get(&*chain.name) {
-            chain.rules = overlay_rules(&chain.rules, &live.rules, &keep, &judges);
+            chain.rules = overlay_rules(&chain.rules, &live.rules, &keep, &evaluators);
         }
     }
 
@@ -84,7 +84,7 @@ fn overlay_rules(
     saved: &[Rule],
     live: &[Rule],
     keep: impl Fn(&Rule) -> bool,
-    judges: &[Judge<'_>; 2],
+    evaluators: &[Evaluator<'_>; 2],
 ) -> Vec<Rule> {
     let mut twins = pair(live, saved);
     let mut rules: Vec<Vec<Rule>> =
@@ -96,7 +96,7 @@ fn overlay_rules(
             rules[at + 1][0].owner = saved[at].owner.clone();
         }
     }
-    pair_reloaded(&mut twins, saved, live, judges);
+    pair_reloaded(&mut twins, saved, live, evaluators);
 
     let mut after = 0;
     for (rule, twin) in live.iter().zip(twins) {
@@ -114,9 +114,9 @@ fn pair_reloaded(
     twins: &mut [Option<usize>],
     saved: &[Rule],
     live: &[Rule],
-    [saved_judge, live_judge]: &[Judge<'_>; 2],
+    [saved_evaluator, live_evaluator]: &[Evaluator<'_>; 2],
 ) {
-    let meaning = |judge: &Judge<'_>, rule: &Rule| {
+    let meaning = |evaluator: &Evaluator<'_>, rule: &Rule| {
         let verdict = rule.exprs().last().map(|last| match last {
             Expr::Verdict(verdict) => Ok(discriminant(verdict)),
             other => Err(discriminant(other)),
@@ -125,7 +125,12 @@ fn pair_reloaded(
             Name::Set(set) => Name::Set(whole_name(&set).into()),
             other => other,
         });
-        (rule.userdata().to_vec(), Vec::from_iter(named), verdict, judge.matching(rule).possibly())
+        (
+            rule.userdata().to_vec(),
+            Vec::from_iter(named),
+            verdict,
+            evaluator.matching(rule).possibly(),
+        )
     };
     if twins.iter().zip(live).all(|(twin, rule)| twin.is_some() || !rule.is_by_hand()) {
         return;
@@ -135,19 +140,19 @@ fn pair_reloaded(
     for (at, rule) in
         saved.iter().enumerate().filter(|(at, rule)| rule.is_compiled_here() && !taken.contains(at))
     {
-        free.entry(meaning(saved_judge, rule)).or_default().push_back(at);
+        free.entry(meaning(saved_evaluator, rule)).or_default().push_back(at);
     }
     for (twin, rule) in
         twins.iter_mut().zip(live).filter(|(twin, rule)| twin.is_none() && rule.is_by_hand())
     {
-        *twin = free.get_mut(&meaning(live_judge, rule)).and_then(VecDeque::pop_front);
+        *twin = free.get_mut(&meaning(live_evaluator, rule)).and_then(VecDeque::pop_front);
     }
 }
 
-fn ignoring_members<'t>(table: &'t Table, memory: &'t Memory) -> Judge<'t> {
+fn ignoring_members<'t>(table: &'t Table, cache: &'t Cache) -> Evaluator<'t> {
     let everyone = Arc::new(vec![Element::member(Span::all(16))]);
     let assume = |set: &Set| (set.name.clone(), vec![(everyone.clone(), Traffic::EVERYTHING)]);
-    Judge::assuming(table, memory, table.sets.iter().map(assume).collect())
+    Evaluator::assuming(table, cache, table.sets.iter().map(assume).collect())
 }
 
 /// Adds what `live` has within `range` that is not ours.

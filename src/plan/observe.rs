@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use super::merge::overlay;
 use super::ownership::{claim, presume_pins, recall};
 use super::pins;
-use super::trials::Trials;
 use super::upgrade::upgrade;
+use crate::layout::{self, Layout};
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
 use crate::traffic::Direction;
 
@@ -25,8 +25,8 @@ pub struct Observation {
     pub live: Ruleset,
     /// The same, with lost tables put back and the pins first.
     pub base: Ruleset,
-    /// The count-only rules, which `base` is without.
-    pub trials: Trials,
+    /// What the kernel has besides `base`.
+    pub layout: Layout,
     pub lost_tables: Vec<LostTable>,
     /// The names of what was ours and has been deleted by hand.
     pub deleted: Vec<String>,
@@ -69,7 +69,7 @@ impl Observation {
             };
             base.tables.push(table);
         }
-        let trials = Trials::take(&mut base);
+        let (mut base, layout) = layout::up(base);
         let is_outdated = upgrade(&mut base);
         for table in &mut base.tables {
             if let Some(desired) = desired.table(&table.name) {
@@ -82,7 +82,7 @@ impl Observation {
         pins::put_first(&mut base);
         deleted.sort();
         deleted.dedup();
-        Self { live, base, trials, lost_tables, deleted, is_outdated }
+        Self { live, base, layout, lost_tables, deleted, is_outdated }
     }
 }
 

@@ -8,11 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::pins::guard_owner;
 use crate::policy::Action;
 use crate::ruleset::guard::SUPPORT_COMMENT;
-use crate::ruleset::layout::{PIN_COMMENT, source_set_name};
+use crate::ruleset::names::{PIN_COMMENT, source_set_name};
 use crate::ruleset::{
     Chain, Digest, Element, Owner, Role, Rule, Ruleset, Set, Table, Unit, by_name,
 };
-use crate::traffic::words::count;
+use crate::text::count;
 
 /// For each of `rules`, the position of the same rule among `others`. No position is used twice.
 pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {

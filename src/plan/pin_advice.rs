@@ -4,19 +4,19 @@ use super::advice::{place, published_ports};
 use super::pins;
 use super::units::Units;
 use crate::policy::Action;
-use crate::ruleset::layout::base_chain;
+use crate::ruleset::names::base_chain;
 use crate::ruleset::{
-    Chain, Exit, Hook, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, ordinary,
+    Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, ordinary,
     unremarkable,
 };
-use crate::traffic::words::listing;
+use crate::text::listing;
 use crate::traffic::{Direction, Probe, Traffic};
 
 /// A sentence for each rule of `desired` that a pin keeps from doing all that it says.
-pub fn overridden(desired: &Ruleset, memory: &Memory) -> Vec<String> {
+pub fn overridden(desired: &Ruleset, cache: &Cache) -> Vec<String> {
     let Some(table) = desired.table(POLICY_TABLE) else { return Vec::new() };
-    let judge = Judge::new(table, memory);
-    let pinned: Vec<_> = pins::each(desired, memory)
+    let evaluator = Evaluator::new(table, cache);
+    let pinned: Vec<_> = pins::each(desired, cache)
         .into_iter()
         .map(|(pin, accepted)| (pin, accepted.surely().new_connections()))
         .collect();
@@ -29,7 +29,7 @@ pub fn overridden(desired: &Ruleset, memory: &Memory) -> Vec<String> {
 
     let mut sentences = Vec::new();
     for present in may_refuse {
-        let outcome = present.outcome(&judge);
+        let outcome = present.outcome(&evaluator);
         let refused = &outcome.drop | &(&outcome.accept.ignoring_limits() - &outcome.accept);
         for (pin, accepted) in pinned.iter().filter(|(_, accepted)| accepted.overlaps(&refused)) {
             let what = (accepted & &refused).in_words();
@@ -46,14 +46,14 @@ pub fn opened(
     desired: &Ruleset,
     others: &Ruleset,
     listeners: &[Probe],
-    memory: &Memory,
+    cache: &Cache,
 ) -> Vec<String> {
     let Some(table) = desired.table(POLICY_TABLE) else { return Vec::new() };
-    let judge = Judge::new(table, memory);
+    let evaluator = Evaluator::new(table, cache);
     let unpinned = |direction, packets: &Traffic| {
         let Some(chain) = table.chain(&base_chain(direction).name) else { return Vec::new() };
         let rules = chain.rules.iter().filter(|rule| rule.role() != Some(Role::Pin)).cloned();
-        judge.exits(&Chain { rules: rules.collect(), ..chain.emptied() }, packets)
+        evaluator.exits(&Chain { rules: rules.collect(), ..chain.emptied() }, packets)
     };
     let decided = |exits: &[Exit], role, allows| {
         let fits = |exit: &&Exit| {
@@ -65,7 +65,7 @@ pub fn opened(
     let published = published_ports(others).possibly();
 
     let mut sentences = Vec::new();
-    for (pin, accepted) in pins::each(desired, memory) {
+    for (pin, accepted) in pins::each(desired, cache) {
         let within = |direction| (&accepted & &ordinary(direction)).within_limits();
         let exits = unpinned(Direction::Inbound, &within(Direction::Inbound));
         let closed = decided(&exits, Role::Default, false).possibly();
@@ -96,8 +96,8 @@ pub fn opened(
 }
 
 /// A sentence for each hand edit in `ours` from which no guard can protect the pins.
-pub fn unguarded(ours: &Ruleset, others: &Ruleset, memory: &Memory) -> Vec<String> {
-    let pinned = &pins::traffic(ours, memory) & &ordinary(Direction::Inbound);
+pub fn unguarded(ours: &Ruleset, others: &Ruleset, cache: &Cache) -> Vec<String> {
+    let pinned = &pins::traffic(ours, cache) & &ordinary(Direction::Inbound);
     let mut sentences = Vec::new();
     for table in &ours.tables {
         let is_edited =
@@ -106,7 +106,7 @@ pub fn unguarded(ours: &Ruleset, others: &Ruleset, memory: &Memory) -> Vec<Strin
             let Some(hook) = &chain.hook else { continue };
             let is_published =
                 || [ours, others].iter().any(|all| published_ports(all).overlaps(&pinned));
-            let dangers = dangers(table, chain, hook, &pinned, is_published, memory);
+            let dangers = dangers(table, chain, hook, &pinned, is_published, cache);
             sentences.extend(
                 dangers
                     .iter()
@@ -123,11 +123,11 @@ fn dangers(
     hook: &Hook,
     pinned: &Traffic,
     is_published: impl Fn() -> bool,
-    memory: &Memory,
+    cache: &Cache,
 ) -> Vec<String> {
-    let judge = Judge::new(table, memory);
+    let evaluator = Evaluator::new(table, cache);
     let drops = |packets: &Traffic| {
-        let exits = judge.exits(chain, &unremarkable(packets));
+        let exits = evaluator.exits(chain, &unremarkable(packets));
         exits.iter().any(|exit| exit.action.is_some_and(|action| action != Action::Allow))
     };
     if hook.is_nat() {
@@ -143,12 +143,12 @@ fn dangers(
                 _ => None,
             }
         };
-        return judge.exits(chain, pinned).into_iter().filter_map(danger).collect();
+        return evaluator.exits(chain, pinned).into_iter().filter_map(danger).collect();
     }
     let mut dangers = Vec::new();
     let answers = guard::autoconfiguration().into_iter();
     let dropped: Vec<_> = answers
-        .filter(|(_, answer)| drops(&(&judge.matching(answer) & &ordinary(Direction::Inbound))))
+        .filter(|(_, answer)| drops(&(&evaluator.matching(answer) & &ordinary(Direction::Inbound))))
         .map(|(name, _)| name.to_owned())
         .collect();
     if !dropped.is_empty() {

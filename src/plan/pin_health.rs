@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::pins;
 use crate::ruleset::senders::{self, Unanswered};
-use crate::ruleset::{Judge, Memory, PROTECTED_TABLE, Role, Ruleset, ordinary};
+use crate::ruleset::{Cache, Evaluator, PROTECTED_TABLE, Role, Ruleset, ordinary};
 use crate::traffic::{Direction, Family, Field, Span, Traffic};
 
 /// One pin's new connections, counted before and after every other table.
@@ -46,8 +46,8 @@ pub fn tallies(live: &Ruleset) -> Vec<Tally> {
 
 /// Why the connections of `senders` to `pin` do not get through the tables of `others`.
 pub fn obstacles(ours: &Ruleset, others: &Ruleset, pin: &str, senders: &[IpAddr]) -> Obstacles {
-    let memory = Memory::of_the_moment();
-    let accepted = pins::each(ours, &memory)
+    let cache = Cache::of_the_moment();
+    let accepted = pins::each(ours, &cache)
         .into_iter()
         .filter(|(unit, _)| unit.name == pin)
         .map(|(_, accepted)| accepted);
@@ -55,11 +55,10 @@ pub fn obstacles(ours: &Ruleset, others: &Ruleset, pin: &str, senders: &[IpAddr]
 
     let mut drops = Vec::new();
     for table in &others.tables {
-        let judge = Judge::new(table, &memory);
-        let chains = table
-            .chains
-            .iter()
-            .map(|chain| (super::advice::place(table, chain), &judge.dropped_by(chain) & &pinned));
+        let evaluator = Evaluator::new(table, &cache);
+        let chains = table.chains.iter().map(|chain| {
+            (super::advice::place(table, chain), &evaluator.dropped_by(chain) & &pinned)
+        });
         drops.extend(chains.filter(|(_, dropped)| !dropped.is_empty()));
     }
     let dropped = Traffic::union_of(drops.iter().map(|(_, dropped)| dropped.clone()));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::ownership::pair;
 pub use super::pin_health::{Tally, obstacles, tallies};
 use crate::policy::Action;
-use crate::ruleset::layout::{Slot, base_chain, frame_direction};
+use crate::ruleset::names::{Slot, base_chain, frame_direction};
 use crate::ruleset::{
-    Chain, Digest, Exit, Hook, Judge, Memory, Owner, POLICY_TABLE, Role, Rule, Ruleset, Table,
+    Cache, Chain, Digest, Evaluator, Exit, Hook, Owner, POLICY_TABLE, Role, Rule, Ruleset, Table,
     Unit, guard,
 };
 use crate::traffic::{Direction, Traffic};
@@ -22,12 +22,12 @@ pub fn put_first(ruleset: &mut Ruleset) {
     {
         chain.rules.sort_by_key(|rule| rule.role() != Some(Role::Pin));
     }
-    let memory = Memory::default();
+    let cache = Cache::default();
     let mut updates = Vec::new();
     for (table_at, table) in ruleset.tables.iter().enumerate() {
         for (chain_at, chain) in table.chains.iter().enumerate() {
             if let Some(hook) = chain.hook.as_ref().filter(|_| may_need_guards(chain)) {
-                updates.push((table_at, chain_at, guarded(ruleset, table, chain, hook, &memory)));
+                updates.push((table_at, chain_at, guarded(ruleset, table, chain, hook, &cache)));
             }
         }
     }
@@ -37,19 +37,19 @@ pub fn put_first(ruleset: &mut Ruleset) {
 }
 
 /// Everything that the pins of `ruleset` accept.
-pub fn traffic(ruleset: &Ruleset, memory: &Memory) -> Traffic {
-    Traffic::union_of(each(ruleset, memory).into_iter().map(|(_, accepted)| accepted))
+pub fn traffic(ruleset: &Ruleset, cache: &Cache) -> Traffic {
+    Traffic::union_of(each(ruleset, cache).into_iter().map(|(_, accepted)| accepted))
 }
 
 /// Each pin of `ruleset`, and what it accepts.
-pub fn each(ruleset: &Ruleset, memory: &Memory) -> Vec<(Arc<Unit>, Traffic)> {
+pub fn each(ruleset: &Ruleset, cache: &Cache) -> Vec<(Arc<Unit>, Traffic)> {
     let Some(table) = ruleset.table(POLICY_TABLE) else { return Vec::new() };
-    let judge = Judge::new(table, memory);
+    let evaluator = Evaluator::new(table, cache);
     let mut pins: Vec<(Arc<Unit>, Traffic)> = Vec::new();
     for direction in Direction::ALL {
         for (rule, unit) in rules_of(table, direction).filter_map(|rule| Some((rule, rule.unit()?)))
         {
-            let accepted = &judge.rule(rule).accept & &Traffic::going(direction);
+            let accepted = &evaluator.rule(rule).accept & &Traffic::going(direction);
             match pins.iter_mut().find(|(known, _)| known.version == unit.version) {
                 Some((_, all)) => *all = &*all | &accepted,
                 None => pins.push((unit.clone(), accepted)),
@@ -75,16 +75,16 @@ fn guarded(
     table: &Table,
     chain: &Chain,
     hook: &Hook,
-    memory: &Memory,
+    cache: &Cache,
 ) -> Vec<Rule> {
     let (old, rules): (Vec<_>, Vec<_>) =
         chain.rules.iter().cloned().partition(|rule| rule.role() == Some(Role::Guard));
     let unguarded = Chain { rules, ..chain.emptied() };
-    let (judge, pinned) = (Judge::new(table, memory), traffic(ruleset, memory));
+    let (evaluator, pinned) = (Evaluator::new(table, cache), traffic(ruleset, cache));
 
     let mut wanted = Vec::new();
     let has_the_pins = table.name == POLICY_TABLE && frame_direction(&chain.name).is_some();
-    if !has_the_pins && judge.dropped_by(&unguarded).overlaps(&pinned) {
+    if !has_the_pins && evaluator.dropped_by(&unguarded).overlaps(&pinned) {
         let copies = |policy| {
             hook.directions().flat_map(move |direction| {
                 rules_of(policy, direction)
@@ -95,8 +95,8 @@ fn guarded(
     }
     if !hook.is_nat() && !pinned.is_empty() {
         wanted.extend(guard::support(hook).into_iter().filter_map(|(state, rule)| {
-            let packets = &judge.matching(&rule) & &Traffic::in_states(&[state]);
-            let exits = judge.exits(&unguarded, &packets);
+            let packets = &evaluator.matching(&rule) & &Traffic::in_states(&[state]);
+            let exits = evaluator.exits(&unguarded, &packets);
             exits.iter().any(|exit| exit.action != Some(Action::Allow)).then_some(rule)
         }));
     }
@@ -105,7 +105,7 @@ fn guarded(
     let after_pins = unguarded.rules.partition_point(|rule| rule.role() == Some(Role::Pin));
     for (twin, mut new) in pair(&wanted, &old).into_iter().zip(wanted) {
         // An accept ends the chain, so it must not keep a pin from the NAT that it needs.
-        let at = hook.is_nat().then(|| last_translation(&judge, &unguarded, &new)).flatten();
+        let at = hook.is_nat().then(|| last_translation(&evaluator, &unguarded, &new)).flatten();
         new.owner = Some(owner.clone());
         places[at.map_or(after_pins, |at| at + 1)].push(twin.map_or(new, |twin| old[twin].clone()));
     }
@@ -114,11 +114,11 @@ fn guarded(
 }
 
 /// The last rule of a NAT chain that may translate what `guard` accepts.
-fn last_translation(judge: &Judge<'_>, chain: &Chain, guard: &Rule) -> Option<usize> {
-    let packets = judge.matching(guard);
+fn last_translation(evaluator: &Evaluator<'_>, chain: &Chain, guard: &Rule) -> Option<usize> {
+    let packets = evaluator.matching(guard);
     chain.rules.iter().rposition(|rule| {
         let alone = Chain { rules: vec![rule.clone()], ..chain.emptied() };
-        judge.exits(&alone, &packets).iter().any(Exit::is_translated)
+        evaluator.exits(&alone, &packets).iter().any(Exit::is_translated)
     })
 }
 

@@ -7,7 +7,7 @@ use super::feeds::only_denies_use;
 use super::merge::overlay;
 use super::pins;
 use super::upgrade::upgrade;
-use crate::ruleset::layout::source_set_name;
+use crate::ruleset::names::source_set_name;
 use crate::ruleset::{Element, Parts, Role, Rule, Ruleset, Set, Table, compile};
 use crate::traffic::Span;
 

@@ -7,22 +7,22 @@ use super::change::{Change, Kind};
 use super::desired::Desired;
 use super::groups::Groups;
 use super::shared_limits::SharedLimits;
-use crate::ruleset::{Memory, Role, Ruleset};
+use crate::ruleset::{Cache, Role, Ruleset};
 use crate::traffic::Traffic;
 
 pub struct Safety<'a> {
     current: &'a Ruleset,
     desired: &'a Desired,
-    memory: &'a Memory,
+    cache: &'a Cache,
     dropped: OnceCell<Traffic>,
     unwanted: OnceCell<Traffic>,
     limits: OnceCell<SharedLimits>,
 }
 
 impl<'a> Safety<'a> {
-    pub fn new(current: &'a Ruleset, desired: &'a Desired, memory: &'a Memory) -> Self {
+    pub fn new(current: &'a Ruleset, desired: &'a Desired, cache: &'a Cache) -> Self {
         let (dropped, unwanted, limits) = Default::default();
-        Self { current, desired, memory, dropped, unwanted, limits }
+        Self { current, desired, cache, dropped, unwanted, limits }
     }
 
     /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
@@ -48,7 +48,7 @@ impl<'a> Safety<'a> {
             if free.is_empty() {
                 return Some(next);
             }
-            let dropped = self.memory.dropped_remotely(&next);
+            let dropped = self.cache.dropped_remotely(&next);
             let by_feeds = self.dropped_with(
                 free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect(),
             );
@@ -80,7 +80,7 @@ impl<'a> Safety<'a> {
     }
 
     fn limits(&self) -> &SharedLimits {
-        self.limits.get_or_init(|| SharedLimits::of(self.current, self.memory))
+        self.limits.get_or_init(|| SharedLimits::of(self.current, self.cache))
     }
 
     fn may_crowd_a_limit<'c>(
@@ -94,7 +94,7 @@ impl<'a> Safety<'a> {
             )
         };
         !self.limits().is_empty()
-            && !self.limits().are_untouched_by(&SharedLimits::of(next, self.memory), &opens())
+            && !self.limits().are_untouched_by(&SharedLimits::of(next, self.cache), &opens())
     }
 
     /// Who would newly share a limit in `next`, apart from senders that a feed no longer lists.
@@ -102,7 +102,7 @@ impl<'a> Safety<'a> {
         if self.limits().is_empty() {
             return Traffic::NOTHING;
         }
-        let after = SharedLimits::of(next, self.memory);
+        let after = SharedLimits::of(next, self.cache);
         let feeds = changes.iter().filter(|change| change.is_feed);
         let freed = Traffic::union_of(feeds.map(|feed| feed.scope.opens.possibly()));
         &self.limits().newcomers(&after, [self.dropped(), dropped]) - &freed
@@ -113,7 +113,7 @@ impl<'a> Safety<'a> {
         if changes.is_empty() {
             return Traffic::NOTHING;
         }
-        self.memory.dropped_remotely(&apply(self.current, self.desired, changes))
+        self.cache.dropped_remotely(&apply(self.current, self.desired, changes))
     }
 
     /// Groups waiting changes so that any choice of whole groups stays within the bound.
@@ -162,7 +162,7 @@ impl<'a> Safety<'a> {
 
     /// What is dropped now. Loopback is left out of all of this: the baseline keeps it open.
     fn dropped(&self) -> &Traffic {
-        self.dropped.get_or_init(|| self.memory.dropped_remotely(self.current))
+        self.dropped.get_or_init(|| self.cache.dropped_remotely(self.current))
     }
 
     /// What is neither allowed now nor asked for, and would get through if only `dropped` did not.
@@ -176,7 +176,7 @@ impl<'a> Safety<'a> {
             return Traffic::NOTHING;
         }
         let unwanted =
-            self.unwanted.get_or_init(|| self.memory.dropped_remotely(&self.desired.ruleset));
+            self.unwanted.get_or_init(|| self.cache.dropped_remotely(&self.desired.ruleset));
         (traffic & unwanted).without_loopback()
     }
 }

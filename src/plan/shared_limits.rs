@@ -6,8 +6,8 @@
 use rustc_hash::FxHashMap;
 
 use super::pins;
-use crate::ruleset::layout::frame_direction;
-use crate::ruleset::{Expr, Judge, Memory, POLICY_TABLE, Role, Rule, Ruleset, Verdict, order};
+use crate::ruleset::names::frame_direction;
+use crate::ruleset::{Cache, Evaluator, Expr, POLICY_TABLE, Role, Rule, Ruleset, Verdict, order};
 use crate::traffic::{Field, Traffic};
 
 pub struct SharedLimits(Vec<Limit>);
@@ -23,12 +23,12 @@ struct Limit {
 }
 
 impl SharedLimits {
-    pub fn of(ruleset: &Ruleset, memory: &Memory) -> Self {
+    pub fn of(ruleset: &Ruleset, cache: &Cache) -> Self {
         let Some(table) = ruleset.table(POLICY_TABLE) else { return Self(Vec::new()) };
         if !table.rules().any(|(_, rule)| accepts_within_a_limit(rule)) {
             return Self(Vec::new());
         }
-        let (judge, pinned) = (Judge::new(table, memory), pins::traffic(ruleset, memory));
+        let (evaluator, pinned) = (Evaluator::new(table, cache), pins::traffic(ruleset, cache));
         let (limiting, mut earlier) = (order::limiting_chains(table), Traffic::NOTHING);
         // All the rules that jump to one chain share its limit.
         let mut limits: FxHashMap<_, Limit> = FxHashMap::default();
@@ -39,13 +39,15 @@ impl SharedLimits {
                 Some(target) => (target, None),
                 None if accepts_within_a_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
                 None => {
-                    free.extend(order::holds_source_rules(chain).then(|| judge.rule(rule).accept));
+                    free.extend(
+                        order::holds_source_rules(chain).then(|| evaluator.rule(rule).accept),
+                    );
                     continue;
                 }
             };
-            let passing =
-                frame_direction(&chain.name).map_or_else(|| judge.passing(chain), Traffic::going);
-            let accepted = (&judge.rule(rule).accept & &passing).new_connections();
+            let passing = frame_direction(&chain.name)
+                .map_or_else(|| evaluator.passing(chain), Traffic::going);
+            let accepted = (&evaluator.rule(rule).accept & &passing).new_connections();
             let matched = accepted.ignoring_limits();
             let users = (&(&matched - &when_crowded(&accepted)) - &pinned).without_loopback();
             let limit = limits.entry(key).or_default();

@@ -8,9 +8,9 @@ use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::members::members_digest;
 use super::units::{Present, Units};
 use crate::policy::Action;
-use crate::ruleset::layout::frame_direction;
+use crate::ruleset::names::frame_direction;
 use crate::ruleset::{
-    Digest, Expr, Judge, Name, Outcome, Role, Rule, SetRef, Table, Verdict, order,
+    Digest, Evaluator, Expr, Name, Outcome, Role, Rule, SetRef, Table, Verdict, order,
 };
 use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
@@ -18,7 +18,7 @@ use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 pub struct Side<'a> {
     pub units: Units<'a>,
     pub table: &'a Table,
-    pub judge: Judge<'a>,
+    pub evaluator: Evaluator<'a>,
 }
 
 /// A live unit that is no longer asked for, or a hand rule that the source might now state.
@@ -65,13 +65,13 @@ pub fn changes<'a>(
         if !is_whole || !older.is_empty() || !hand_rules.is_empty() {
             let mut heir = Heir {
                 wanted,
-                outcome: wanted.outcome(&desired.judge),
-                present: present.map(|present| present.outcome(&live.judge)),
+                outcome: wanted.outcome(&desired.evaluator),
+                present: present.map(|present| present.outcome(&live.evaluator)),
                 is_whole,
                 replaces: Vec::new(),
                 outdone_by: Vec::new(),
             };
-            older.into_iter().for_each(|old| heir.follow(old, old.outcome(&live.judge)));
+            older.into_iter().for_each(|old| heir.follow(old, old.outcome(&live.evaluator)));
             heirs.push(heir);
         }
     }
@@ -83,7 +83,7 @@ pub fn changes<'a>(
         .all
         .iter()
         .filter(is_departing)
-        .map(|old| (old, old.outcome(&live.judge)))
+        .map(|old| (old, old.outcome(&live.evaluator)))
         .collect();
     let orphans = take_renamed(&mut heirs, orphans);
     let hand_drops = hand_drops_behind(live);
@@ -108,7 +108,7 @@ fn hand_drops_behind(live: &Side<'_>) -> FxHashMap<Digest, Traffic> {
                 *known = &*known | &drops;
             }
             if edits.include(rule) {
-                let outcome = live.judge.rule(rule);
+                let outcome = live.evaluator.rule(rule);
                 drops = &drops | &(&(&outcome.drop | &outcome.leave) & &going);
             }
         }
@@ -202,7 +202,8 @@ fn plain_hand_rules(live: &Side<'_>) -> Vec<Incumbent> {
             && seen.insert((&chain.name, rule.fingerprint()))
     });
     let incumbents = candidates.filter_map(|(chain, rule)| {
-        let outcome = live.judge.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?));
+        let outcome =
+            live.evaluator.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?));
         let hand = HandRule {
             table: live.table.name.clone(),
             chain: chain.name.clone(),
@@ -320,7 +321,7 @@ impl<'a> Heir<'a> {
             // A jump also brings the live rules of its chain back into play.
             scope = Scope::of_all([
                 scope,
-                Scope::between(&self.before(), &self.wanted.outcome(&context.live.judge)),
+                Scope::between(&self.before(), &self.wanted.outcome(&context.live.evaluator)),
             ]);
         }
         // In the old rule's place, a gain could get ahead of a hand-added drop.

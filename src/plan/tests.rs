@@ -6,6 +6,7 @@ use super::*;
 use crate::policy::{
     Action, Addresses, Defaults, Endpoint, Match, Pin, Place, Policy, Rule, Service,
 };
+use crate::ruleset::Cache;
 use crate::ruleset::{Transaction, compile, wire};
 use crate::traffic::{Direction, Protocol, Span, Traffic};
 
@@ -62,7 +63,7 @@ fn plan(old: &Policy, new: &Policy) -> Plan {
         &compile(Some(old), &pins()),
         &Desired::new(Some(new), &pins()),
         Unattended::Additions,
-        &Memory::default(),
+        &Cache::default(),
     )
     .unwrap()
 }
@@ -157,15 +158,15 @@ fn no_choice_of_items_opens_more_than_both_sources_and_all_of_them_reach_the_new
         if rng.bool() {
             new.rules = old.rules.iter().filter(|_| rng.u8(..4) > 0).cloned().collect();
         }
-        let (memory, desired) = (Memory::default(), Desired::new(Some(&new), &pins()));
+        let (cache, desired) = (Cache::default(), Desired::new(Some(&new), &pins()));
         let [before, asked] = [compile(Some(&old), &pins()), desired.ruleset.clone()]
-            .map(|ruleset| memory.allowed(&ruleset));
+            .map(|ruleset| cache.allowed(&ruleset));
         let plan = plan(&old, &new);
-        assert!(before.is_within(&memory.allowed(&plan.next)), "round {round} cut traffic");
+        assert!(before.is_within(&cache.allowed(&plan.next)), "round {round} cut traffic");
 
         let allowed_with = |chosen: &dyn Fn(usize) -> bool| -> Traffic {
             let items = plan.staged.items.iter().enumerate().filter(|(at, _)| chosen(*at));
-            memory.allowed(&apply::apply(
+            cache.allowed(&apply::apply(
                 &plan.next,
                 &desired,
                 items.flat_map(|(_, item)| &item.changes),
@@ -195,7 +196,7 @@ fn a_stored_ruleset_loads_whole_and_a_mangled_one_does_not_panic() {
             &observed.base,
             &Desired::new(None, &pins()),
             Unattended::Additions,
-            &Memory::default(),
+            &Cache::default(),
         )
         .unwrap();
         assert!(!Transaction::replacing(&observed.live, &plan.next).is_empty());

@@ -12,7 +12,7 @@ use super::ownership::pair;
 use super::staged::{Id, Item, Staged};
 use super::units::{Present, Units};
 use crate::policy::Action;
-use crate::ruleset::layout::{Slot, base_chain, default_slot, frame_direction, plain_chain};
+use crate::ruleset::names::{Slot, base_chain, default_slot, frame_direction, plain_chain};
 use crate::ruleset::tally::{self, Counted};
 use crate::ruleset::{
     Chain, ChainRef, Digest, Element, Expr, Hook, Name, Owner, POLICY_TABLE, Role, Rule, Ruleset,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::ruleset::layout::frame_direction;
+use crate::ruleset::names::frame_direction;
 use crate::ruleset::{
-    Chain, Digest, Judge, Outcome, POLICY_TABLE, Role, Rule, Ruleset, Table, Unit,
+    Chain, Digest, Evaluator, Outcome, POLICY_TABLE, Role, Rule, Ruleset, Table, Unit,
 };
 use crate::traffic::Traffic;
 
@@ -47,13 +47,14 @@ impl<'a> Units<'a> {
 
 impl Present<'_> {
     /// What the unit does to the traffic that reaches it. `judge` is the policy table's.
-    pub fn outcome(&self, judge: &Judge<'_>) -> Outcome {
-        let entries =
-            self.rules.iter().filter(|(table, ..)| table.name == POLICY_TABLE).filter_map(
-                |(_, chain, rule)| {
-                    Some(judge.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?)))
-                },
-            );
+    pub fn outcome(&self, evaluator: &Evaluator<'_>) -> Outcome {
+        let entries = self
+            .rules
+            .iter()
+            .filter(|(table, ..)| table.name == POLICY_TABLE)
+            .filter_map(|(_, chain, rule)| {
+                Some(evaluator.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?)))
+            });
         let outcome = Outcome::of_all(entries);
         // An open default accepts only what the chain's policy would accept anyway.
         if self.unit.role == Role::Default {

@@ -3,7 +3,7 @@
 //! The pins' counters, the baseline and the order of rules are no part of any source, so this needs
 //! no plan, no approval and no config, and goes ahead on a held host too.
 
-use crate::ruleset::layout::Slot;
+use crate::ruleset::names::Slot;
 use crate::ruleset::{
     Chain, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, compile, order, senders,
 };

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 use super::SetName;
-use crate::traffic::words::{listing, numbers};
+use crate::text::listing;
+use crate::traffic::words::numbers;
 use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// A packet matches when it fits one entry of every list. An empty list asks for nothing.

@@ -1,12 +1,12 @@
 //! Any kernel rule in plain words, including the parts that we cannot interpret.
 
-use super::{ChainRef, Comparison, Expr, Judge, Rule, SetRef, Source, Verdict, wire, xt};
+use super::{ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, Verdict, wire, xt};
 use crate::policy::Period;
 use crate::traffic::{Direction, Traffic};
 
 const DIALLED: [Source; 3] = [Source::DIALLED_PORT, Source::DIALLED_TO_V4, Source::DIALLED_TO_V6];
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     /// For example `allow inbound tcp 9000 (limit 5/second)`. `directions` are those of its chain.
     pub fn describe(&self, rule: &Rule, directions: &[Direction]) -> String {
         let directions = if directions.is_empty() { &Direction::ALL } else { directions };

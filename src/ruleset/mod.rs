@@ -13,7 +13,7 @@ mod table;
 mod transaction;
 pub mod wire;
 
-pub use compile::{compile, emergency_rules, guard, layout, order, senders, share_of, tally};
+pub use compile::{compile, emergency_rules, guard, names, order, senders, share_of, tally};
 pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use json::to_json;

@@ -220,7 +220,7 @@ fn spread(exprs: &[Expr], names: &FxHashMap<String, Vec<String>>) -> Vec<Vec<Exp
 mod tests {
     use super::*;
     use crate::policy::{Action, Addresses, Endpoint, Match, Policy};
-    use crate::ruleset::{Memory, Ruleset, compile};
+    use crate::ruleset::{Cache, Ruleset, compile};
     use crate::traffic::Direction;
 
     fn denying(members: impl Iterator<Item = (Family, Span)>) -> Ruleset {
@@ -242,7 +242,7 @@ mod tests {
 
     #[test]
     fn cutting_anywhere_changes_no_verdict() {
-        let (mut random, memory) = (fastrand::Rng::with_seed(7), Memory::default());
+        let (mut random, cache) = (fastrand::Rng::with_seed(7), Cache::default());
         for _ in 0..50 {
             let members = (0..20).map(|at| {
                 let first = random.u32(..1000);
@@ -255,7 +255,7 @@ mod tests {
                 split.tables[0].split(|_| cuts.clone());
             }
             assert!(split.tables[0].sets.len() >= 10);
-            assert_eq!(memory.allowed(&split), memory.allowed(&whole));
+            assert_eq!(cache.allowed(&split), cache.allowed(&whole));
 
             let mut alike = whole.clone();
             alike.tables[0].split_like(&split.tables[0]);

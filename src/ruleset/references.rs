@@ -4,7 +4,7 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::layout::frame_direction;
+use super::names::frame_direction;
 use super::wire::{self, Attrs, abi};
 use super::{ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
 use crate::traffic::Direction;

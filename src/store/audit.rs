@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StoreError, files};
 use crate::plan::{Id, Line};
-use crate::traffic::words::count;
+use crate::text::count;
 
 const VERSION: u32 = 1;
 /// At this size the log starts again, and the one before it is kept.

@@ -3,14 +3,7 @@
 use std::fmt;
 
 use super::{Direction, Family, Field, Protocol, Span, State, Traffic};
-
-/// A comma-separated list, cut short after a few entries.
-pub fn listing(mut entries: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 8;
-    let hidden = entries.len().saturating_sub(SHOWN);
-    let shown = entries.by_ref().take(SHOWN).collect::<Vec<_>>().join(", ");
-    if hidden == 0 { shown } else { format!("{shown} and {hidden} more") }
-}
+use crate::text::listing;
 
 /// Ports or ICMP types: `80, 8000-8100`.
 pub fn numbers(spans: &[Span]) -> String {
@@ -18,11 +11,6 @@ pub fn numbers(spans: &[Span]) -> String {
         true => span.first.to_string(),
         false => format!("{}-{}", span.first, span.last),
     }))
-}
-
-/// `1 rule`, `2 rules`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// How many separate kinds of traffic one description names.

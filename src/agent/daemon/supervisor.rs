@@ -7,7 +7,7 @@ use sd_notify::NotifyState;
 
 use super::outbox::Outbox;
 use crate::agent::Report;
-use crate::traffic::words::count;
+use crate::text::count;
 
 enum Notice {
     Ready,

@@ -15,7 +15,7 @@ use super::Report;
 use crate::config::{Alerts, Paths};
 use crate::store::undelivered::{Heading, Missed, Receiver, Record, Undelivered};
 use crate::store::{Alert, StoreError};
-use crate::traffic::words::count;
+use crate::text::count;
 use queue::{Message, Queue};
 use target::Target;
 

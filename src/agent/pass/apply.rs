@@ -9,8 +9,8 @@ use crate::agent::findings::suspicion;
 use crate::agent::heap;
 use crate::agent::{AgentError, connections};
 use crate::kernel::KernelError::{Locked, NotPermitted, Refused, Stale, Unclear};
-use crate::plan::{Grant, Item, Plan, Ruling, Trials, Unattended, gained, pins};
-use crate::ruleset::Memory;
+use crate::plan::{Grant, Item, Plan, Ruling, Unattended, counting, gained, pins};
+use crate::ruleset::Cache;
 use crate::ruleset::{Transaction, opening};
 use crate::store::{Entry, Occasion};
 use crate::traffic::{Direction, Traffic};
@@ -51,7 +51,7 @@ impl Pass<'_> {
 
     /// Has the kernel try the plan with `grant` and, if hand edits go, the way back from it.
     fn tried(&mut self, plan: &Plan, grant: &Grant, needs_trial: bool) -> Result<Plan, AgentError> {
-        let plan = plan.with(grant, &self.wanted.desired, self.unattended(), &self.memory)?;
+        let plan = plan.with(grant, &self.wanted.desired, self.unattended(), &self.cache)?;
         if !needs_trial {
             return Ok(plan);
         }
@@ -70,7 +70,7 @@ impl Pass<'_> {
         let occasion = self.occasion(&plan);
         if plan.staged.is_empty() {
             // No evidence will be gathered, and the commit has better use for the space.
-            self.memory = Memory::default();
+            self.cache = Cache::default();
             heap::release_unused();
         }
         let error = match self.commit(&plan, occasion, rulings) {
@@ -124,9 +124,9 @@ impl Pass<'_> {
             }
             _ => self.session.state.probation.clone(),
         };
-        let live = &self.session.observed.trials;
-        let trials = match self.follows_source() && self.session.report.error.is_none() {
-            true => live.renewed(&plan.staged, &plan.next, &self.wanted.desired),
+        let live = &self.session.observed.layout;
+        let layout = match self.follows_source() && self.session.report.error.is_none() {
+            true => counting::renewed(live, &plan.staged, &plan.next, &self.wanted.desired),
             false => live.clone(),
         };
         let entry = self.entry(plan, occasion, rulings);
@@ -138,19 +138,19 @@ impl Pass<'_> {
         if !self.session.is_dry && plan.granted.iter().any(|item| !item.may_close().is_empty()) {
             self.session.report.warnings.extend(connections::track_older().err());
         }
-        let commit = |trials| Commit {
+        let commit = |layout| Commit {
             feeds: feeds.clone(),
             updates_feeds: !feeds.is_empty() && plan.closed_by_feeds.is_some(),
             splits_sets,
             spent: rulings.spending(),
             probation: probation.clone(),
-            ..Commit::new(plan.next.clone(), occasion, entry.clone(), trials)
+            ..Commit::new(plan.next.clone(), occasion, entry.clone(), layout)
         };
 
-        match self.session.commit(commit(trials)) {
+        match self.session.commit(commit(layout.clone())) {
             // Counting is a convenience, and must not stand in the way of the change itself.
             Err(AgentError::Kernel(Refused { .. })) => {
-                self.session.commit(commit(Trials::default())).map(drop)
+                self.session.commit(commit(layout.counting_like(&Default::default()))).map(drop)
             }
             result => result.map(drop),
         }
@@ -178,8 +178,8 @@ impl Pass<'_> {
             return;
         }
         let new = Traffic::union_of(Direction::NAMED.map(opening));
-        let allowed = &new - &self.memory.dropped_remotely(&plan.next);
-        let pinned = pins::traffic(&plan.next, &self.memory).surely();
+        let allowed = &new - &self.cache.dropped_remotely(&plan.next);
+        let pinned = pins::traffic(&plan.next, &self.cache).surely();
         match connections::cut(&closed, &allowed, &pinned) {
             Ok(note) => self.session.report.notes.push(note),
             Err(warning) => self.session.report.warnings.push(warning),

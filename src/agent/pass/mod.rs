@@ -15,9 +15,9 @@ use super::wanted::{Fetch, Wanted, origin};
 use crate::config::Config;
 use crate::plan::{Grant, Plan, Ruling, Terms, Unattended};
 use crate::progress;
-use crate::ruleset::Memory;
+use crate::ruleset::Cache;
 use crate::store::{Alert, AlertKind, Entry, Hold, HoldKind};
-use crate::traffic::words::count;
+use crate::text::count;
 
 /// How long the daemon lets a slow probe or alert receiver delay an apply.
 const DAEMON_PATIENCE: Duration = Duration::from_millis(250);
@@ -41,7 +41,7 @@ struct Pass<'a> {
     config: Arc<Config>,
     wanted: &'a Wanted,
     options: Options<'a>,
-    memory: Memory,
+    cache: Cache,
     /// Whether the last fetch failed, or the source is invalid.
     source_fails: bool,
 }
@@ -67,8 +67,7 @@ pub fn run<'a>(
     }
     session.note_losses();
 
-    let mut pass =
-        Pass { session, config, wanted, options, memory: Memory::default(), source_fails };
+    let mut pass = Pass { session, config, wanted, options, cache: Cache::default(), source_fails };
     progress::step("planning");
     pass.end_hold_if_in_step()?;
     let plan = pass.plan(pass.unattended())?;
@@ -145,7 +144,7 @@ impl Pass<'_> {
 
     fn plan(&self, unattended: Unattended) -> Result<Plan, AgentError> {
         let base = &self.session.observed.base;
-        Ok(Plan::new(base, &self.wanted.desired, unattended, &self.memory)?)
+        Ok(Plan::new(base, &self.wanted.desired, unattended, &self.cache)?)
     }
 
     fn end_hold_if_in_step(&mut self) -> Result<(), AgentError> {

@@ -83,20 +83,20 @@ impl Pass<'_> {
         warnings.extend(advice::voided(&plan.next, &others));
         warnings.extend(advice::bypassing(&plan.next, &others));
         let command = |arguments: &str| session.agent.setup.command(arguments);
-        warnings.extend(advice::dead_hand_rules(&plan.next, &self.memory, command));
-        warnings.extend(pin_advice::unguarded(&plan.next, &others, &self.memory));
+        warnings.extend(advice::dead_hand_rules(&plan.next, &self.cache, command));
+        warnings.extend(pin_advice::unguarded(&plan.next, &others, &self.cache));
         if self.options.names_overrides && desired.has_policy() {
-            warnings.extend(pin_advice::overridden(&desired.ruleset, &self.memory));
+            warnings.extend(pin_advice::overridden(&desired.ruleset, &self.cache));
             warnings.extend(pin_advice::opened(
                 &desired.ruleset,
                 &others,
                 &evidence::services(),
-                &self.memory,
+                &self.cache,
             ));
         }
         if let Some(mut staged) = session.report.staged.take() {
             progress::step("gathering evidence");
-            let impacts = plan.impacts(desired, &self.memory);
+            let impacts = plan.impacts(desired, &self.cache);
             staged.describe(&impacts);
             staged.add_evidence(session.evidence(&plan.staged.items, &impacts, usage, &others));
             session.report.staged = Some(staged);

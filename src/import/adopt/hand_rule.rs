@@ -4,8 +4,8 @@ use crate::import::clause::Clause;
 use crate::import::kernel;
 use crate::import::yaml::{Draft, Sets};
 use crate::policy::Action;
-use crate::ruleset::layout::{frame_direction, source_set_name};
-use crate::ruleset::{Chain, Expr, Judge, Name, Rule, Set, Table};
+use crate::ruleset::names::{frame_direction, source_set_name};
+use crate::ruleset::{Chain, Evaluator, Expr, Name, Rule, Set, Table};
 use crate::traffic::{Direction, Key, Span, Value};
 
 pub const UNSTATED: &str = "no one source rule can state exactly what it does";
@@ -17,11 +17,11 @@ pub fn draft(
     table: &Table,
     chain: &Chain,
     rule: &Rule,
-    judge: &Judge<'_>,
+    evaluator: &Evaluator<'_>,
 ) -> Result<(Draft, Sets), &'static str> {
     let direction =
         frame_direction(&chain.name).filter(|_| chain.hook.is_none()).ok_or(ELSEWHERE)?;
-    let outcome = judge.rule(rule);
+    let outcome = evaluator.rule(rule);
     let (action, traffic) = match rule.exprs().last() {
         Some(Expr::Verdict(_)) if outcome.drop.is_empty() => (Action::Allow, outcome.accept),
         Some(Expr::Verdict(_)) => (Action::Deny, outcome.drop),

@@ -15,8 +15,8 @@ use super::yaml::{self, Draft, Sets};
 use crate::input::Problem;
 use crate::plan::{Desired, Kind, Plan, Unattended};
 use crate::policy::{Action, Pin, Policy};
-use crate::ruleset::layout::{frame_direction, source_set_name};
-use crate::ruleset::{Chain, Judge, Memory, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table};
+use crate::ruleset::names::{frame_direction, source_set_name};
+use crate::ruleset::{Cache, Chain, Evaluator, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table};
 use crate::source::Source;
 use crate::traffic::Traffic;
 use hand_rule::{UNSTATED, members};
@@ -62,11 +62,11 @@ struct Candidate<'a> {
 
 impl Adoption {
     pub fn new(host: &Host<'_>) -> Result<Self, Problem> {
-        let memory = Memory::default();
-        let unaided = host.plan(host.policy, &memory)?;
+        let cache = Cache::default();
+        let unaided = host.plan(host.policy, &cache)?;
         let mut candidates = Vec::new();
         for table in &host.live.tables {
-            let judge = Judge::new(table, &memory);
+            let evaluator = Evaluator::new(table, &cache);
             for (chain, rule) in
                 table.rules().filter(|(_, rule)| rule.is_by_hand() && rule.twin_of().is_none())
             {
@@ -74,7 +74,7 @@ impl Adoption {
                     table,
                     chain,
                     rule,
-                    draft: hand_rule::draft(table, chain, rule, &judge),
+                    draft: hand_rule::draft(table, chain, rule, &evaluator),
                 };
                 // One that the source states already goes with the next sync.
                 candidates.extend(candidate.is_in(&unaided.next).then_some(candidate));
@@ -84,7 +84,7 @@ impl Adoption {
         // Leaving one rule as it is can put another in the same position, so go round again.
         let (body, mut adopted) = loop {
             let (body, adopted, policy) = host.with(&candidates)?;
-            let plan = host.plan(&policy, &memory)?;
+            let plan = host.plan(&policy, &cache)?;
             let is_staged = |name: &String| {
                 plan.staged
                     .items
@@ -103,14 +103,14 @@ impl Adoption {
                 stuck.retain(|(one, _)| !one.allows());
             }
             for (candidate, name) in stuck {
-                let is_exact = candidate.is_stated_by(name, &policy, &memory);
+                let is_exact = candidate.is_stated_by(name, &policy, &cache);
                 candidate.draft = Err(if is_exact { ORDERED } else { UNSTATED });
             }
         };
 
         adopted.dedup();
 
-        let mut left = Vec::from_iter(candidates.iter().filter_map(|one| one.leftover(&memory)));
+        let mut left = Vec::from_iter(candidates.iter().filter_map(|one| one.leftover(&cache)));
         left.extend(
             unaided.next.tables.iter().flat_map(|table| other_leftovers(table, host.source)),
         );
@@ -122,8 +122,8 @@ impl Adoption {
 }
 
 impl Host<'_> {
-    fn plan(&self, policy: &Policy, memory: &Memory) -> Result<Plan, Problem> {
-        Plan::new(self.live, &Desired::new(Some(policy), self.pins), Unattended::Additions, memory)
+    fn plan(&self, policy: &Policy, cache: &Cache) -> Result<Plan, Problem> {
+        Plan::new(self.live, &Desired::new(Some(policy), self.pins), Unattended::Additions, cache)
             .map_err(|error| Problem::new(error.to_string()))
     }
 
@@ -164,27 +164,27 @@ impl Candidate<'_> {
     }
 
     /// Whether the rule `name` of `policy` does to new connections all that this one does.
-    fn is_stated_by(&self, name: &str, policy: &Policy, memory: &Memory) -> bool {
+    fn is_stated_by(&self, name: &str, policy: &Policy, cache: &Cache) -> bool {
         let desired = Desired::new(Some(policy), &[]);
         let Some(table) = desired.ruleset.table(POLICY_TABLE) else { return false };
-        let judge = Judge::new(table, memory);
+        let evaluator = Evaluator::new(table, cache);
         let own = table.rules().filter(|(chain, rule)| {
             frame_direction(&chain.name).is_some()
                 && rule.unit().is_some_and(|unit| unit.name == name)
         });
-        let stated = Outcome::of_all(own.map(|(_, rule)| judge.rule(rule)));
+        let stated = Outcome::of_all(own.map(|(_, rule)| evaluator.rule(rule)));
         let opening = Traffic::union_of(frame_direction(&self.chain.name).map(Traffic::going))
             .new_connections();
-        let by_hand = Judge::new(self.table, memory).rule(self.rule).within(&opening);
+        let by_hand = Evaluator::new(self.table, cache).rule(self.rule).within(&opening);
         by_hand.accept.is_within(&stated.accept) && by_hand.drop.is_within(&stated.drop)
     }
 
-    fn leftover(&self, memory: &Memory) -> Option<Leftover> {
+    fn leftover(&self, cache: &Cache) -> Option<Leftover> {
         let reason = (*self.draft.as_ref().err()?).into();
         let directions = self.table.chain_directions().remove(&self.chain.name).unwrap_or_default();
         Some(Leftover {
             place: Place::in_chain(&self.table.title(), &self.chain.name, self.rule.handle),
-            summary: Judge::new(self.table, memory).describe(self.rule, &directions),
+            summary: Evaluator::new(self.table, cache).describe(self.rule, &directions),
             reason,
         })
     }

@@ -238,7 +238,7 @@ fn brief(value: &Value) -> String {
         (Value::Object(entries), _) => {
             each(&mut entries.iter().flat_map(|(key, body)| [key.clone(), brief(body)]))
         }
-        (Value::Array(items), _) => crate::traffic::words::listing(items.iter().map(brief)),
+        (Value::Array(items), _) => crate::text::listing(items.iter().map(brief)),
         (Value::String(text), _) => text.clone(),
         (Value::Null, _) => String::new(),
         (other, _) => other.to_string(),

@@ -1,7 +1,7 @@
 //! A `match`, spread over as many kernel rules as its lists and families need.
 
 use super::condition::{self, Key};
-use super::layout::set_name;
+use super::names::set_name;
 use crate::policy::{Endpoint, Interface, Match, Service};
 use crate::ruleset::{Expr, SetRef, Source};
 use crate::traffic::{Direction, Family, Protocol, Span};

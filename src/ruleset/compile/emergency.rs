@@ -2,7 +2,7 @@
 
 use super::cases::Case;
 use super::cases::{View, cases};
-use super::layout::{base_chain, opposite, rule_chain};
+use super::names::{base_chain, opposite, rule_chain};
 use super::{LOOPBACK, condition, frame, verdict};
 use crate::policy::{Action, Match};
 use crate::ruleset::Parts;

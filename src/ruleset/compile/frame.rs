@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::cases::{View, cases};
 use super::condition::Key;
-use super::layout::{Slot, base_chain, default_slot, rule_chain};
+use super::names::{Slot, base_chain, default_slot, rule_chain};
 use super::{Draft, condition, verdict};
 use crate::policy::{Action, Endpoint, Match, Service};
 use crate::ruleset::{ChainRef, Expr, Role, Source, Verdict};

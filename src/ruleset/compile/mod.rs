@@ -5,7 +5,7 @@ mod condition;
 mod emergency;
 mod frame;
 pub mod guard;
-pub mod layout;
+pub mod names;
 pub mod order;
 mod pin;
 mod rule;
@@ -35,9 +35,9 @@ const LOOPBACK: [u8; 16] = *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
     let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
     for direction in Direction::NAMED {
-        tables[0].chain(layout::base_chain(direction));
-        tables[0].chain(layout::rule_chain(direction, Action::Deny));
-        tables[0].chain(layout::rule_chain(direction, Action::Allow));
+        tables[0].chain(names::base_chain(direction));
+        tables[0].chain(names::rule_chain(direction, Action::Deny));
+        tables[0].chain(names::rule_chain(direction, Action::Allow));
     }
 
     let frames = Direction::NAMED.into_iter().flat_map(|direction| {
@@ -58,7 +58,7 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         tables[0].table.rules().flat_map(|(_, rule)| rule.references()).collect();
     for (name, addresses) in policy.into_iter().flat_map(|policy| &policy.sets) {
         for family in Family::ALL {
-            if used.contains(&Name::Set(layout::set_name(name, family))) {
+            if used.contains(&Name::Set(names::set_name(name, family))) {
                 tables[0].table.sets.push(address_set(name, addresses.of(family), family));
             }
         }
@@ -68,7 +68,7 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
 }
 
 fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
-    Key::address(family).set(layout::set_name(name, family), Set::INTERVAL, members)
+    Key::address(family).set(names::set_name(name, family), Set::INTERVAL, members)
 }
 
 /// Where the family is known, `nft` rejects in its terms, and so do we.
@@ -126,7 +126,7 @@ impl Draft {
         then: Vec<Expr>,
         comment: &str,
     ) {
-        self.add(chain, layout::Slot::Pin as u32, conditions, then, comment);
+        self.add(chain, names::Slot::Pin as u32, conditions, then, comment);
         if let Some(placed) = self.rules.last_mut() {
             placed.protected = true;
         }

@@ -4,7 +4,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::layout::frame_direction;
+use super::names::frame_direction;
 use crate::ruleset::{Chain, Digest, Expr, Rule, Table, Verdict};
 
 /// The rules that are, or jump to, a hand rule.

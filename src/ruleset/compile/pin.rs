@@ -2,7 +2,7 @@
 
 use super::cases::{Case, View, cases};
 use super::condition;
-use super::layout::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opposite};
+use super::names::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opposite};
 use super::senders::unanswered;
 use super::{Draft, LOOPBACK};
 use crate::policy::{Action, Pin};

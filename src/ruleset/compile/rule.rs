@@ -2,7 +2,7 @@
 
 use super::cases::{View, cases};
 use super::condition::{self, Key};
-use super::layout::{plain_chain, rule_chain, slug, suffix};
+use super::names::{plain_chain, rule_chain, slug, suffix};
 use super::{Draft, verdict};
 use crate::policy::{Action, Limit, Match, Rule};
 use crate::ruleset::{ChainRef, Expr, Hash, RateLimit, Role, SetUpdate, Verdict};

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::condition::Key;
-use super::layout::{PIN_COMMENT, slug, suffix};
+use super::names::{PIN_COMMENT, slug, suffix};
 use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Element, Expr, Hash, Name, Rule, SetRef, SetUpdate, Table};
 use crate::traffic::Family;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{self, Key};
-use super::layout::suffix;
+use super::names::suffix;
 use crate::ruleset::{Chain, Expr, Set, Source, Table};
 use crate::traffic::{Direction, Family, Protocol, Span};
 

@@ -1,7 +1,7 @@
 //! Runs one rule's expressions on all packets at once.
 
 use super::xt::{self, Target};
-use super::{Effect, Judge};
+use super::{Effect, Evaluator};
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
     Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source, Verdict, number,
@@ -24,7 +24,7 @@ const FIB_ROUTE_BACK: u32 = 0x01 | 0x20;
 const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
 
 pub struct Machine<'a, 't> {
-    judge: &'a Judge<'t>,
+    evaluator: &'a Evaluator<'t>,
     rule: &'a Rule,
     /// Which expression is running.
     position: usize,
@@ -42,15 +42,15 @@ pub struct Machine<'a, 't> {
 }
 
 impl<'a, 't> Machine<'a, 't> {
-    pub fn run(judge: &'a Judge<'t>, rule: &'a Rule) -> Self {
+    pub fn run(evaluator: &'a Evaluator<'t>, rule: &'a Rule) -> Self {
         let mut machine = Self {
-            judge,
+            evaluator,
             rule,
             position: 0,
             registers: Vec::new(),
             comparisons: Vec::new(),
             clobbered_at: 0,
-            family: judge.family(),
+            family: evaluator.family(),
             matching: Traffic::EVERYTHING,
             branches: Vec::new(),
         };
@@ -111,7 +111,7 @@ impl<'a, 't> Machine<'a, 't> {
             Expr::Object { .. } => self.require(&self.undecided(0)),
             Expr::ObjectMap { set, .. } => {
                 let kind = self
-                    .judge
+                    .evaluator
                     .set(set)
                     .and_then(|set| Attrs(&set.attrs).u32(abi::set::OBJECT_TYPE));
                 if kind == Some(abi::SYNPROXY_OBJECT) {
@@ -194,12 +194,12 @@ impl<'a, 't> Machine<'a, 't> {
         negated: bool,
         into: Option<Register>,
     ) -> Option<Effect> {
-        let Some(found) = self.judge.set(set) else {
+        let Some(found) = self.evaluator.set(set) else {
             self.do_anything();
             return None;
         };
         let key = self.read(register, found.key_len as usize);
-        let readable = (self.judge.memory.trusts_volatile_sets || !found.is_volatile())
+        let readable = (self.evaluator.cache.trusts_volatile_sets || !found.is_volatile())
             && found.elements.iter().all(|element| element.span().is_some());
         if into == Some(0) {
             self.verdict_map(found, readable.then_some(&key));
@@ -208,7 +208,7 @@ impl<'a, 't> Machine<'a, 't> {
         let inside = match (readable, set) {
             (false, _) => self.undecided(0),
             (true, SetRef::Inline(_)) => self.reading(&key, &found.spans()),
-            (true, SetRef::Named(_)) => self.judge.members(found, key),
+            (true, SetRef::Named(_)) => self.evaluator.members(found, key),
         };
         self.require(&if negated { !&inside } else { inside });
         if let Some(into) = into {

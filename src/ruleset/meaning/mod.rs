@@ -38,7 +38,7 @@ type Members = (Arc<Vec<Element>>, Traffic);
 
 /// Work that holds for any table, kept so that comparing similar tables costs little.
 #[derive(Default)]
-pub struct Memory {
+pub struct Cache {
     /// Whether a set that packets or time change is read as it is now, rather than as undecided.
     trusts_volatile_sets: bool,
     /// Only rules that name nothing.
@@ -54,9 +54,9 @@ pub struct Memory {
 type MembersKey = (*const Vec<Element>, Vec<Byte>);
 
 /// Works out the meaning of one table's rules.
-pub struct Judge<'t> {
+pub struct Evaluator<'t> {
     table: &'t Table,
-    memory: &'t Memory,
+    cache: &'t Cache,
     assumptions: Assumptions,
     chains: FxHashMap<&'t str, &'t Chain>,
     sets: FxHashMap<&'t str, &'t Set>,
@@ -87,7 +87,7 @@ impl Outcome {
     }
 }
 
-impl Memory {
+impl Cache {
     /// For questions about this moment, as opposed to promises about the future.
     pub fn of_the_moment() -> Self {
         Self { trusts_volatile_sets: true, ..Self::default() }
@@ -95,7 +95,7 @@ impl Memory {
 
     /// The traffic that no table of `ruleset` drops.
     pub fn allowed(&self, ruleset: &Ruleset) -> Traffic {
-        let dropped = ruleset.tables.iter().map(|table| Judge::new(table, self).dropped());
+        let dropped = ruleset.tables.iter().map(|table| Evaluator::new(table, self).dropped());
         &Traffic::union_of(Direction::ALL.map(Traffic::going)) - &Traffic::union_of(dropped)
     }
 
@@ -105,11 +105,12 @@ impl Memory {
     pub fn dropped_remotely(&self, ruleset: &Ruleset) -> Traffic {
         let mut dropped = Vec::new();
         for table in &ruleset.tables {
-            let judge = Judge::new(table, self);
+            let evaluator = Evaluator::new(table, self);
             for chain in table.chains.iter().filter(|chain| chain.hook.is_some()) {
                 let rules = chain.rules.iter().filter(|rule| !rule.accepts_loopback()).cloned();
-                dropped
-                    .push(judge.dropped_by(&Chain { rules: rules.collect(), ..chain.emptied() }));
+                dropped.push(
+                    evaluator.dropped_by(&Chain { rules: rules.collect(), ..chain.emptied() }),
+                );
             }
         }
         Traffic::union_of(dropped)
@@ -126,15 +127,15 @@ impl Memory {
     }
 }
 
-impl<'t> Judge<'t> {
-    pub fn new(table: &'t Table, memory: &'t Memory) -> Self {
-        Self::assuming(table, memory, Assumptions::default())
+impl<'t> Evaluator<'t> {
+    pub fn new(table: &'t Table, cache: &'t Cache) -> Self {
+        Self::assuming(table, cache, Assumptions::default())
     }
 
-    pub fn assuming(table: &'t Table, memory: &'t Memory, assumptions: Assumptions) -> Self {
+    pub fn assuming(table: &'t Table, cache: &'t Cache, assumptions: Assumptions) -> Self {
         Self {
             table,
-            memory,
+            cache,
             assumptions,
             chains: table.chains.iter().map(|chain| (chain.name.as_str(), chain)).collect(),
             sets: table.sets.iter().map(|set| (set.name.as_str(), set)).collect(),
@@ -155,7 +156,7 @@ impl<'t> Judge<'t> {
             return passing;
         }
         let key = (self.outcomes(chain), chain.drops_by_policy);
-        let mut known = self.memory.drops.borrow_mut();
+        let mut known = self.cache.drops.borrow_mut();
         &passing
             & known.entry(key).or_insert_with_key(|(rules, by_policy)| dropped(rules, *by_policy))
     }
@@ -177,14 +178,14 @@ impl<'t> Judge<'t> {
 
     pub fn rule(&self, rule: &Rule) -> Outcome {
         let key = (self.family(), rule.fingerprint());
-        if let Some(known) = self.memory.rules.borrow().get(&key) {
+        if let Some(known) = self.cache.rules.borrow().get(&key) {
             return known.clone();
         }
         let outcome = Outcome::of_all(
             self.branches(rule).into_iter().map(|(traffic, effect)| self.effect(traffic, &effect)),
         );
         if rule.references().is_empty() {
-            self.memory.rules.borrow_mut().insert(key, outcome.clone());
+            self.cache.rules.borrow_mut().insert(key, outcome.clone());
         }
         outcome
     }
@@ -217,7 +218,7 @@ impl<'t> Judge<'t> {
 
     fn chain(&self, chain: &Chain) -> Outcome {
         let rules = self.outcomes(chain);
-        let mut known = self.memory.chains.borrow_mut();
+        let mut known = self.cache.chains.borrow_mut();
         known
             .entry(rules)
             .or_insert_with_key(|rules| Outcome::of_all(rules.iter().cloned()))
@@ -243,14 +244,14 @@ impl<'t> Judge<'t> {
     }
 
     fn called(&self, target: &ChainRef) -> Outcome {
-        let judge = || self.target(target).map(|chain| self.chain(chain)).unwrap_or_default();
-        let ChainRef::Named(name) = target else { return judge() };
+        let evaluator = || self.target(target).map(|chain| self.chain(chain)).unwrap_or_default();
+        let ChainRef::Named(name) = target else { return evaluator() };
         if let Some(known) = self.chain_outcomes.borrow().get(name) {
             return known.clone();
         }
         // The kernel refuses loops, but two merged tables could hold one.
         self.chain_outcomes.borrow_mut().insert(name.clone(), Outcome::default());
-        let outcome = judge();
+        let outcome = evaluator();
         self.chain_outcomes.borrow_mut().insert(name.clone(), outcome.clone());
         outcome
     }
@@ -265,14 +266,14 @@ impl<'t> Judge<'t> {
     /// The traffic whose `key` is in the named `set`.
     fn members(&self, set: &Set, key: Vec<Byte>) -> Traffic {
         let Some(parts) = self.assumptions.get(&set.name) else {
-            return self.memory.members(&set.elements, key);
+            return self.cache.members(&set.elements, key);
         };
         let mut assumed = self.assumed.borrow_mut();
         let traffic = assumed.entry((set.name.clone(), key)).or_insert_with_key(|(_, key)| {
             Traffic::union_of(
                 parts
                     .iter()
-                    .map(|(elements, guard)| &self.memory.members(elements, key.clone()) & guard),
+                    .map(|(elements, guard)| &self.cache.members(elements, key.clone()) & guard),
             )
         });
         traffic.clone()

@@ -5,7 +5,7 @@ pub(super) mod nat;
 pub use nat::rewrites_destination;
 
 use super::xt::{self, Target};
-use super::{Effect, Judge, Memory, first_packet, unremarkable};
+use super::{Cache, Effect, Evaluator, first_packet, unremarkable};
 use crate::policy::Action;
 use crate::ruleset::{Chain, Expr, Hook, Rule, Table, Verdict};
 use crate::traffic::{Direction, Field, Packet, Traffic};
@@ -47,10 +47,10 @@ impl<'t> Trace<'t> {
         tables: impl IntoIterator<Item = &'t Table>,
         direction: Direction,
         packets: &Traffic,
-        memory: &Memory,
+        cache: &Cache,
     ) -> Self {
         let mut stops = Vec::new();
-        let delivered = pass(&in_order(tables, direction), packets.clone(), memory, &mut stops);
+        let delivered = pass(&in_order(tables, direction), packets.clone(), cache, &mut stops);
         Self::ending(stops, &delivered, unremarkable(packets))
     }
 
@@ -58,23 +58,23 @@ impl<'t> Trace<'t> {
     pub fn of_packet(
         tables: impl IntoIterator<Item = &'t Table>,
         packet: &Packet,
-        memory: &Memory,
+        cache: &Cache,
     ) -> Self {
         match packet.direction {
             Direction::Inbound => {
-                Self::new(tables, packet.direction, &unrouted(packet, packet.direction), memory)
+                Self::new(tables, packet.direction, &unrouted(packet, packet.direction), cache)
             }
             Direction::Outbound => {
                 let packets = &first_packet(packet) & &Field::IN_INTERFACE.is(0u8);
-                Self::new(tables, packet.direction, &packets, memory)
+                Self::new(tables, packet.direction, &packets, cache)
             }
             Direction::Forward | Direction::Published => {
-                Self::forwarded(&in_order(tables, Direction::Forward), packet, memory)
+                Self::forwarded(&in_order(tables, Direction::Forward), packet, cache)
             }
         }
     }
 
-    fn forwarded(mut chains: &[Placed<'t>], packet: &Packet, memory: &Memory) -> Self {
+    fn forwarded(mut chains: &[Placed<'t>], packet: &Packet, cache: &Cache) -> Self {
         let (mut stops, mut typical) = (Vec::new(), Traffic::NOTHING);
         let mut arriving = unrouted(packet, packet.direction);
         if packet.direction == Direction::Published {
@@ -82,7 +82,7 @@ impl<'t> Trace<'t> {
             let dialled = unrouted(packet, Direction::Inbound);
             typical = unremarkable(&dialled);
             // A port that nothing publishes yet could come to lead anywhere.
-            let is_unpublished = !pass(before, dialled, memory, &mut stops).is_empty();
+            let is_unpublished = !pass(before, dialled, cache, &mut stops).is_empty();
             let targets = follow_dnat(&mut stops, packet);
             (chains, arriving) =
                 (after, if is_unpublished { arriving } else { &arriving & &targets });
@@ -90,9 +90,9 @@ impl<'t> Trace<'t> {
         let (before, after) = split_prerouting(chains, i32::MAX);
         typical = &typical | &unremarkable(&arriving);
         let routed =
-            &first_packet(packet) & &pass(before, arriving, memory, &mut stops).for_any_interface();
+            &first_packet(packet) & &pass(before, arriving, cache, &mut stops).for_any_interface();
         typical = &typical | &unremarkable(&routed);
-        let delivered = pass(after, routed, memory, &mut stops);
+        let delivered = pass(after, routed, cache, &mut stops);
         Self::ending(stops, &delivered, typical)
     }
 
@@ -192,14 +192,14 @@ fn runs_at(hook: &Hook) -> i32 {
 fn pass<'t>(
     chains: &[Placed<'t>],
     mut packets: Traffic,
-    memory: &Memory,
+    cache: &Cache,
     stops: &mut Vec<Stop<'t>>,
 ) -> Traffic {
     // Chains of equal priority run in an order that cannot be read, so each gets the same packets.
     for equals in chains.chunk_by(|a, b| a.0 == b.0) {
         let (arriving, mut disguised) = (packets.clone(), Traffic::NOTHING);
         for (_, table, chain) in equals {
-            let exits = Judge::new(table, memory).exits(chain, &arriving);
+            let exits = Evaluator::new(table, cache).exits(chain, &arriving);
             for exit in &exits {
                 if exit.action != Some(Action::Allow) {
                     packets = &packets - &exit.traffic;
@@ -228,7 +228,7 @@ impl Exit {
     }
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     /// Where `packets` leave the base chain `chain`.
     pub fn exits(&self, chain: &Chain, packets: &Traffic) -> Vec<Exit> {
         let mut exits = Vec::new();

@@ -2,7 +2,7 @@
 
 use crate::ruleset::meaning::xt::{self, Target};
 use crate::ruleset::wire::{Attrs, abi};
-use crate::ruleset::{Expr, Judge, Rule, number};
+use crate::ruleset::{Evaluator, Expr, Rule, number};
 use crate::traffic::{Family, Field, Packet, Traffic};
 
 const SOURCE: u32 = 0;
@@ -58,7 +58,7 @@ pub fn destination(rule: &Rule) -> Option<Destination> {
 }
 
 /// The packets whose destination `rule` rewrites, if it has a `dnat` or `redirect` statement.
-pub fn applies_to(judge: &Judge<'_>, rule: &Rule) -> Option<Traffic> {
+pub fn applies_to(evaluator: &Evaluator<'_>, rule: &Rule) -> Option<Traffic> {
     let (Expr::Other { name, attrs }, before) = rule.exprs().split_last()? else { return None };
     let family = match name.as_str() {
         "nat" => Some(Attrs(attrs).u32(FAMILY)?),
@@ -67,7 +67,7 @@ pub fn applies_to(judge: &Judge<'_>, rule: &Rule) -> Option<Traffic> {
     };
     let is_operand = |expr: &&Expr| matches!(expr, Expr::Other { name, .. } if name == "immediate");
     let tests = &before[..before.len() - before.iter().rev().take_while(is_operand).count()];
-    let matching = judge.matching(&Rule::commented(tests.to_vec(), ""));
+    let matching = evaluator.matching(&Rule::commented(tests.to_vec(), ""));
     // In an `inet` table, `dnat ip` lets IPv6 go on to the next rule.
     Some(match Family::ALL.into_iter().find(|known| Some(*known as u32) == family) {
         Some(family) => &matching & &Field::FAMILY.is(family as u8),
