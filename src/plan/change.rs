@@ -22,6 +22,16 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 5] = [Self::Add, Self::Restrict, Self::Remove, Self::Drift, Self::Unpin];
+
+    /// Whether a change of this kind takes a rule, a member or a pin away.
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Remove | Self::Drift | Self::Unpin)
+    }
+
+    /// Whether the source asks for it, as opposed to a hand edit or the host's config causing it.
+    pub fn is_from_source(self) -> bool {
+        matches!(self, Self::Add | Self::Restrict | Self::Remove)
+    }
 }
 
 impl fmt::Display for Kind {

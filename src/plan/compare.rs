@@ -60,7 +60,7 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
         let units = ruleset
             .rules()
             .filter_map(|(.., rule)| rule.unit())
-            .filter(|unit| unit.role > Role::Guard);
+            .filter(|unit| !unit.role.keeps_pins_open());
         let sets = ruleset.tables.iter().flat_map(Table::address_sets);
         let members = sets
             .flat_map(|set| set.elements.iter())

@@ -51,9 +51,9 @@ impl Emergency {
                 chain.rules.iter().all(|live| live.fingerprint() != rule.fingerprint())
             }) {
                 chain.rules.insert(
-                    chain.rules.partition_point(|rule| {
-                        rule.role().is_some_and(|role| role <= Role::Guard)
-                    }),
+                    chain
+                        .rules
+                        .partition_point(|rule| rule.role().is_some_and(Role::keeps_pins_open)),
                     rule,
                 );
             }

@@ -112,7 +112,7 @@ impl Plan {
     pub fn lines(&self) -> (Vec<Line>, Vec<Line>) {
         let granted = self.granted.iter().flat_map(|item| &item.changes);
         let (removed, added): (Vec<_>, Vec<_>) =
-            granted.partition(|change| change.waits_as >= Some(Kind::Remove));
+            granted.partition(|change| change.waits_as.is_some_and(Kind::removes));
         let lines = |changes: Vec<&Change>| {
             changes.into_iter().map(|change| change.line.clone()).collect::<Vec<_>>()
         };
@@ -143,7 +143,7 @@ impl Plan {
         let mut waiting = self.staged.items.iter().flat_map(|item| &item.changes);
         let may_differ = |change: &Change| {
             (change.is_feed && change.set().is_none_or(|set| !rolled_back.contains(set)))
-                || change.waits_as >= Some(Kind::Drift)
+                || change.waits_as.is_some_and(|kind| !kind.is_from_source())
         };
         !self.changes_policy && waiting.all(may_differ)
     }

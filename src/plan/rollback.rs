@@ -16,7 +16,7 @@ use crate::traffic::Span;
 ///
 /// A pin that was given up since comes back too, since giving it up may be what went wrong.
 pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[String]) -> Ruleset {
-    let is_pin = |rule: &Rule| rule.role().is_some_and(|role| role <= Role::Guard);
+    let is_pin = |rule: &Rule| rule.role().is_some_and(Role::keeps_pins_open);
     let (mut next, mut snapshot) = (Ruleset::default(), snapshot.clone());
     upgrade(&mut snapshot);
     for empty in compile(None, &[]).tables {

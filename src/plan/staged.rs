@@ -28,7 +28,7 @@ impl Item {
         let kind_of = |change: &Change| change.waits_as.unwrap_or(Kind::Add);
         let mut line = changes.first().map(|lead| lead.line.clone()).unwrap_or_default();
         for other in changes.iter().skip(1).take(5) {
-            let verb = if kind_of(other) >= Kind::Remove { "removing" } else { "adding" };
+            let verb = if kind_of(other).removes() { "removing" } else { "adding" };
             let name = other.line.name.as_deref().unwrap_or("a hand edit");
             line.summary += &format!("; together with {verb} {name}: {}", other.line.summary);
         }

@@ -58,6 +58,13 @@ pub enum Role {
     Trial,
 }
 
+impl Role {
+    /// Whether rules of this role are there to keep the pins open.
+    pub fn keeps_pins_open(self) -> bool {
+        matches!(self, Self::Pin | Self::Guard)
+    }
+}
+
 /// The type of a comment in a rule's user data.
 const COMMENT: u8 = 0;
 
