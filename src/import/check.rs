@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::clause::Clause;
 use super::facts::Scope;
 use super::finding::{Effect, Finding};
-use super::firewall::{Firewall, Origin, Rule, SideEffect, Step};
+use super::firewall::{Firewall, Origin, Rule};
 use super::fit::Fitter;
 use super::walk::{Verdicts, Visit, Walk};
 use crate::input::Problem;
 use crate::policy::Policy;
-use crate::ruleset::{self, Cache, Expr, compile};
+use crate::ruleset::{self, Cache, Expr, Step, compile};
 use crate::traffic::{Direction, Family, Traffic};
 
 const UNSTATED: &str = "a source cannot state exactly what this matches";
@@ -63,7 +63,7 @@ impl Findings {
 pub fn verdicts(policy: &Policy) -> Verdicts {
     let (mut compiled, cache) = (compile(Some(policy), &[]), Cache::default());
     let allow = cache.allowed(&compiled);
-    // A judge takes a reject for a drop. With each reject an accept, what is left is the drops.
+    // The evaluator takes a reject for a drop. With each reject an accept, what is left is the drops.
     let chains = compiled.tables.iter_mut().flat_map(|table| &mut table.chains);
     for rule in chains.flat_map(|chain| &mut chain.rules) {
         if let [tests @ .., Expr::Reject { .. }] = rule.exprs() {
@@ -104,11 +104,10 @@ pub fn compare(
             });
         }
     }
-    let affected =
-        |visit: &Visit<'_>| visit.rule.side_effect.as_ref().map(|_| &visit.asks & &packets);
+    let affected = |visit: &Visit<'_>| loss(visit.rule).map(|_| &visit.asks & &packets);
     for (rule, asked) in by_rule(&walk.visits, affected) {
-        if let Some(effect) = rule.side_effect.as_ref().filter(|_| asked.overlaps(&scope.checked)) {
-            findings.add(&rule.origin, Effect::NotImported, &loss(effect), scope, &asked);
+        if let Some(loss) = loss(rule).filter(|_| asked.overlaps(&scope.checked)) {
+            findings.add(&rule.origin, Effect::NotImported, &loss, scope, &asked);
         }
     }
     Ok(())
@@ -117,8 +116,8 @@ pub fn compare(
 /// Adds what is lost whether or not a new connection gets to it.
 pub fn losses(firewall: &Firewall, findings: &mut Findings) {
     for rule in firewall.rules() {
-        if let Some(effect) = &rule.side_effect {
-            findings.entry(&rule.origin, Effect::NotImported, &loss(effect));
+        if let Some(loss) = loss(rule) {
+            findings.entry(&rule.origin, Effect::NotImported, &loss);
         }
     }
     for (origin, reason) in &firewall.unread {
@@ -126,15 +125,12 @@ pub fn losses(firewall: &Firewall, findings: &mut Findings) {
     }
 }
 
-fn loss(effect: &SideEffect) -> String {
-    match effect {
-        SideEffect::DestinationNat | SideEffect::SourceNat => {
-            "fwagent does no NAT; unless this rule stays loaded, what relies on it is cut".into()
-        }
-        SideEffect::Other(what) => {
-            format!("fwagent only filters; {what} stops unless this rule stays loaded")
-        }
-    }
+/// What `rule` does besides filtering, as the reason of a finding.
+fn loss(rule: &Rule) -> Option<String> {
+    const NAT: &str =
+        "fwagent does no NAT; unless this rule stays loaded, what relies on it is cut";
+    let other = |what| format!("fwagent only filters; {what} stops unless this rule stays loaded");
+    rule.then.translation().map(|_| NAT.into()).or_else(|| rule.side_effect.as_ref().map(other))
 }
 
 /// Reports all of `difference`, each part with the rule that it is due to.

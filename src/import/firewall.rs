@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::facts;
 use crate::input::Problem;
 use crate::policy::{Action, Limit};
-use crate::ruleset::Hook;
+use crate::ruleset::{Hook, NatKind, Step, Translation};
 use crate::traffic::{Family, Traffic};
 
 #[derive(Default)]
@@ -42,26 +42,10 @@ pub struct Rule {
     /// Only a rule that accepts keeps one.
     pub limit: Option<Limit>,
     pub logs: bool,
-    /// What it does to packets besides deciding their fate.
-    pub side_effect: Option<SideEffect>,
+    pub stops_tracking: bool,
+    /// What it does to packets besides a verdict or NAT, in words.
+    pub side_effect: Option<String>,
     pub then: Step,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
-    Decide(Action),
-    Jump(String),
-    Goto(String),
-    Return,
-    Continue,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub enum SideEffect {
-    /// Rewrites where a connection goes.
-    DestinationNat,
-    SourceNat,
-    Other(String),
 }
 
 /// Where a rule stands, and how it reads there.
@@ -88,7 +72,8 @@ impl Firewall {
     }
 
     pub fn first_dnat(&self) -> Option<&Rule> {
-        self.rules().find(|rule| rule.side_effect == Some(SideEffect::DestinationNat))
+        let is_dnat = |nat: &Translation| nat.kind.rewrites_destination();
+        self.rules().find(|rule| rule.then.translation().is_some_and(is_dnat))
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -119,6 +104,7 @@ impl Rule {
             doubts: Vec::new(),
             limit: None,
             logs: false,
+            stops_tracking: false,
             side_effect: None,
             then: Step::Continue,
         }
@@ -178,11 +164,13 @@ impl Rule {
     }
 
     pub fn action(&self) -> Option<Action> {
-        match self.then {
-            Step::Decide(action) => Some(action),
-            _ => None,
-        }
+        self.then.action()
     }
+}
+
+/// NAT to wherever. An import never follows a translated packet, so the address is not read.
+pub fn nat(kind: NatKind) -> Step {
+    Step::Translate(Translation { kind, to: None })
 }
 
 /// A condition that has nothing to do with any other.

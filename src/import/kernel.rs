@@ -1,11 +1,10 @@
 //! Reads tables as the kernel holds them.
 
 use super::facts::{self, all_of};
-use super::firewall::{Chain, Firewall, Origin, Place, Rule, SideEffect, Step, Table};
-use crate::policy::{Action, Limit, Period};
-use crate::ruleset::{
-    self, Cache, ChainRef, Effect, Evaluator, Expr, Hook, RateLimit, Source, Verdict,
-};
+use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table};
+use crate::policy::{Limit, Period};
+use crate::ruleset::wire::abi;
+use crate::ruleset::{self, Cache, Evaluator, Expr, Hook, RateLimit, Source, xt};
 use crate::traffic::{Direction, Family, Field, Traffic};
 
 pub const BELOW_IP: &str =
@@ -27,7 +26,7 @@ pub fn read(table: &ruleset::Table, interfaces: &Interfaces) -> Firewall {
     for chain in &table.chains {
         reader.chain(chain, directions.get(&chain.name).map_or(&[], Vec::as_slice));
     }
-    let family = Family::ALL.into_iter().find(|family| *family as u8 == table.family);
+    let family = Family::numbered(table.family);
     let tables = vec![Table { name: table.name.clone(), family, chains: reader.chains }];
     Firewall { tables, ..reader.firewall }
 }
@@ -90,7 +89,8 @@ impl Reader<'_> {
                     None => common.require_excess("this limit", rate.flags == 0),
                 },
                 _ => {
-                    common.logs |= matches!(expr, Expr::Other { name, .. } if name == "log");
+                    common.logs |= expr.logs();
+                    common.stops_tracking |= expr.stops_tracking();
                     common.side_effect = side_effect(expr).or(common.side_effect);
                     tests.push(expr.clone());
                 }
@@ -99,13 +99,12 @@ impl Reader<'_> {
         // The place goes into its fingerprint, or equal rules would share their unknowns.
         let tests =
             ruleset::Rule::commented(tests, &format!("{:?} {}", rule.handle, self.table.title()));
-        let mut branches = self.evaluator.branches(&tests);
-        if branches.is_empty() {
-            branches.push((self.evaluator.matching(&tests), Effect::Verdict(Verdict::Continue)));
-        }
         let doubt = rule.exprs().iter().find_map(hard_test).unwrap_or("one of this rule's tests");
-        let rules = branches.into_iter().map(|(traffic, effect)| {
-            let mut rule = Rule { then: self.step(effect, directions), ..common.clone() };
+        let rules = self.evaluator.branches(&tests).into_iter().map(|(traffic, then)| {
+            if let Some(chain) = then.target().and_then(|name| rule.anonymous_chain(name)) {
+                self.chain(chain, directions);
+            }
+            let mut rule = Rule { then, ..common.clone() };
             let traffic = self.by_interface_name(traffic);
             if traffic.possibly() != traffic {
                 rule.doubt(doubt);
@@ -114,25 +113,6 @@ impl Reader<'_> {
             rule.finished()
         });
         rules.collect()
-    }
-
-    fn step(&mut self, effect: Effect, directions: &[Direction]) -> Step {
-        let mut name = |target| match target {
-            ChainRef::Named(name) => name,
-            ChainRef::Inline(chain) => {
-                self.chain(&chain, directions);
-                chain.name
-            }
-        };
-        match effect {
-            Effect::Reject => Step::Decide(Action::Reject),
-            Effect::Verdict(Verdict::Accept) => Step::Decide(Action::Allow),
-            Effect::Verdict(Verdict::Drop) => Step::Decide(Action::Deny),
-            Effect::Verdict(Verdict::Continue) => Step::Continue,
-            Effect::Verdict(Verdict::Return) => Step::Return,
-            Effect::Verdict(Verdict::Jump(target)) => Step::Jump(name(target)),
-            Effect::Verdict(Verdict::Goto(target)) => Step::Goto(name(target)),
-        }
     }
 
     /// `iif eth0` as `iifname eth0`, unless something else about the rule is unknown too.
@@ -169,29 +149,20 @@ fn hard_test(expr: &Expr) -> Option<&'static str> {
     }
 }
 
-fn side_effect(expr: &Expr) -> Option<SideEffect> {
-    /// `NFTA_NAT_TYPE`, and its value for DNAT.
-    const DESTINATION: (u16, u32) = (1, 1);
-    const COUNTER: u32 = 1;
-    let other = |what: &str| Some(SideEffect::Other(what.into()));
+fn side_effect(expr: &Expr) -> Option<String> {
     match expr {
         Expr::Other { name, attrs } => match name.as_str() {
-            "redir" => Some(SideEffect::DestinationNat),
-            "nat" if ruleset::wire::Attrs(attrs).u32(DESTINATION.0) == Some(DESTINATION.1) => {
-                Some(SideEffect::DestinationNat)
-            }
-            "nat" | "masq" => Some(SideEffect::SourceNat),
-            "meta" | "ct" | "payload" => other("setting a mark or a field"),
-            "notrack" | "dup" | "flow_offload" | "tproxy" => other(&format!("`{name}`")),
-            "target" => match ruleset::wire::Attrs(attrs).text(1)?.as_str() {
+            "meta" | "ct" | "payload" => Some("setting a mark or a field".into()),
+            "notrack" | "dup" | "flow_offload" | "tproxy" => Some(format!("`{name}`")),
+            "target" => match xt::name(attrs).as_str() {
                 "LOG" | "NFLOG" | "REJECT" => None,
-                "DNAT" | "REDIRECT" => Some(SideEffect::DestinationNat),
-                "SNAT" | "MASQUERADE" => Some(SideEffect::SourceNat),
-                target => other(&format!("`-j {target}`")),
+                target => Some(format!("`-j {target}`")),
             },
             _ => None,
         },
-        Expr::Object { kind, name } if *kind != COUNTER => other(&format!("using `{name}`")),
+        Expr::Object { kind, name } if *kind != abi::COUNTER_OBJECT => {
+            Some(format!("using `{name}`"))
+        }
         _ => None,
     }
 }

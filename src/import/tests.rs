@@ -248,3 +248,33 @@ fn a_json_statement_that_is_not_known_is_listed() {
     let listed = import.differences[0].to_string();
     assert!(listed.starts_with("listing, table inet t, chain c, handle 7: more open"), "{listed}");
 }
+
+#[test]
+fn a_packet_that_met_notrack_is_not_new_to_later_rules() {
+    let rules = "-A INPUT -p udp -m multiport --dports 53,123 -m state --state NEW -j ACCEPT";
+    let after = |target| {
+        let raw = format!("*raw\n-A PREROUTING -p udp --dport 53 -j {target}\nCOMMIT\n");
+        self::rules(&import(&[("rules.v4", &(raw + &filter("DROP", rules)))]).unwrap())
+    };
+    assert_eq!(after("NOTRACK"), ["ntp match: { protocol: udp, port: 123 }"]);
+    assert_eq!(after("CT --notrack"), after("NOTRACK"));
+    assert_eq!(after("CT --helper tftp"), ["dns-ntp match: { protocol: udp, port: [53, 123] }"]);
+}
+
+#[test]
+fn a_nat_chain_runs_ahead_of_a_filter_chain_whatever_its_own_priority() {
+    let chain = |name: &str, priority: i32, verdict: &str| {
+        let at = r#""family": "inet", "table": "t""#;
+        format!(
+            r#"{{"chain": {{{at}, "name": "{name}", "type": "{name}", "hook": "output", "prio": {priority}}}}},
+               {{"rule": {{{at}, "chain": "{name}", "expr": [{{"{verdict}": null}}]}}}}"#
+        )
+    };
+    let listing = format!(
+        r#"{{"nftables": [{{"table": {{"family": "inet", "name": "t"}}}}, {}, {}]}}"#,
+        chain("filter", -50, "reject"),
+        chain("nat", 0, "drop")
+    );
+    let source = import(&[("listing", &listing)]).unwrap().source;
+    assert!(source.contains("outbound: deny"), "{source}");
+}

@@ -1,22 +1,18 @@
-//! Sends all packets of one direction through a firewall at once, and notes where each part goes.
+//! Walks all packets of one direction through a firewall at once, and notes where each part goes.
 
 use rustc_hash::FxHashMap;
 
-use super::firewall::{Chain, Firewall, Rule, Step};
+use super::firewall::{Chain, Firewall, Rule};
 use crate::input::Problem;
 use crate::policy::Action;
-use crate::ruleset::Hook;
+use crate::ruleset::{self, BaseChain, Chains, Step, Walker};
 use crate::traffic::{Direction, Traffic};
 
-const DEEPEST: usize = 64;
-/// Chains that each call the next one twice would never finish.
-const MOST_VISITS: usize = 1_000_000;
-
+/// A [`ruleset::Visit`] that is kept.
 pub struct Visit<'f> {
     pub rule: &'f Rule,
     /// Counts the base chains, in the order that packets meet them.
     pub stage: usize,
-    /// What the rule and the jumps that lead to it ask for, whatever earlier rules took.
     pub asks: Traffic,
     pub reaching: Traffic,
     pub taken: Traffic,
@@ -37,14 +33,11 @@ pub struct Walk<'f> {
     pub verdicts: Verdicts,
 }
 
-struct Walker<'f, T> {
+/// One table as the walker reads it.
+struct Walkable<'f, T> {
     /// What each rule is taken to match.
     test: T,
     chains: FxHashMap<&'f str, &'f Chain>,
-    calls: Vec<&'f str>,
-    stage: usize,
-    logged: Traffic,
-    visits: Vec<Visit<'f>>,
 }
 
 impl Verdicts {
@@ -68,31 +61,38 @@ impl<'f> Walk<'f> {
         for table in &firewall.tables {
             for chain in &table.chains {
                 let Some((hook, policy)) = &chain.base else { continue };
-                let at = Hook::path(direction).iter().position(|number| *number == hook.number);
-                stages.extend(at.map(|at| ((at, hook.priority), table, chain, policy)));
+                let (name, family, rules) = (&*chain.name, table.family, &*chain.rules);
+                let Some((turn, action)) = hook.turn(direction).zip(policy.action()) else {
+                    continue;
+                };
+                let base = BaseChain { name, hook, family, rules, policy: action };
+                stages.push((turn, table, base, policy));
             }
         }
-        stages.sort_by_key(|(order, ..)| *order);
+        stages.sort_by_key(|(turn, ..)| *turn);
 
-        let mut walker = Walker {
-            test,
-            chains: FxHashMap::default(),
-            calls: Vec::new(),
-            stage: 0,
-            logged: Traffic::NOTHING,
-            visits: Vec::new(),
-        };
+        let (mut walker, mut visits, mut logged) =
+            (Walker::default(), Vec::new(), Traffic::NOTHING);
         let mut verdicts = Verdicts { allow: packets.clone(), ..Verdicts::default() };
-        for (_, table, chain, policy) in stages {
-            walker.chains = table.chains.iter().map(|chain| (&*chain.name, chain)).collect();
-            let seen = table.family.map_or(Traffic::EVERYTHING, Traffic::of_family);
-            let first = walker.visits.len();
-            let undecided = walker.chain(chain, &seen, &verdicts.allow & &seen)?;
-            walker.visit(policy, &seen, &undecided);
-            walker.stage += 1;
+        for (stage, (_, table, base, policy)) in stages.into_iter().enumerate() {
+            let chains = table.chains.iter().map(|chain| (&*chain.name, chain)).collect();
+            let first = visits.len();
+            let keep = |visit: ruleset::Visit<'_, 'f, Rule>| {
+                let rule = visit.rule.unwrap_or(policy);
+                if rule.logs {
+                    logged = &logged | visit.taken;
+                }
+                let [asks, reaching, taken] =
+                    [visit.asks, visit.reaching, visit.taken].map(Traffic::clone);
+                let is_logged = taken.is_within(&logged);
+                visits.push(Visit { rule, stage, asks, reaching, taken, is_logged });
+            };
+            walker
+                .walk(&Walkable { test: &test, chains }, &base, &verdicts.allow, keep)
+                .map_err(|(rule, bad)| rule.origin.problem(bad.to_string()))?;
 
             let given = |action| {
-                let visits = walker.visits[first..].iter();
+                let visits = visits[first..].iter();
                 let deciding = visits.filter(|visit| visit.rule.action() == Some(action));
                 Traffic::union_of(deciding.map(|visit| visit.taken.clone()))
             };
@@ -103,7 +103,7 @@ impl<'f> Walk<'f> {
                 reject: &verdicts.reject | &rejected,
             };
         }
-        Ok(Self { visits: walker.visits, verdicts })
+        Ok(Self { visits, verdicts })
     }
 
     /// The visits that gave some packet a verdict, with all of one rule's made into one.
@@ -112,7 +112,7 @@ impl<'f> Walk<'f> {
         let mut decisions: Vec<(Action, Visit<'f>)> = Vec::new();
         for visit in self.visits.iter().filter(|visit| !visit.taken.is_empty()) {
             let Some(action) = visit.rule.action() else { continue };
-            // A chain that only drops is called for many reasons, and each is a rule to a person.
+            // A chain that only drops is called for many reasons, so each call counts as a rule.
             let is_own = visit.rule.matches != Traffic::EVERYTHING;
             let key = (std::ptr::from_ref(visit.rule), visit.stage, visit.is_logged);
             match positions.get(&key).and_then(|at: &usize| decisions.get_mut(*at)) {
@@ -132,69 +132,20 @@ impl<'f> Walk<'f> {
     }
 }
 
-impl<'f, T: Fn(&Rule) -> Traffic> Walker<'f, T> {
-    /// Gives the packets that come back from `chain` with no verdict.
-    fn chain(
-        &mut self,
-        chain: &'f Chain,
-        path: &Traffic,
-        mut left: Traffic,
-    ) -> Result<Traffic, Problem> {
-        self.calls.push(&chain.name);
-        let mut returned = Traffic::NOTHING;
-        for rule in &chain.rules {
-            if left.is_empty() {
-                break;
-            }
-            let (asks, taken) = self.visit(rule, path, &left);
-            if taken.is_empty() || rule.then == Step::Continue {
-                continue;
-            }
-            left = &left - &taken;
-            match &rule.then {
-                Step::Jump(name) => left = &left | &self.call(rule, name, &asks, taken)?,
-                Step::Goto(name) => returned = &returned | &self.call(rule, name, &asks, taken)?,
-                Step::Return => returned = &returned | &taken,
-                Step::Decide(_) | Step::Continue => {}
-            }
-        }
-        self.calls.pop();
-        Ok(&left | &returned)
+impl<'f, T: Fn(&Rule) -> Traffic> Chains<'f> for Walkable<'f, T> {
+    type Rule = Rule;
+
+    const MOST_VISITS: usize = 1_000_000;
+
+    fn branches(&self, rule: &Rule) -> Vec<(Traffic, Step)> {
+        vec![((self.test)(rule), rule.then.clone())]
     }
 
-    fn call(
-        &mut self,
-        rule: &Rule,
-        name: &str,
-        path: &Traffic,
-        packets: Traffic,
-    ) -> Result<Traffic, Problem> {
-        let fault = match self.chains.get(name) {
-            None => format!("there is no chain `{name}`"),
-            Some(_) if self.calls.contains(&name) => format!("chain `{name}` leads back to itself"),
-            Some(_) if self.calls.len() > DEEPEST || self.visits.len() > MOST_VISITS => {
-                "the chains call each other too deeply or too often to follow".into()
-            }
-            Some(chain) => return self.chain(chain, path, packets),
-        };
-        Err(rule.origin.problem(fault))
+    fn stops_tracking(&self, rule: &Rule) -> bool {
+        rule.stops_tracking
     }
 
-    /// Gives what the rule asks for, and what it takes.
-    fn visit(&mut self, rule: &'f Rule, path: &Traffic, reaching: &Traffic) -> (Traffic, Traffic) {
-        let test = (self.test)(rule);
-        let (asks, taken) = (path & &test, reaching & &test);
-        if rule.logs {
-            self.logged = &self.logged | &taken;
-        }
-        self.visits.push(Visit {
-            rule,
-            stage: self.stage,
-            asks: asks.clone(),
-            reaching: reaching.clone(),
-            is_logged: taken.is_within(&self.logged),
-            taken: taken.clone(),
-        });
-        (asks, taken)
+    fn called(&self, _: &Rule, name: &str) -> Option<&'f [Rule]> {
+        self.chains.get(name).map(|chain| &chain.rules[..])
     }
 }

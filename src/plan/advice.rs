@@ -6,8 +6,7 @@ use super::units::Units;
 use crate::policy::Action;
 use crate::ruleset::names::{base_chain, frame_direction, rule_chain};
 use crate::ruleset::{
-    Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary,
-    unremarkable,
+    Cache, Chain, Evaluator, Exit, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary, unremarkable,
 };
 use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
@@ -78,22 +77,11 @@ pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
 /// The inbound connections that DNAT in `ruleset` sends on, as to a container.
 pub(super) fn published_ports(ruleset: &Ruleset) -> Traffic {
     let cache = Cache::of_the_moment();
-    let mut rewritten = Traffic::NOTHING;
-    for table in &ruleset.tables {
+    let diverted = ruleset.tables.iter().flat_map(|table| {
         let evaluator = Evaluator::new(table, &cache);
-        for chain in table
-            .chains
-            .iter()
-            .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.number == Hook::PREROUTING))
-        {
-            let exits = evaluator
-                .exits(chain, &ordinary(Direction::Inbound))
-                .into_iter()
-                .filter(Exit::is_published);
-            rewritten = exits.fold(rewritten, |all, exit| &all | &exit.traffic);
-        }
-    }
-    rewritten
+        table.chains.iter().map(move |chain| evaluator.diverted_by(chain))
+    });
+    &Traffic::union_of(diverted) & &ordinary(Direction::Inbound)
 }
 
 /// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.

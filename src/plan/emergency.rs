@@ -9,7 +9,7 @@ use crate::ruleset::Parts;
 use crate::ruleset::names::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{
     Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
-    rewrites_destination, unremarkable,
+    unremarkable,
 };
 use crate::traffic::{Direction, Family, Field, Traffic};
 
@@ -117,8 +117,7 @@ impl Emergency {
         let has_dnat = others
             .rules()
             .chain(self.next.rules())
-            .flat_map(|(.., rule)| rule.exprs())
-            .any(|expr| rewrites_destination(expr) && !expr.is_redirect());
+            .any(|(.., rule)| rule.translation().is_some_and(|nat| nat.kind.diverts()));
         if !allows && has_dnat && matches.directions == [Direction::Inbound] {
             defeats.push("ports published by DNAT, as for containers, stay open; to block those too, use --direction inbound,published".into());
         }

@@ -1,6 +1,6 @@
 //! Any kernel rule in plain words, including the parts that we cannot interpret.
 
-use super::{ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, Verdict, wire, xt};
+use super::{ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, Verdict, xt};
 use crate::policy::Period;
 use crate::traffic::{Direction, Traffic};
 
@@ -47,11 +47,7 @@ fn verb(rule: &Rule) -> String {
         Some(Expr::Verdict(Verdict::Accept)) => "allow".into(),
         Some(Expr::Verdict(Verdict::Drop)) => "deny".into(),
         Some(Expr::Reject { .. }) => "reject".into(),
-        Some(Expr::Other { name, attrs })
-            if name == "target" && xt::target(attrs) == xt::Target::Reject =>
-        {
-            "reject".into()
-        }
+        Some(last) if last.iptables_target() == Some(xt::Target::Reject) => "reject".into(),
         Some(Expr::Verdict(Verdict::Return)) => "return".into(),
         Some(Expr::Verdict(Verdict::Jump(target) | Verdict::Goto(target))) => match target {
             ChainRef::Named(name) => format!("send to chain {}:", name.escape_debug()),
@@ -89,10 +85,9 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
                 ));
             }
             Expr::Object { name, .. } => details.push(format!("object {}", name.escape_debug())),
-            Expr::Other { name, attrs } if name == "match" || name == "target" => {
-                details.push(xt::name(attrs).escape_debug().to_string())
-            }
-            Expr::Log { .. } | Expr::Other { .. } => details.push(wire::expr_name(expr).into()),
+            Expr::Log { .. } => details.push("log".into()),
+            Expr::Nat(nat) => details.push(kernel_name(&nat.name, &nat.attrs)),
+            Expr::Other { name, attrs } => details.push(kernel_name(name, attrs)),
             _ => {}
         }
         match expr.set() {
@@ -103,6 +98,14 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     }
     details.dedup();
     details
+}
+
+/// An iptables extension goes by its own name, and any other expression by its type's.
+fn kernel_name(name: &str, attrs: &[u8]) -> String {
+    match name {
+        "match" | "target" => xt::name(attrs).escape_debug().to_string(),
+        _ => name.into(),
+    }
 }
 
 fn unnamed(source: Source) -> Option<String> {

@@ -2,7 +2,7 @@
 //!
 //! One that we do not understand in full stays as the kernel's own attributes, and so loses nothing.
 
-use super::{Chain, Set};
+use super::{Chain, Rule, Set, xt};
 use crate::traffic::Family;
 
 /// Netlink attributes that are kept without being interpreted.
@@ -63,6 +63,7 @@ pub enum Expr {
         code: Option<u8>,
     },
     Verdict(Verdict),
+    Nat(Box<Nat>),
     Other {
         name: String,
         attrs: Raw,
@@ -133,6 +134,79 @@ pub enum Verdict {
     Goto(ChainRef),
 }
 
+/// A NAT statement of `nft`, or a NAT target of iptables.
+#[derive(Clone, Debug)]
+pub struct Nat {
+    pub translation: Translation,
+    /// The one family that it translates. In an `inet` table, the other goes on to the next rule.
+    pub family: Option<Family>,
+    /// The kernel's own name and attributes, which are written back as they came.
+    pub name: String,
+    pub attrs: Raw,
+}
+
+/// What NAT makes of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Translation {
+    pub kind: NatKind,
+    /// Known only for DNAT to one address, and to one port at most.
+    pub to: Option<Destination>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NatKind {
+    /// SNAT or masquerading.
+    Source,
+    Destination,
+    /// DNAT to this host, where the inbound rules see the packet.
+    Redirect,
+}
+
+/// Where DNAT sends a packet. With no port, the packet keeps its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// iptables pads an IPv4 address to the length of an IPv6 one.
+    pub address: Raw,
+    pub port: Option<u16>,
+}
+
+impl NatKind {
+    pub fn of_iptables(target: &str) -> Option<Self> {
+        match target {
+            "SNAT" | "MASQUERADE" => Some(Self::Source),
+            "DNAT" | "NETMAP" => Some(Self::Destination),
+            "REDIRECT" => Some(Self::Redirect),
+            _ => None,
+        }
+    }
+
+    pub fn rewrites_destination(self) -> bool {
+        self != Self::Source
+    }
+
+    /// Whether it sends packets to another address, such as a container's.
+    pub fn diverts(self) -> bool {
+        self == Self::Destination
+    }
+}
+
+impl Rule {
+    pub fn translation(&self) -> Option<&Translation> {
+        self.exprs().iter().find_map(|expr| match expr {
+            Expr::Nat(nat) => Some(&nat.translation),
+            _ => None,
+        })
+    }
+
+    /// The anonymous chain that this rule holds, if it has that name.
+    pub fn anonymous_chain(&self, name: &str) -> Option<&Chain> {
+        self.exprs().iter().find_map(|expr| match expr.chain()? {
+            ChainRef::Inline(chain) if chain.name == name => Some(&**chain),
+            _ => None,
+        })
+    }
+}
+
 impl Expr {
     pub const COUNTER: Self = Self::Counter { packets: 0, bytes: 0 };
     pub const ACCEPT: Self = Self::Verdict(Verdict::Accept);
@@ -142,6 +216,29 @@ impl Expr {
             Some(Family::V4) => Self::Reject { kind: 0, code: Some(3) },
             Some(Family::V6) => Self::Reject { kind: 0, code: Some(4) },
             None => Self::Reject { kind: 2, code: Some(1) },
+        }
+    }
+
+    pub fn logs(&self) -> bool {
+        matches!(self, Self::Log { .. })
+            || matches!(self, Self::Other { name, .. } if name == "log")
+    }
+
+    /// Whether this is `notrack`, in the form of `nft` or of iptables.
+    pub fn stops_tracking(&self) -> bool {
+        matches!(self, Self::Other { name, .. } if name == "notrack")
+            || self.iptables_target() == Some(xt::Target::StopsTracking)
+    }
+
+    /// Whether it writes to a header or hands the packet to a proxy, which later rules would notice.
+    pub fn rewrites_packet(&self) -> bool {
+        matches!(self, Self::Other { name, .. } if name == "payload" || name == "tproxy")
+    }
+
+    pub fn iptables_target(&self) -> Option<xt::Target> {
+        match self {
+            Self::Other { name, attrs } if name == "target" => Some(xt::target(attrs)),
+            _ => None,
         }
     }
 

@@ -242,15 +242,13 @@ impl Traffic {
 
     /// The packets that may be here on some interface.
     pub fn for_any_interface(&self) -> Self {
-        let is_interface = |variable| {
-            [Field::IN_INTERFACE, Field::OUT_INTERFACE]
-                .iter()
-                .any(|field| field.position(variable).is_some())
-        };
-        self.renamed(
-            &|variable| (!is_interface(variable)).then_some(variable),
-            &mut FxHashMap::default(),
-        )
+        self.for_any(&[Field::IN_INTERFACE, Field::OUT_INTERFACE])
+    }
+
+    /// The packets that may be here with some value of `fields`.
+    pub fn for_any(&self, fields: &[Field]) -> Self {
+        let is_kept = |variable| fields.iter().all(|field| field.position(variable).is_none());
+        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
     }
 
     /// The packets that may be here if someone else sent them.

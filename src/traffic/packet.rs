@@ -45,6 +45,12 @@ pub enum Family {
 impl Family {
     pub const ALL: [Self; 2] = [Self::V4, Self::V6];
 
+    /// The family that the kernel means by `number`.
+    pub fn numbered(number: impl Into<u128>) -> Option<Self> {
+        let number = number.into();
+        Self::ALL.into_iter().find(|family| *family as u128 == number)
+    }
+
     /// An address as its family and number.
     pub fn split(address: IpAddr) -> (Self, u128) {
         match address {

@@ -57,9 +57,10 @@ pub fn draft(
     });
     for expr in rule.exprs() {
         match expr {
-            Expr::Log { .. } => draft.log = true,
-            Expr::Other { name, .. } if name == "log" => draft.log = true,
-            Expr::Other { .. } | Expr::SetUpdate(_) | Expr::Object { .. } => return Err(UNSTATED),
+            _ if expr.logs() => draft.log = true,
+            Expr::Other { .. } | Expr::Nat(_) | Expr::SetUpdate(_) | Expr::Object { .. } => {
+                return Err(UNSTATED);
+            }
             Expr::Limit(rate) => draft.limit = Some(kernel::limit(rate).ok_or(UNSTATED)?),
             _ => {}
         }

@@ -3,10 +3,10 @@
 use super::options::Opt;
 use super::values::{self, any_of};
 use crate::import::facts;
-use crate::import::firewall::{Origin, Rule, SideEffect, Step, Table};
+use crate::import::firewall::{Origin, Rule, Table, nat};
 use crate::input::Problem;
 use crate::policy::{Action, Limit};
-use crate::ruleset::{Source, TCP_SYN};
+use crate::ruleset::{NatKind, Source, Step, TCP_SYN};
 use crate::traffic::{Family, Field, Key, Traffic};
 
 /// Modules that test nothing beyond their options, all of which are known here.
@@ -56,29 +56,27 @@ pub fn read(options: &[Opt], table: &Table, origin: &Origin) -> Result<Vec<Rule>
     let Some((option, target)) = target else { return Ok(vec![rule.finished()]) };
 
     let is_chain = table.chains.iter().any(|chain| chain.name == target && chain.base.is_none());
-    let passed = Step::Decide(Action::Allow);
-    (rule.then, rule.side_effect) = match target {
-        _ if is_chain && matches!(option, "-g" | "--goto") => (Step::Goto(target.into()), None),
-        _ if is_chain => (Step::Jump(target.into()), None),
-        "ACCEPT" => (passed, None),
-        "DROP" => (Step::Decide(Action::Deny), None),
-        "REJECT" => (Step::Decide(Action::Reject), None),
-        "RETURN" => (Step::Return, None),
+    rule.then = match target {
+        _ if is_chain && matches!(option, "-g" | "--goto") => Step::Goto(target.into()),
+        _ if is_chain => Step::Jump(target.into()),
+        "ACCEPT" => Step::Decide(Action::Allow),
+        "DROP" => Step::Decide(Action::Deny),
+        "REJECT" => Step::Decide(Action::Reject),
+        "RETURN" => Step::Return,
         "LOG" | "NFLOG" | "ULOG" => return Ok(vec![Rule { logs: true, ..rule }.finished()]),
-        "DNAT" | "REDIRECT" | "NETMAP" => (passed, Some(SideEffect::DestinationNat)),
-        "SNAT" | "MASQUERADE" => (passed, Some(SideEffect::SourceNat)),
         _ if PASSING.contains(&target) => {
-            (Step::Continue, Some(SideEffect::Other(format!("`-j {target}`"))))
+            rule.side_effect = Some(format!("`-j {target}`"));
+            rule.stops_tracking =
+                target == "NOTRACK" || options.iter().any(|option| option.name == "--notrack");
+            Step::Continue
         }
         "NFQUEUE" | "QUEUE" | "SYNPROXY" | "TPROXY" | "TARPIT" | "CLUSTERIP" | "DELUDE"
         | "CHAOS" | "SNPT" | "DNPT" | "FLOWOFFLOAD" => {
             return Ok(rule.with_any_verdict(&format!("what `-j {target}` decides")));
         }
-        _ => {
-            return Err(Problem::new(format!(
-                "`{target}` is neither a chain of this table nor a known target"
-            )));
-        }
+        _ => NatKind::of_iptables(target).map(nat).ok_or_else(|| {
+            Problem::new(format!("`{target}` is neither a chain of this table nor a known target"))
+        })?,
     };
     Ok(vec![rule.finished()])
 }

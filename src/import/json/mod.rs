@@ -5,10 +5,10 @@ mod matching;
 
 use serde_json::Value;
 
-use super::firewall::{Chain, Firewall, Origin, Place, Rule, SideEffect, Step, Table};
+use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table, nat};
 use crate::input::{File, Problem};
 use crate::policy::{Action, Limit, Period};
-use crate::ruleset::{self, Hook, INET};
+use crate::ruleset::{self, Hook, INET, NatKind, Step};
 use crate::traffic::Family;
 use matching::Matcher;
 
@@ -77,6 +77,7 @@ impl<'a> Listing<'a> {
             let mut chain = match number.filter(|_| ["ip", "ip6", "inet"].contains(&family)) {
                 Some((number, _)) => {
                     let hook = Hook::filter(number, listed["prio"].as_i64().unwrap_or(0) as i32);
+                    let hook = Hook { kind: text(&listed["type"]).into(), ..hook };
                     Chain::base(chain_name, hook, listed["policy"] == "drop", place)
                 }
                 None if listed["hook"].is_null() => Chain::plain(chain_name),
@@ -146,28 +147,17 @@ fn rules(mut rule: Rule, statements: &[Value], matcher: &Matcher<'_>) -> Vec<Rul
             },
             "meter" | "set" | "quota" | "ct count" => match counts_excess(statement) {
                 Some(over) => rule.require_excess(&format!("`{kind}`"), !over),
-                None if kind == "set" => {
-                    rule.side_effect = Some(SideEffect::Other("filling a set".into()))
-                }
+                None if kind == "set" => rule.side_effect = Some("filling a set".into()),
                 None => rule.require_unknown(&format!("`{kind}`")),
             },
             "vmap" => match matcher.branches(&mut rule, body) {
                 Some(branches) => rules.extend(branches.into_iter().map(Rule::finished)),
                 None => rules.extend(rule.clone().with_any_verdict("this verdict map")),
             },
-            "dnat" | "redirect" | "snat" | "masquerade" => {
-                let is_source = matches!(kind, "snat" | "masquerade");
-                rule.side_effect = Some(if is_source {
-                    SideEffect::SourceNat
-                } else {
-                    SideEffect::DestinationNat
-                });
-                rule.then = Step::Decide(Action::Allow);
-                break;
-            }
             "mangle" | "notrack" | "dup" | "flow" | "map" | "ct helper" | "ct timeout"
             | "ct expectation" | "secmark" => {
-                rule.side_effect = Some(SideEffect::Other(format!("`{}`", brief(statement))));
+                rule.side_effect = Some(format!("`{}`", brief(statement)));
+                rule.stops_tracking |= kind == "notrack";
             }
             "xt" if body["type"] == "match" => rule.require_unknown(XT),
             "xt" => {
@@ -191,6 +181,9 @@ fn verdict(statement: &Value) -> Option<Step> {
         "continue" => Step::Continue,
         "jump" => Step::Jump(body["target"].as_str()?.into()),
         "goto" => Step::Goto(body["target"].as_str()?.into()),
+        "dnat" => nat(NatKind::Destination),
+        "redirect" => nat(NatKind::Redirect),
+        "snat" | "masquerade" => nat(NatKind::Source),
         _ => return None,
     })
 }

@@ -1,7 +1,8 @@
 //! Runs one rule's expressions on all packets at once.
 
 use super::xt::{self, Target};
-use super::{Effect, Evaluator};
+use super::{Evaluator, Step};
+use crate::policy::Action;
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
     Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source, Verdict, number,
@@ -38,7 +39,7 @@ pub struct Machine<'a, 't> {
     /// The packets that have got this far in the rule.
     pub matching: Traffic,
     /// Disjoint parts of the traffic, and what the rule does with each.
-    pub branches: Vec<(Traffic, Effect)>,
+    pub branches: Vec<(Traffic, Step)>,
 }
 
 impl<'a, 't> Machine<'a, 't> {
@@ -56,9 +57,9 @@ impl<'a, 't> Machine<'a, 't> {
         };
         for (position, expr) in rule.exprs().iter().enumerate() {
             machine.position = position;
-            if let Some(effect) = machine.step(expr) {
+            if let Some(step) = machine.execute(expr) {
                 machine.catch_up();
-                machine.branches.push((machine.matching.clone(), effect));
+                machine.branches.push((machine.matching.clone(), step));
                 break;
             }
         }
@@ -74,8 +75,8 @@ impl<'a, 't> Machine<'a, 't> {
         }
     }
 
-    /// Gives the effect of an expression that ends the rule.
-    fn step(&mut self, expr: &Expr) -> Option<Effect> {
+    /// Gives the step that the rule takes, if `expr` ends it.
+    fn execute(&mut self, expr: &Expr) -> Option<Step> {
         match expr {
             Expr::Load { source, into } => {
                 let bytes = self.load(*source);
@@ -120,54 +121,53 @@ impl<'a, 't> Machine<'a, 't> {
                     self.require(&self.undecided(0))
                 }
             }
-            Expr::Reject { .. } => return Some(Effect::Reject),
-            Expr::Verdict(verdict) => return Some(Effect::Verdict(verdict.clone())),
-            Expr::Other { name, attrs } => return self.other(name, attrs),
+            Expr::Reject { .. } => return Some(Step::Decide(Action::Reject)),
+            Expr::Verdict(verdict) => return Some(verdict.into()),
+            Expr::Nat(nat) => {
+                self.require(&nat.family.map_or(Traffic::EVERYTHING, Traffic::of_family));
+                return Some(Step::Translate(nat.translation.clone()));
+            }
+            Expr::Other { name, attrs } => match expr.iptables_target() {
+                Some(Target::Reject) => return Some(Step::Decide(Action::Reject)),
+                Some(Target::Harmless | Target::StopsTracking) => {}
+                Some(Target::Unknown) | None => self.other(name, attrs),
+            },
         }
         None
     }
 
-    fn other(&mut self, name: &str, attrs: &[u8]) -> Option<Effect> {
-        match (name, (name == "target").then(|| xt::target(attrs))) {
-            ("nat" | "masq" | "redir", _)
-            | (_, Some(Target::RewritesDestination | Target::RewritesSource)) => {
-                return Some(Effect::Verdict(Verdict::Accept));
-            }
-            (_, Some(Target::Reject)) => return Some(Effect::Reject),
-            (_, Some(Target::Harmless | Target::StopsTracking)) => return None,
-            _ => {}
-        }
+    fn other(&mut self, name: &str, attrs: &[u8]) {
         if let Some(matching) =
             (name == "match").then(|| xt::matching(attrs, self.family)).flatten()
         {
-            self.require(&matching);
-            return None;
+            return self.require(&matching);
         }
-        if !HARMLESS.contains(&name) {
-            if TESTS.contains(&name) {
-                self.require(&self.undecided(0))
-            } else {
-                self.do_anything()
-            }
-            self.registers.clear();
-            self.clobbered_at = self.position;
+        if HARMLESS.contains(&name) {
+            return;
         }
-        None
+        match name {
+            // Loading the operands of NAT cannot fail.
+            "immediate" if self.rule.translation().is_some() => {}
+            _ if TESTS.contains(&name) => self.require(&self.undecided(0)),
+            _ => self.do_anything(),
+        }
+        self.registers.clear();
+        self.clobbered_at = self.position;
     }
 
     /// For an expression that may accept or drop a packet, or rewrite it for the rules that follow.
     fn do_anything(&mut self) {
         self.catch_up();
         let (decides, accepts) = (&self.matching & &self.undecided(0), self.undecided(1));
-        self.branches.push((&decides & &accepts, Effect::Verdict(Verdict::Accept)));
-        self.branches.push((&decides - &accepts, Effect::Verdict(Verdict::Drop)));
+        self.branches.push((&decides & &accepts, Step::Decide(Action::Allow)));
+        self.branches.push((&decides - &accepts, Step::Decide(Action::Deny)));
         self.matching = &self.matching - &decides;
     }
 
     fn compare(&mut self, register: Register, op: Comparison, value: &[u8]) {
         let (bytes, value) = (self.read(register, value.len()), number(value));
         if op == Comparison::Equal && Field::FAMILY.bytes().eq(bytes.iter().copied()) {
-            self.family = Family::ALL.into_iter().find(|family| *family as u128 == value);
+            self.family = Family::numbered(value);
         }
         let (span, negated) = match op {
             Comparison::Equal | Comparison::NotEqual => {
@@ -193,7 +193,7 @@ impl<'a, 't> Machine<'a, 't> {
         set: &SetRef,
         negated: bool,
         into: Option<Register>,
-    ) -> Option<Effect> {
+    ) -> Option<Step> {
         let Some(found) = self.evaluator.set(set) else {
             self.do_anything();
             return None;
@@ -203,7 +203,7 @@ impl<'a, 't> Machine<'a, 't> {
             && found.elements.iter().all(|element| element.span().is_some());
         if into == Some(0) {
             self.verdict_map(found, readable.then_some(&key));
-            return Some(Effect::Verdict(Verdict::Continue));
+            return Some(Step::Continue);
         }
         let inside = match (readable, set) {
             (false, _) => self.undecided(0),
@@ -232,7 +232,7 @@ impl<'a, 't> Machine<'a, 't> {
         }
         for (index, (_, verdict, spans)) in groups.into_iter().enumerate() {
             let chosen = key.map_or_else(|| self.undecided(index), |key| self.reading(key, &spans));
-            self.branches.push((&self.matching & &chosen, Effect::Verdict(verdict)));
+            self.branches.push((&self.matching & &chosen, Step::from(&verdict)));
             self.matching = &self.matching - &chosen;
         }
     }

@@ -1,36 +1,34 @@
 //! What rules, chains and tables do to traffic.
+//!
+//! `machine` evaluates one rule, and `outcome` says what its verdict means. Two things are built on
+//! those. An [`Evaluator`] sums up whole chains and caches the sums, for the planner. A [`Walker`]
+//! follows given packets from rule to rule, for whoever must name the rule that decides.
 
+mod exit;
 mod machine;
 mod ordinary;
+mod outcome;
 mod trace;
+mod walk;
 pub mod xt;
+
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Chain, ChainRef, Digest, Element, INET, Rule, Ruleset, Set, SetRef, Table, Verdict};
-use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic, fold_balanced};
+use super::{Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Table};
+use crate::traffic::{Byte, Direction, Family, Span, Traffic};
+pub use exit::Exit;
 use machine::Machine;
 pub use ordinary::{first_packet, opening, ordinary, unremarkable};
-pub use trace::{Exit, Stop, Trace, rewrites_destination};
-
-/// What a rule does with the packets that it matches.
-#[derive(Clone, Debug)]
-pub enum Effect {
-    Verdict(Verdict),
-    Reject,
-}
-
-/// How a rule or a chain divides traffic. What is in none of the three goes on to the next rule.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Outcome {
-    pub accept: Traffic,
-    pub drop: Traffic,
-    /// Leaves the chain undecided, by `return` or `goto`.
-    pub leave: Traffic,
-}
+pub use outcome::{Outcome, Step};
+pub use trace::{Stop, Trace};
+use walk::CallStack;
+pub use walk::{BaseChain, Chains, Visit, Walker};
 
 /// Members to assume for named sets instead of their own: each part counts where its guard holds.
 pub type Assumptions = FxHashMap<String, Vec<Members>>;
@@ -41,11 +39,11 @@ type Members = (Arc<Vec<Element>>, Traffic);
 pub struct Cache {
     /// Whether a set that packets or time change is read as it is now, rather than as undecided.
     trusts_volatile_sets: bool,
-    /// Only rules that name nothing.
+    /// The outcomes of rules that name no set or chain, and so mean the same in every table.
     rules: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
     /// Chains, by what each of their rules does.
     chains: RefCell<FxHashMap<Vec<Outcome>, Outcome>>,
-    /// What base chains drop, by the same and by whether their policy drops.
+    /// What base chains drop, by what each of their rules does and by whether their policy drops.
     drops: RefCell<FxHashMap<(Vec<Outcome>, bool), Traffic>>,
     members: RefCell<FxHashMap<MembersKey, Members>>,
 }
@@ -61,30 +59,8 @@ pub struct Evaluator<'t> {
     chains: FxHashMap<&'t str, &'t Chain>,
     sets: FxHashMap<&'t str, &'t Set>,
     chain_outcomes: RefCell<FxHashMap<String, Outcome>>,
+    calls: CallStack,
     assumed: RefCell<FxHashMap<(String, Vec<Byte>), Traffic>>,
-}
-
-impl Outcome {
-    /// This, and then `next` for the packets that are left.
-    fn then(self, next: Self) -> Self {
-        Self {
-            accept: &self.accept | &(&(&next.accept - &self.drop) - &self.leave),
-            drop: &self.drop | &(&(&next.drop - &self.accept) - &self.leave),
-            leave: &self.leave | &(&(&next.leave - &self.accept) - &self.drop),
-        }
-    }
-
-    pub fn of_all(outcomes: impl IntoIterator<Item = Self>) -> Self {
-        fold_balanced(outcomes, Self::then)
-    }
-
-    pub fn within(&self, traffic: &Traffic) -> Self {
-        Self {
-            accept: &self.accept & traffic,
-            drop: &self.drop & traffic,
-            leave: &self.leave & traffic,
-        }
-    }
 }
 
 impl Cache {
@@ -140,6 +116,7 @@ impl<'t> Evaluator<'t> {
             chains: table.chains.iter().map(|chain| (chain.name.as_str(), chain)).collect(),
             sets: table.sets.iter().map(|set| (set.name.as_str(), set)).collect(),
             chain_outcomes: RefCell::default(),
+            calls: CallStack::default(),
             assumed: RefCell::default(),
         }
     }
@@ -157,23 +134,28 @@ impl<'t> Evaluator<'t> {
         }
         let key = (self.outcomes(chain), chain.drops_by_policy);
         let mut known = self.cache.drops.borrow_mut();
-        &passing
-            & known.entry(key).or_insert_with_key(|(rules, by_policy)| dropped(rules, *by_policy))
+        let dropped = known.entry(key).or_insert_with_key(|(rules, by_policy)| {
+            Outcome::dropped_by_base_chain(rules, *by_policy)
+        });
+        &passing & dropped
+    }
+
+    /// The traffic that `chain` sends to another address by DNAT, if it is a base chain.
+    pub fn diverted_by(&self, chain: &Chain) -> Traffic {
+        match chain.hook.as_ref().is_some_and(Hook::is_nat) {
+            true => &self.chain(chain).diverted & &self.passing(chain),
+            false => Traffic::NOTHING,
+        }
     }
 
     /// The traffic that the kernel hands to `chain`, if it is a base chain.
     pub fn passing(&self, chain: &Chain) -> Traffic {
-        let Some(hook) = chain.hook.as_ref().filter(|_| !self.table.is_dormant()) else {
-            return Traffic::NOTHING;
-        };
-        let mut passing = Traffic::union_of(hook.directions().map(Traffic::going));
-        if let Some(family) = self.family() {
-            passing = &passing & &Field::FAMILY.is(family as u8);
-        }
-        if !hook.devices.is_empty() {
-            passing = &passing & &Traffic::undecided(&hook.devices);
-        }
-        if hook.kind == "nat" { passing.new_connections() } else { passing }
+        let Some(hook) = self.active_hook(chain) else { return Traffic::NOTHING };
+        &Traffic::union_of(hook.directions().map(Traffic::going)) & &hook.admits(self.family())
+    }
+
+    fn active_hook<'c>(&self, chain: &'c Chain) -> Option<&'c Hook> {
+        chain.hook.as_ref().filter(|_| !self.table.is_dormant())
     }
 
     pub fn rule(&self, rule: &Rule) -> Outcome {
@@ -181,35 +163,28 @@ impl<'t> Evaluator<'t> {
         if let Some(known) = self.cache.rules.borrow().get(&key) {
             return known.clone();
         }
-        let outcome = Outcome::of_all(
-            self.branches(rule).into_iter().map(|(traffic, effect)| self.effect(traffic, &effect)),
-        );
+        let outcome = Outcome::of_all(self.branches(rule).into_iter().map(|(traffic, step)| {
+            let called = step.target().map(|name| self.called(rule, name).within(&traffic));
+            Outcome::of_step(&step, traffic, called.unwrap_or_default())
+        }));
         if rule.references().is_empty() {
             self.cache.rules.borrow_mut().insert(key, outcome.clone());
         }
         outcome
     }
 
-    /// Disjoint parts of the traffic, and what `rule` does with each.
-    pub fn branches(&self, rule: &Rule) -> Vec<(Traffic, Effect)> {
-        Machine::run(self, rule).branches
+    /// Disjoint parts of the traffic, and what `rule` does with each. There is at least one.
+    pub fn branches(&self, rule: &Rule) -> Vec<(Traffic, Step)> {
+        let Machine { matching, branches, .. } = Machine::run(self, rule);
+        if branches.is_empty() { vec![(matching, Step::Continue)] } else { branches }
     }
 
     /// The traffic that passes every test of `rule`, whether or not it has a verdict.
     pub fn matching(&self, rule: &Rule) -> Traffic {
         let Machine { matching, branches, .. } = Machine::run(self, rule);
-        let decided = branches
-            .into_iter()
-            .filter(|(_, effect)| !matches!(effect, Effect::Verdict(Verdict::Continue)));
+        let decided = branches.into_iter().filter(|(_, step)| *step != Step::Continue);
         let decided = Traffic::union_of(decided.map(|(traffic, _)| traffic));
         if decided.is_empty() { matching } else { decided }
-    }
-
-    pub fn target<'r>(&'r self, chain: &'r ChainRef) -> Option<&'r Chain> {
-        match chain {
-            ChainRef::Named(name) => self.chains.get(name.as_str()).copied(),
-            ChainRef::Inline(chain) => Some(chain),
-        }
     }
 
     fn outcomes(&self, chain: &Chain) -> Vec<Outcome> {
@@ -225,34 +200,20 @@ impl<'t> Evaluator<'t> {
             .clone()
     }
 
-    fn effect(&self, traffic: Traffic, effect: &Effect) -> Outcome {
-        match effect {
-            Effect::Verdict(Verdict::Accept) => Outcome { accept: traffic, ..Outcome::default() },
-            Effect::Verdict(Verdict::Drop) | Effect::Reject => {
-                Outcome { drop: traffic, ..Outcome::default() }
-            }
-            Effect::Verdict(Verdict::Return) => Outcome { leave: traffic, ..Outcome::default() },
-            Effect::Verdict(Verdict::Continue) => Outcome::default(),
-            Effect::Verdict(Verdict::Jump(target)) => {
-                Outcome { leave: Traffic::NOTHING, ..self.called(target).within(&traffic) }
-            }
-            Effect::Verdict(Verdict::Goto(target)) => {
-                let called = self.called(target).within(&traffic);
-                Outcome { leave: &(&traffic - &called.accept) - &called.drop, ..called }
-            }
+    /// What the chain that `caller` names does. A call that cannot be followed decides nothing:
+    /// the kernel refuses loops, but two merged tables could hold one.
+    fn called(&self, caller: &Rule, name: &str) -> Outcome {
+        let enter = |chain: &Chain| {
+            self.calls.enter(name, &chain.rules, || self.chain(chain)).unwrap_or_default()
+        };
+        if let Some(chain) = caller.anonymous_chain(name) {
+            return enter(chain);
         }
-    }
-
-    fn called(&self, target: &ChainRef) -> Outcome {
-        let evaluator = || self.target(target).map(|chain| self.chain(chain)).unwrap_or_default();
-        let ChainRef::Named(name) = target else { return evaluator() };
         if let Some(known) = self.chain_outcomes.borrow().get(name) {
             return known.clone();
         }
-        // The kernel refuses loops, but two merged tables could hold one.
-        self.chain_outcomes.borrow_mut().insert(name.clone(), Outcome::default());
-        let outcome = evaluator();
-        self.chain_outcomes.borrow_mut().insert(name.clone(), outcome.clone());
+        let outcome = self.chains.get(name).copied().map(enter).unwrap_or_default();
+        self.chain_outcomes.borrow_mut().insert(name.into(), outcome.clone());
         outcome
     }
 
@@ -281,26 +242,6 @@ impl<'t> Evaluator<'t> {
 
     /// The one family that the table sees, unless it sees both.
     pub fn family(&self) -> Option<Family> {
-        Family::ALL
-            .into_iter()
-            .find(|family| self.table.family != INET && *family as u8 == self.table.family)
+        Family::numbered(self.table.family)
     }
-}
-
-/// What a base chain drops. Going backwards spares the work of finding out what it accepts.
-fn dropped(rules: &[Outcome], by_policy: bool) -> Traffic {
-    let mut dropped = if by_policy { Traffic::EVERYTHING } else { Traffic::NOTHING };
-    for run in rules.chunk_by(|a, b| a.drop.is_empty() == b.drop.is_empty()).rev() {
-        if dropped.is_empty()
-            && run.iter().all(|rule| rule.drop.is_empty() && rule.leave.is_empty())
-        {
-            continue;
-        }
-        let Outcome { accept, drop, leave } = Outcome::of_all(run.iter().cloned());
-        dropped = match by_policy {
-            true => &(&(&dropped - &accept) | &drop) | &leave,
-            false => &(&(&dropped - &accept) - &leave) | &drop,
-        };
-    }
-    dropped
 }

@@ -1,30 +1,12 @@
 //! The way of some packets through every table, rule by rule.
 
-pub(super) mod nat;
-
-pub use nat::rewrites_destination;
-
-use super::xt::{self, Target};
-use super::{Cache, Effect, Evaluator, first_packet, unremarkable};
+use super::exit::Walkable;
+use super::walk::Turn;
+use super::{Cache, Evaluator, Exit, Walker, first_packet, unremarkable};
 use crate::policy::Action;
-use crate::ruleset::{Chain, Expr, Hook, Rule, Table, Verdict};
-use crate::traffic::{Direction, Field, Packet, Traffic};
-
-/// The kernel allows no deeper nesting of chains.
-const DEEPEST: usize = 16;
-const DNAT_PRIORITY: i32 = -100;
-const SNAT_PRIORITY: i32 = 100;
-
-/// Where some of the packets leave a base chain.
-#[derive(Clone)]
-pub struct Exit {
-    pub traffic: Traffic,
-    /// `None` if the rule changes the packet, so that what follows cannot be told.
-    pub action: Option<Action>,
-    pub chain: String,
-    /// `None` for the chain's policy.
-    pub rule: Option<Rule>,
-}
+use crate::ruleset::names::frame_direction;
+use crate::ruleset::{Chain, Destination, Expr, Hook, Table, number};
+use crate::traffic::{Direction, Family, Field, Packet, Traffic};
 
 /// What one base chain does with the packets that get to it.
 pub struct Stop<'t> {
@@ -42,6 +24,17 @@ pub struct Trace<'t> {
     typical: Traffic,
 }
 
+/// A trace that is under way.
+struct Tracer<'c, 't> {
+    cache: &'c Cache,
+    walker: Walker,
+    is_opaque: fn(&Expr) -> bool,
+    stops: Vec<Stop<'t>>,
+}
+
+/// A base chain, with its turn and its table.
+type Placed<'t> = (Turn, &'t Table, &'t Chain);
+
 impl<'t> Trace<'t> {
     pub fn new(
         tables: impl IntoIterator<Item = &'t Table>,
@@ -49,9 +42,9 @@ impl<'t> Trace<'t> {
         packets: &Traffic,
         cache: &Cache,
     ) -> Self {
-        let mut stops = Vec::new();
-        let delivered = pass(&in_order(tables, direction), packets.clone(), cache, &mut stops);
-        Self::ending(stops, &delivered, unremarkable(packets))
+        let mut tracer = Tracer::new(cache);
+        let delivered = tracer.pass(&in_order(tables, direction), packets.clone());
+        Self::ending(tracer.stops, &delivered, unremarkable(packets))
     }
 
     /// The way of a connection's first packet, as each hook sees it.
@@ -75,25 +68,27 @@ impl<'t> Trace<'t> {
     }
 
     fn forwarded(mut chains: &[Placed<'t>], packet: &Packet, cache: &Cache) -> Self {
-        let (mut stops, mut typical) = (Vec::new(), Traffic::NOTHING);
+        let (mut tracer, mut typical) = (Tracer::new(cache), Traffic::NOTHING);
         let mut arriving = unrouted(packet, packet.direction);
         if packet.direction == Direction::Published {
-            let (before, after) = split_prerouting(chains, DNAT_PRIORITY);
+            // DNAT needs conntrack, so a packet that meets `notrack` cannot be followed through it.
+            tracer.is_opaque = |expr| expr.rewrites_packet() || expr.stops_tracking();
+            let (before, after) = split_prerouting(chains, Hook::DNAT_PRIORITY);
             let dialled = unrouted(packet, Direction::Inbound);
             typical = unremarkable(&dialled);
             // A port that nothing publishes yet could come to lead anywhere.
-            let is_unpublished = !pass(before, dialled, cache, &mut stops).is_empty();
-            let targets = follow_dnat(&mut stops, packet);
+            let is_unpublished = !tracer.pass(before, dialled).is_empty();
+            let targets = tracer.follow_dnat(packet);
             (chains, arriving) =
                 (after, if is_unpublished { arriving } else { &arriving & &targets });
         }
         let (before, after) = split_prerouting(chains, i32::MAX);
         typical = &typical | &unremarkable(&arriving);
-        let routed =
-            &first_packet(packet) & &pass(before, arriving, cache, &mut stops).for_any_interface();
+        let routed = &first_packet(packet) & &tracer.pass(before, arriving).for_any_interface();
+        tracer.walker.untracked = tracer.walker.untracked.for_any(&[Field::OUT_INTERFACE]);
         typical = &typical | &unremarkable(&routed);
-        let delivered = pass(after, routed, cache, &mut stops);
-        Self::ending(stops, &delivered, typical)
+        let delivered = tracer.pass(after, routed);
+        Self::ending(tracer.stops, &delivered, typical)
     }
 
     fn ending(stops: Vec<Stop<'t>>, delivered: &Traffic, typical: Traffic) -> Self {
@@ -114,7 +109,7 @@ impl<'t> Trace<'t> {
         let mut typical = exits.clone().filter(|(_, exit)| exit.traffic.overlaps(&self.typical));
         match self.verdict {
             Some(Action::Allow) => typical.find(|(stop, _)| {
-                stop.chain.name.starts_with("hook_")
+                frame_direction(&stop.chain.name).is_some()
                     && Table::is_ours(stop.table.family, &stop.table.name)
             }),
             Some(_) => typical.find(|(_, exit)| exit.action == self.verdict),
@@ -131,23 +126,60 @@ impl<'t> Trace<'t> {
     }
 }
 
-/// A base chain, after what it is sorted by: its hook's turn, and its priority.
-type Placed<'t> = ((usize, i32, i32), &'t Table, &'t Chain);
+impl<'c, 't> Tracer<'c, 't> {
+    fn new(cache: &'c Cache) -> Self {
+        Self {
+            cache,
+            walker: Walker::default(),
+            is_opaque: Expr::rewrites_packet,
+            stops: Vec::new(),
+        }
+    }
+
+    /// Gives those of `packets` that get past all of `chains`.
+    fn pass(&mut self, chains: &[Placed<'t>], mut packets: Traffic) -> Traffic {
+        // Chains of equal priority run in an order that cannot be read, so each gets the same packets.
+        for equals in chains.chunk_by(|a, b| a.0 == b.0) {
+            let (arriving, mut after_snat) = (packets.clone(), Traffic::NOTHING);
+            for (_, table, chain) in equals {
+                let evaluator = &Evaluator::new(table, self.cache);
+                let walkable = Walkable { evaluator, is_opaque: self.is_opaque };
+                let exits = walkable.exits(&mut self.walker, chain, &arriving);
+                for exit in &exits {
+                    if exit.action != Some(Action::Allow) {
+                        packets = &packets - &exit.traffic;
+                    } else if exit.is_translated() {
+                        after_snat = &after_snat | &exit.traffic;
+                    }
+                }
+                self.stops.extend((!exits.is_empty()).then_some(Stop { table, chain, exits }));
+            }
+            packets = &packets | &(&packets & &after_snat).for_any_sender();
+        }
+        packets
+    }
+
+    /// Lets the exits by DNAT pass, and gives what holds for `packet` after any of them.
+    fn follow_dnat(&mut self, packet: &Packet) -> Traffic {
+        let exits = self.stops.iter_mut().flat_map(|stop| &mut stop.exits);
+        Traffic::union_of(exits.filter(|exit| exit.is_published()).map(|exit| {
+            exit.action = Some(Action::Allow);
+            let to = exit.translation.as_ref().and_then(|translation| translation.to.as_ref());
+            to.and_then(|to| sent_to(to, packet)).unwrap_or(Traffic::EVERYTHING)
+        }))
+    }
+}
 
 fn in_order<'t>(
     tables: impl IntoIterator<Item = &'t Table>,
     direction: Direction,
 ) -> Vec<Placed<'t>> {
-    let place = |hook: &Hook| {
-        let turn = Hook::path(direction).iter().position(|number| *number == hook.number)?;
-        Some((turn, runs_at(hook), hook.priority))
-    };
     let chains =
         tables.into_iter().flat_map(|table| table.chains.iter().map(move |chain| (table, chain)));
     let mut chains: Vec<_> = chains
-        .filter_map(|(table, chain)| Some((place(chain.hook.as_ref()?)?, table, chain)))
+        .filter_map(|(table, chain)| Some((chain.hook.as_ref()?.turn(direction)?, table, chain)))
         .collect();
-    chains.sort_by_key(|(place, ..)| *place);
+    chains.sort_by_key(|(turn, ..)| *turn);
     chains
 }
 
@@ -158,7 +190,7 @@ fn split_prerouting<'c, 't>(
 ) -> (&'c [Placed<'t>], &'c [Placed<'t>]) {
     let is_before = |hook: &Hook| {
         hook.number == Hook::INGRESS
-            || (hook.number == Hook::PREROUTING && runs_at(hook) <= priority)
+            || (hook.number == Hook::PREROUTING && hook.runs_at() <= priority)
     };
     chains
         .split_at(chains.partition_point(|(.., chain)| chain.hook.as_ref().is_some_and(is_before)))
@@ -169,147 +201,9 @@ fn unrouted(packet: &Packet, direction: Direction) -> Traffic {
     first_packet(&Packet { direction, out_interface: Some(String::new()), ..packet.clone() })
 }
 
-/// Lets the exits by DNAT pass, and gives what holds for `packet` after any of them.
-fn follow_dnat(stops: &mut [Stop<'_>], packet: &Packet) -> Traffic {
-    let exits = stops.iter_mut().flat_map(|stop| &mut stop.exits);
-    Traffic::union_of(exits.filter(|exit| exit.is_published()).map(|exit| {
-        exit.action = Some(Action::Allow);
-        let target = exit.rule.as_ref().and_then(nat::destination);
-        target.and_then(|target| target.of(packet)).unwrap_or(Traffic::EVERYTHING)
-    }))
-}
-
-/// The kernel runs all NAT chains from one fixed place. Their own priorities only order them there.
-fn runs_at(hook: &Hook) -> i32 {
-    match (hook.kind.as_str(), hook.number) {
-        ("nat", Hook::PREROUTING | Hook::OUTPUT) => DNAT_PRIORITY,
-        ("nat", _) => SNAT_PRIORITY,
-        _ => hook.priority,
-    }
-}
-
-/// Gives those of `packets` that get past all of `chains`.
-fn pass<'t>(
-    chains: &[Placed<'t>],
-    mut packets: Traffic,
-    cache: &Cache,
-    stops: &mut Vec<Stop<'t>>,
-) -> Traffic {
-    // Chains of equal priority run in an order that cannot be read, so each gets the same packets.
-    for equals in chains.chunk_by(|a, b| a.0 == b.0) {
-        let (arriving, mut disguised) = (packets.clone(), Traffic::NOTHING);
-        for (_, table, chain) in equals {
-            let exits = Evaluator::new(table, cache).exits(chain, &arriving);
-            for exit in &exits {
-                if exit.action != Some(Action::Allow) {
-                    packets = &packets - &exit.traffic;
-                } else if exit.rule.iter().flat_map(Rule::exprs).any(nat::rewrites_source) {
-                    disguised = &disguised | &exit.traffic;
-                }
-            }
-            stops.extend((!exits.is_empty()).then_some(Stop { table, chain, exits }));
-        }
-        packets = &packets | &(&packets & &disguised).for_any_sender();
-    }
-    packets
-}
-
-impl Exit {
-    /// Whether the packets leave by NAT of any kind.
-    pub fn is_translated(&self) -> bool {
-        let mut exprs = self.rule.iter().flat_map(Rule::exprs);
-        exprs.any(|expr| rewrites_destination(expr) || nat::rewrites_source(expr))
-    }
-
-    /// Whether the packets leave by DNAT, for another host or a container.
-    pub fn is_published(&self) -> bool {
-        let mut exprs = self.rule.iter().flat_map(Rule::exprs);
-        exprs.any(|expr| rewrites_destination(expr) && !expr.is_redirect())
-    }
-}
-
-impl Evaluator<'_> {
-    /// Where `packets` leave the base chain `chain`.
-    pub fn exits(&self, chain: &Chain, packets: &Traffic) -> Vec<Exit> {
-        let mut exits = Vec::new();
-        let undecided = self.walk(chain, packets & &self.passing(chain), 0, &mut exits);
-        if !undecided.is_empty() {
-            let action = Some(if chain.drops_by_policy { Action::Deny } else { Action::Allow });
-            exits.push(Exit { traffic: undecided, action, chain: chain.name.clone(), rule: None });
-        }
-        exits
-    }
-
-    /// Gives the packets that come back from `chain` undecided.
-    fn walk(
-        &self,
-        chain: &Chain,
-        mut packets: Traffic,
-        depth: usize,
-        exits: &mut Vec<Exit>,
-    ) -> Traffic {
-        let mut returned = Traffic::NOTHING;
-        for rule in &chain.rules {
-            if packets.is_empty() {
-                break;
-            }
-            let exit = |traffic, action| Exit {
-                traffic,
-                action,
-                chain: chain.name.clone(),
-                rule: Some(rule.clone()),
-            };
-            if rule.exprs().iter().any(changes_the_packet) || depth > DEEPEST {
-                let matching = nat::applies_to(self, rule).unwrap_or_else(|| self.matching(rule));
-                let changed = &packets & &matching;
-                packets = &packets - &changed;
-                exits.extend((!changed.is_empty()).then(|| exit(changed, None)));
-                continue;
-            }
-            let arriving = packets.clone();
-            for (matching, effect) in self.branches(rule) {
-                let taken = &arriving & &matching;
-                if taken.is_empty() {
-                    continue;
-                }
-                packets = &packets - &taken;
-                match &effect {
-                    Effect::Reject => exits.push(exit(taken, Some(Action::Reject))),
-                    Effect::Verdict(Verdict::Accept) => {
-                        exits.push(exit(taken, Some(Action::Allow)))
-                    }
-                    Effect::Verdict(Verdict::Drop) => exits.push(exit(taken, Some(Action::Deny))),
-                    Effect::Verdict(Verdict::Return) => returned = &returned | &taken,
-                    Effect::Verdict(Verdict::Continue) => packets = &packets | &taken,
-                    Effect::Verdict(verdict @ (Verdict::Jump(target) | Verdict::Goto(target))) => {
-                        let back = self.target(target).map_or(taken.clone(), |target| {
-                            self.walk(target, taken, depth + 1, exits)
-                        });
-                        let goes_on = if matches!(verdict, Verdict::Jump(_)) {
-                            &mut packets
-                        } else {
-                            &mut returned
-                        };
-                        *goes_on = &*goes_on | &back;
-                    }
-                }
-            }
-        }
-        &packets | &returned
-    }
-}
-
-/// Whether later rules would see another destination, header or tracking state.
-fn changes_the_packet(expr: &Expr) -> bool {
-    match expr {
-        Expr::Other { name, attrs }
-            if name == "target" && xt::target(attrs) == Target::StopsTracking =>
-        {
-            true
-        }
-        Expr::Other { name, .. } if ["notrack", "tproxy", "payload"].contains(&name.as_str()) => {
-            true
-        }
-        other => rewrites_destination(other),
-    }
+/// What holds for `packet` once DNAT has sent it to `to`.
+fn sent_to(to: &Destination, packet: &Packet) -> Option<Traffic> {
+    let (family, _) = Family::split(packet.to.or(packet.from)?);
+    let port = to.port.or(packet.port).map_or(Traffic::EVERYTHING, |port| Field::PORT.is(port));
+    Some(&Field::to(family).is(number(to.address.get(..family.address_bytes())?)) & &port)
 }

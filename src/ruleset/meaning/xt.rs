@@ -1,17 +1,14 @@
 //! The iptables extensions that `iptables-nft` puts in its rules, read from their C structures.
 
 use super::machine::steady;
-use super::trace::nat::Destination;
 use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Source, number};
 use crate::traffic::{Family, Field, Span, State, Traffic};
 
-/// What an iptables target does.
+/// What an iptables target does, other than NAT.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Target {
     Reject,
-    RewritesDestination,
-    RewritesSource,
     StopsTracking,
     /// Logs, marks or the like, and goes on to the next rule.
     Harmless,
@@ -23,31 +20,17 @@ pub fn name(attrs: &[u8]) -> String {
 }
 
 pub fn target(attrs: &[u8]) -> Target {
+    /// The flag of `-j CT --notrack`. Without it, `CT` only picks a helper or the like.
+    const NOTRACK: u16 = 1;
+    let flags = || Info(Attrs(attrs).get(abi::xt::INFO)?).u16(0);
     match name(attrs).as_str() {
         "REJECT" => Target::Reject,
-        "DNAT" | "REDIRECT" | "NETMAP" => Target::RewritesDestination,
-        "SNAT" | "MASQUERADE" => Target::RewritesSource,
-        "NOTRACK" | "CT" => Target::StopsTracking,
+        "NOTRACK" => Target::StopsTracking,
+        "CT" if flags().is_some_and(|flags| flags & NOTRACK != 0) => Target::StopsTracking,
         "LOG" | "NFLOG" | "MARK" | "CONNMARK" | "TCPMSS" | "TRACE" | "CHECKSUM" | "TOS"
-        | "DSCP" | "CLASSIFY" | "AUDIT" | "SET" => Target::Harmless,
+        | "DSCP" | "CLASSIFY" | "AUDIT" | "SET" | "CT" => Target::Harmless,
         _ => Target::Unknown,
     }
-}
-
-/// Where a `DNAT` target sends packets, if that is one address, and one port at most.
-pub fn destination(attrs: &[u8]) -> Option<Destination> {
-    const NEW_ADDRESS: u32 = 1;
-    const NEW_PORT: u32 = 2;
-    let is_known = name(attrs) == "DNAT" && matches!(Attrs(attrs).u32(abi::xt::REVISION)?, 1 | 2);
-    let info = Info(Attrs(attrs).get(abi::xt::INFO).filter(|_| is_known)?);
-    let single =
-        |at, len| info.0.get(at..at + len).filter(|first| info.0[at + len..].starts_with(first));
-    let port = match info.u32(0)? {
-        NEW_ADDRESS => None,
-        flags if flags == NEW_ADDRESS | NEW_PORT => Some(number(single(36, 2)?) as u16),
-        _ => return None,
-    };
-    Some(Destination { address: single(4, 16)?.to_vec(), port })
 }
 
 /// The traffic that an iptables match accepts, if it is one that we understand in full.

@@ -65,7 +65,7 @@ numbers! {
     osf { FLAGS = 3 }
     quota { FLAGS = 2, CONSUMED = 4 }
     offload { FLOWTABLE = 1 }
-    nat { TYPE = 1 }
+    nat { TYPE = 1, FAMILY = 2, FIRST_ADDRESS = 3, LAST_ADDRESS = 4, FIRST_PORT = 5, LAST_PORT = 6 }
     xt { NAME = 1, REVISION = 2, INFO = 3 }
     // Only in stored rulesets, to say what is ours.
     stored { UNIT_MESSAGE = 0xaff, OURS = 0x3f00, UNIT = 0x3f01, SLOT = 0x3f02 }
@@ -76,6 +76,7 @@ pub const ELEMENT_ENDS_INTERVAL: u32 = 0x1;
 pub const DYNSET_HAS_EXPRESSIONS: u32 = 0x2;
 pub const QUOTA_IS_DEPLETED: u32 = 0x2;
 pub const LOG_LEVEL_DEFAULT: u32 = 4;
+pub const SOURCE_NAT: u32 = 0;
 pub const COUNTER_OBJECT: u32 = 1;
 pub const QUOTA_OBJECT: u32 = 2;
 pub const SYNPROXY_OBJECT: u32 = 10;

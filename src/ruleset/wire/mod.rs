@@ -7,13 +7,13 @@ pub mod abi;
 mod attr;
 mod read;
 mod read_expr;
+mod read_nat;
 mod write;
 mod write_expr;
 
 pub use attr::{Attrs, Message, Writer, text};
 pub use read::Reader;
 pub use write::{Binding, Encoder, Purpose};
-pub use write_expr::name as expr_name;
 
 use super::{Digest, Element, Expr, Ruleset, Verdict};
 

@@ -1,21 +1,28 @@
 //! Expressions, from the kernel's attributes.
 
 use super::abi::{self, *};
-use super::{Attrs, Writer};
+use super::{Attrs, Writer, read_nat};
 use crate::ruleset::{
     ChainRef, Comparison, Expr, RateLimit, Raw, SetRef, SetUpdate, Source, Verdict,
 };
 
 /// Reads a list of expressions. Sets and chains are all by name, even anonymous ones.
 pub fn exprs(list: Attrs<'_>) -> Vec<Expr> {
-    list.map(|(_, item)| expr(Attrs(item))).collect()
+    let mut exprs = Vec::new();
+    for (_, item) in list {
+        exprs.push(expr(Attrs(item), &exprs));
+    }
+    exprs
 }
 
-fn expr(item: Attrs<'_>) -> Expr {
+fn expr(item: Attrs<'_>, before: &[Expr]) -> Expr {
     let (name, attrs) = (item.get(expr::NAME).unwrap_or_default(), item.nested(expr::DATA));
     understood(name.strip_suffix(&[0]).unwrap_or(name), attrs).unwrap_or_else(|| {
         let name = super::text(name);
-        Expr::Other { attrs: replayable(&name, attrs), name }
+        match read_nat::read(&name, attrs, before) {
+            Some(nat) => Expr::Nat(Box::new(nat)),
+            None => Expr::Other { attrs: replayable(&name, attrs), name },
+        }
     })
 }
 
@@ -74,7 +81,7 @@ fn understood(name: &[u8], attrs: Attrs<'_>) -> Option<Expr> {
             key: attrs.u32(dynset::KEY)?,
             negated: attrs.u32(dynset::FLAGS).unwrap_or(0) & 1 != 0,
             exprs: match attrs.get(dynset::EXPRESSION) {
-                Some(single) => vec![expr(Attrs(single))],
+                Some(single) => vec![expr(Attrs(single), &[])],
                 None => exprs(attrs.nested(dynset::EXPRESSIONS)),
             },
             // The kernel lists a time-out of 0, but refuses one for a set without time-outs.

@@ -16,7 +16,7 @@ fn contents(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose: P
 }
 
 /// The kernel's name for the expression's type.
-pub fn name(expr: &Expr) -> &str {
+fn name(expr: &Expr) -> &str {
     match expr {
         Expr::Load { source: Source::Meta(_), .. } => "meta",
         Expr::Load { source: Source::Payload { .. }, .. } => "payload",
@@ -33,6 +33,7 @@ pub fn name(expr: &Expr) -> &str {
         Expr::Log { .. } => "log",
         Expr::Reject { .. } => "reject",
         Expr::Verdict(_) => "immediate",
+        Expr::Nat(nat) => &nat.name,
         Expr::Other { name, .. } => name,
     }
 }
@@ -101,6 +102,7 @@ fn attributes(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose:
                 out.nest(data::VERDICT, |out| verdict(out, given, binding))
             });
         }
+        Expr::Nat(nat) => out.raw(&nat.attrs),
         Expr::Other { name, attrs } => match name.as_str() {
             "quota" if identity => out.raw(&Attrs(attrs).without(&[quota::CONSUMED])),
             "last" if identity => {}
