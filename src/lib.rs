@@ -9,6 +9,8 @@ mod traffic;
 
 mod policy;
 
+mod render;
+
 mod ruleset;
 
 mod layout;

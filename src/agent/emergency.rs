@@ -7,6 +7,7 @@ use super::{AgentError, connections};
 use crate::input::match_from_flags;
 use crate::plan::{Desired, Emergency, Id, Plan, Unattended, gained, hand_edits, pins};
 use crate::policy::{Action, SetName};
+use crate::render::InWords;
 use crate::ruleset::Table;
 use crate::ruleset::names::source_set_name;
 use crate::ruleset::{Cache, POLICY_TABLE};
@@ -34,7 +35,7 @@ impl Session<'_> {
         let matches = match_from_flags(&flags, &sets)?;
 
         let (event, summary) =
-            (if action == Action::Allow { "allow" } else { "block" }, matches.to_string());
+            (if action == Action::Allow { "allow" } else { "block" }, matches.in_words());
         let emergency = Emergency::new(&before.next, &matches, action, reason.unwrap_or(&summary));
         let gaps = emergency.gaps();
         if emergency.traffic.is_empty() && !gaps.is_empty() {

@@ -7,10 +7,10 @@ use super::session::Session;
 use crate::kernel::{conntrack, sockets};
 use crate::plan::pins::{self, Tally};
 use crate::policy::Pin;
+use crate::render::prose::numbers;
 use crate::ruleset::senders;
 use crate::store::{Alert, AlertKind, PinCount};
 use crate::text::listing;
-use crate::traffic::words::numbers;
 
 /// The percentages of conntrack's limit at which `conntrack-full` starts and ends.
 const NEARLY_FULL: u64 = 90;

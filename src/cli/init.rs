@@ -14,6 +14,7 @@ use crate::config::init::{NewConfig, ssh_ports};
 use crate::config::{Config, Paths};
 use crate::input::without_credentials;
 use crate::kernel::sockets;
+use crate::render::InWords;
 use crate::store::write_atomically;
 
 pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
@@ -61,10 +62,13 @@ pub fn run(setup: &Setup, args: Init) -> Result<Output, Failure> {
     let pins: Vec<_> = config
         .pins
         .iter()
-        .map(|pin| json!({ "name": pin.name.as_str(), "summary": pin.matches.to_string() }))
+        .map(|pin| json!({ "name": pin.name.as_str(), "summary": pin.matches.in_words() }))
         .collect();
-    let listed: String =
-        config.pins.iter().map(|pin| format!("  {:18} {}\n", pin.name, pin.matches)).collect();
+    let listed: String = config
+        .pins
+        .iter()
+        .map(|pin| format!("  {:18} {}\n", pin.name, pin.matches.in_words()))
+        .collect();
     let text = format!(
         "Wrote {}, with these pins:\n{listed}\nNo rule has changed yet.\n\
          See what a sync would do:  {}\nApply what is safe:        {}\n",

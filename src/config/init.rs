@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::source::is_remote;
 use super::{Paths, sshd};
+use crate::render::yaml::{one_or_list, quoted};
 
 /// The ports on which sshd can be reached, sorted. If nothing says otherwise, that is 22.
 ///
@@ -67,19 +68,12 @@ impl NewConfig {
     }
 
     fn pin(&self, name: &str, ports: &[u16]) -> String {
-        let mut keys = format!("port: {}", one_or_list(ports.iter().map(u16::to_string).collect()));
+        let mut keys = format!("port: {}", one_or_list(ports.iter().map(u16::to_string)));
         if !self.pin_from.is_empty() {
             let addresses = self.pin_from.iter().flat_map(|list| list.split(','));
-            keys += &format!(", from: {}", one_or_list(addresses.map(word).collect()));
+            keys += &format!(", from: {}", one_or_list(addresses.map(word)));
         }
         format!("    - name: {name}\n      match: {{ {keys}, direction: inbound }}")
-    }
-}
-
-fn one_or_list(items: Vec<String>) -> String {
-    match &items[..] {
-        [only] => only.clone(),
-        _ => format!("[{}]", items.join(", ")),
     }
 }
 
@@ -94,13 +88,5 @@ fn word(text: &str) -> String {
     let harmless = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
         && !text.eq_ignore_ascii_case("null");
-    if harmless {
-        return text.to_owned();
-    }
-    let escaped = text.chars().map(|c| match c {
-        '"' | '\\' => format!("\\{c}"),
-        c if c.is_control() => format!("\\u{:04x}", u32::from(c)),
-        c => c.to_string(),
-    });
-    format!("\"{}\"", escaped.collect::<String>())
+    if harmless { text.to_owned() } else { quoted(text) }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::clause::Clause;
 use super::facts::Scope;
 use super::finding::{Effect, Finding};
 use super::firewall::{Firewall, Origin, Rule};
@@ -10,6 +9,7 @@ use super::fit::Fitter;
 use super::walk::{Verdicts, Visit, Walk};
 use crate::input::Problem;
 use crate::policy::Policy;
+use crate::render::Clause;
 use crate::ruleset::{self, Cache, Expr, Step, compile};
 use crate::traffic::{Direction, Family, Traffic};
 

@@ -4,10 +4,9 @@
 
 use super::firewall::{Firewall, Rule};
 use crate::policy::{Action, Limit, Policy};
+use crate::render::Key;
 use crate::ruleset::{Cache, Source, TCP_ACK, TCP_SYN, compile, number};
-use crate::traffic::{
-    Direction, Family, Field, Key, Protocol, STATUS_DNAT, Span, State, Traffic, largest,
-};
+use crate::traffic::{Direction, Family, Field, Protocol, STATUS_DNAT, Span, State, Traffic};
 
 /// The discriminants are the kernel's.
 #[derive(Clone, Copy)]
@@ -125,17 +124,12 @@ pub fn icmp_code(codes: Span) -> Traffic {
 pub fn connection(name: &str) -> Option<Traffic> {
     const STATUS_SNAT: u8 = 0x10;
     let status = |bit| masked(Field::STATUS, bit, bit);
-    let state = match name.to_ascii_lowercase().as_str() {
-        "new" => State::New,
-        "established" => State::Established,
-        "related" => State::Related,
-        "invalid" => State::Invalid,
-        "untracked" => State::Untracked,
-        "dnat" => return Some(status(STATUS_DNAT)),
-        "snat" => return Some(status(STATUS_SNAT)),
-        _ => return None,
-    };
-    Some(Traffic::in_states(&[state]))
+    let in_state = |name| State::ALL.into_iter().find(|state| state.name() == name);
+    match name.to_ascii_lowercase().as_str() {
+        "dnat" => Some(status(STATUS_DNAT)),
+        "snat" => Some(status(STATUS_SNAT)),
+        name => Some(Traffic::in_states(&[in_state(name)?])),
+    }
 }
 
 /// `of` is [`Source::FROM_TYPE`] or [`Source::TO_TYPE`].
@@ -159,13 +153,6 @@ pub fn packet_type(name: &str) -> Option<Traffic> {
         "multicast" => Some(to(AddressType::Multicast)),
         _ => None,
     }
-}
-
-/// The values of an interface field for a whole name, or for all that start with a prefix.
-pub fn interface(name: &[u8], is_prefix: bool) -> Span {
-    let name = &name[..name.len().min(16)];
-    let first = number(&[name, &[0; 16][name.len()..]].concat());
-    Span::new(first, first + if is_prefix { largest(16 - name.len()) } else { 0 })
 }
 
 /// Four bytes in the host's own order.

@@ -5,11 +5,11 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::clause::Clause;
 use super::firewall::Origin;
-use super::words;
-use super::yaml::printable;
-use crate::traffic::{Direction, Pattern};
+use crate::render::term::Term;
+use crate::render::yaml::printable;
+use crate::render::{Clause, Pattern, prose};
+use crate::traffic::Direction;
 
 /// How many kinds of traffic the text names. The JSON has them all.
 const SHOWN: usize = 4;
@@ -37,7 +37,7 @@ impl Finding {
     fn traffic_in_words(&self) -> String {
         let shown = self.traffic.iter().take(SHOWN);
         let mut parts: Vec<_> =
-            shown.map(|(direction, clause)| words::sentence(clause, *direction)).collect();
+            shown.map(|(direction, clause)| prose::clause(clause, *direction)).collect();
         if self.traffic.len() > SHOWN {
             parts.push(format!("and {} more, which --json lists", self.traffic.len() - SHOWN));
         }
@@ -69,8 +69,8 @@ impl Serialize for Finding {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let matches = self.traffic.iter().map(|(direction, clause)| {
             let keys = |pattern: &Pattern| -> Map<String, Value> {
-                let entries = words::explicit_entries(pattern, *direction).into_iter();
-                entries.map(|(key, values)| (key.into(), values.into())).collect()
+                let terms = Term::all_of(pattern, *direction).into_iter();
+                terms.map(|term| (term.key.name().into(), term.values.into())).collect()
             };
             let except = Vec::from_iter(clause.except.iter().map(keys));
             json!({ "direction": direction, "match": keys(&clause.pattern), "except": except })

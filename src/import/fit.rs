@@ -1,8 +1,9 @@
 //! The shortest clauses that cover what they must, and stay within what they may.
 
-use super::clause::{Clause, as_lists, without_port_zero};
 use super::facts::Scope;
-use crate::traffic::{Key, Pattern, Traffic};
+use crate::render::clause::{Clause, as_lists, without_port_zero};
+use crate::render::{Key, Pattern};
+use crate::traffic::Traffic;
 
 /// Longer lists are not searched for entries that have become pointless.
 const SHORT_LIST: usize = 64;
@@ -17,7 +18,7 @@ impl Fitter<'_> {
     /// A rule's own lists, without its negations: [`Self::fit`] brings back those that are needed.
     pub fn outlines(&self, asks: &Traffic) -> Vec<Pattern> {
         let patterns = self.parts(asks).into_iter().map(without_port_zero);
-        let clauses = patterns.flat_map(|pattern| Clause::spelling(&pattern));
+        let clauses = patterns.flat_map(|pattern| Clause::stating(&pattern));
         clauses.map(|clause| self.without_implied_family(clause.pattern)).collect()
     }
 
@@ -45,7 +46,7 @@ impl Fitter<'_> {
     /// Clauses for `needed`, cut along the lines of `shape`, which holds it.
     pub fn cover(&self, shape: &Traffic, needed: &Traffic, room: &Traffic) -> Vec<Clause> {
         let patterns = self.patterns(shape, needed, room);
-        let clauses = patterns.iter().flat_map(Clause::spelling).map(|clause| {
+        let clauses = patterns.iter().flat_map(Clause::stating).map(|clause| {
             let pattern = self.trimmed(clause.pattern, needed);
             let conflict = &pattern.traffic() - room;
             let holes = clause.except.into_iter().map(|hole| self.trimmed(hole, &conflict));
@@ -64,7 +65,7 @@ impl Fitter<'_> {
     }
 
     fn parts(&self, traffic: &Traffic) -> Vec<Pattern> {
-        (traffic & &self.scope.all).patterns(self.scope.direction)
+        Pattern::all_of(&(traffic & &self.scope.all), self.scope.direction)
     }
 
     fn patterns(&self, shape: &Traffic, needed: &Traffic, room: &Traffic) -> Vec<Pattern> {
@@ -97,8 +98,7 @@ impl Fitter<'_> {
         for key in
             [Port, SourcePort, IcmpType, Protocol, InInterface, OutInterface, To, From, Family]
         {
-            let has_ports = pattern.has(Port) || pattern.has(SourcePort);
-            if pattern.has(key) && !(key == Protocol && has_ports) {
+            if pattern.has(key) && !(key == Protocol && pattern.has_ports()) {
                 let wider = pattern.clone().without(key);
                 if self.is_within(&wider.traffic(), room) {
                     pattern = wider;

@@ -5,7 +5,7 @@ use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table};
 use crate::policy::{Limit, Period};
 use crate::ruleset::wire::abi;
 use crate::ruleset::{self, Cache, Evaluator, Expr, Hook, RateLimit, Source, xt};
-use crate::traffic::{Direction, Family, Field, Traffic};
+use crate::traffic::{Direction, Family, Field, Span, Traffic};
 
 pub const BELOW_IP: &str =
     "this chain filters on a device or a bridge, which fwagent does not; keep it loaded";
@@ -36,7 +36,7 @@ pub fn limit(limit: &RateLimit) -> Option<Limit> {
     let is_plain = limit.kind == 0 && limit.flags == 0 && limit.burst > 0;
     Some(Limit {
         count: u32::try_from(limit.count).ok().filter(|count| is_plain && *count > 0)?,
-        period: Period::ALL.into_iter().find(|period| *period as u64 == limit.seconds)?,
+        period: Period::of_seconds(limit.seconds)?,
         burst: limit.burst,
         per_source: false,
     })
@@ -128,7 +128,7 @@ fn numbering(interfaces: &Interfaces) -> Traffic {
     let sides =
         [(Field::IN_INTERFACE, Source::IN_INDEX), (Field::OUT_INTERFACE, Source::OUT_INDEX)];
     all_of(sides.map(|(name_field, index)| {
-        let named = |name: &[u8]| name_field.within(&[facts::interface(name, false)]);
+        let named = |name: &[u8]| name_field.within(&[Span::interfaces(name, false)]);
         let pairs =
             interfaces.iter().map(|(number, name)| &named(name) & &facts::word(index, *number));
         let known = Traffic::union_of(pairs);

@@ -6,7 +6,6 @@
 
 pub mod adopt;
 mod check;
-mod clause;
 mod facts;
 mod finding;
 mod firewall;
@@ -20,8 +19,6 @@ mod notes;
 mod readback;
 mod translate;
 mod walk;
-mod words;
-mod yaml;
 
 #[cfg(test)]
 mod tests;
@@ -31,6 +28,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::input::{File, Problem};
+use crate::render::{source, yaml};
 use crate::traffic::Direction;
 use check::Findings;
 use facts::Scope;
@@ -73,7 +71,7 @@ pub fn read(files: &[File]) -> Result<Firewall, Problem> {
 impl Import {
     pub fn new(firewall: &Firewall) -> Result<Self, Problem> {
         let scopes = Direction::ALL.map(|direction| Scope::opening(firewall, direction));
-        let (body, rules) = source(firewall, &scopes)?;
+        let (body, rules) = translated(firewall, &scopes)?;
         let after = check::verdicts(&readback::policy(&body, &BTreeMap::new())?);
 
         let (mut differences, mut replies) = (Findings::default(), Findings::default());
@@ -112,7 +110,7 @@ impl Import {
 }
 
 /// The YAML, and how many rules it has.
-fn source(firewall: &Firewall, scopes: &[Scope]) -> Result<(String, usize), Problem> {
+fn translated(firewall: &Firewall, scopes: &[Scope]) -> Result<(String, usize), Problem> {
     let (mut defaults, mut drafts) = (Vec::new(), Vec::new());
     for scope in scopes {
         let Translation { default, rules } = Translation::new(firewall, scope)?;
@@ -121,10 +119,10 @@ fn source(firewall: &Firewall, scopes: &[Scope]) -> Result<(String, usize), Prob
     }
     let drafts = translate::across_directions(drafts);
     let mut taken = Names::default();
-    let names = Vec::from_iter(drafts.iter().map(|draft| draft.name(&mut taken)));
-    let sets = yaml::long_lists(names.iter().zip(&drafts));
+    let names = Vec::from_iter(drafts.iter().map(|draft| taken.for_rule(draft)));
+    let sets = names::long_lists(names.iter().zip(&drafts));
     let rules =
         Vec::from_iter(names.iter().zip(&drafts).map(|(name, draft)| draft.written(name, &sets)));
     let defaults = format!("defaults: {{ {} }}\n", defaults.join(", "));
-    Ok((defaults + &yaml::sets(&sets) + &yaml::rules(&rules), rules.len()))
+    Ok((defaults + &source::sets(&sets) + &source::rules(&rules), rules.len()))
 }

@@ -7,9 +7,10 @@ use super::firewall::Firewall;
 use super::walk::{Verdicts, Walk};
 use crate::input::Problem;
 use crate::policy::Action;
+use crate::render::{Key, Pattern};
 use crate::ruleset::names::opposite;
 use crate::text::count;
-use crate::traffic::{Family, Key, Pattern, Span, Traffic};
+use crate::traffic::{Family, Span, Traffic};
 
 /// Says what happens to a family that the input does not speak for.
 pub fn missing_family(firewall: &Firewall) -> Option<String> {
@@ -50,7 +51,7 @@ pub fn dropped_replies(
     let walk = Walk::new(firewall, back, &scope.all, |rule| scope.assumed(rule))?;
     let allowed = &opening.all & &(&after.allow - &Traffic::after_dnat()).possibly();
     for (_, visit) in walk.decisions().iter().filter(|(action, _)| *action != Action::Allow) {
-        let requests = visit.taken.patterns(back).into_iter().filter_map(request);
+        let requests = Pattern::all_of(&visit.taken, back).into_iter().filter_map(request);
         let broken = &allowed & &Traffic::union_of(requests.map(|pattern| pattern.traffic()));
         if broken.overlaps(&opening.checked) {
             findings.add(&visit.rule.origin, Effect::MoreOpen, REASON, opening, &broken);

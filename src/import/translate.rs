@@ -2,15 +2,16 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::clause::{Clause, Part, joined};
 use super::facts::Scope;
 use super::firewall::{Firewall, Rule};
 use super::fit::Fitter;
 use super::walk::{Visit, Walk};
-use super::yaml::Draft;
 use crate::input::Problem;
 use crate::policy::{Action, Limit};
-use crate::traffic::{Direction, Family, Key, Traffic};
+use crate::render::Key;
+use crate::render::clause::{Clause, Part, joined};
+use crate::render::source::Draft;
+use crate::traffic::{Direction, Family, Traffic};
 
 /// One direction of a firewall, as a source would state it.
 pub struct Translation {

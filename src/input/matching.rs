@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::spread::Spread;
 use super::{Fields, Members, Node, Problem, Warnings, service};
 use crate::policy::{Endpoint, Match, Service, SetName};
-use crate::traffic::{Direction, Family, Protocol};
+use crate::traffic::{Direction, Family};
 
 pub const MATCH_KEYS: &[&str] = &[
     "direction",
@@ -102,7 +102,7 @@ impl Scope {
         };
         let mut services = service::read(fields, &self.services, &context)?;
         if let Some(family) = only.filter(|_| !services.is_empty()) {
-            let foreign = if family == Family::V4 { Protocol::ICMPV6 } else { Protocol::ICMP };
+            let foreign = other(family).icmp();
             services.retain(|service| service.protocol != foreign);
             if services.is_empty() {
                 return Err(families_disagree(fields, &format!("{foreign} and {family}")));

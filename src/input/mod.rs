@@ -4,7 +4,6 @@
 //! `name: no` is a name and `port: 022` is refused. Every failure is a [`Problem`] with its line.
 
 mod address;
-pub(crate) mod catalog;
 mod fields;
 mod file;
 mod flags;

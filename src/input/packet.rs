@@ -25,11 +25,7 @@ impl Scope {
             Some(span) if !span.is_single() && fields.get(key).is_some() => Err(several(key)),
             span => Ok(span.map(|span| span.first)),
         };
-        let family = matches.family.or(match service.protocol {
-            Protocol::ICMP => Some(Family::V4),
-            Protocol::ICMPV6 => Some(Family::V6),
-            _ => None,
-        });
+        let family = matches.family.or(service.protocol.family());
         Ok(Packet {
             direction: matches.directions.first().copied().unwrap_or(Direction::Inbound),
             protocol: service.protocol,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fields, Node, Problem, catalog, whole_number};
-use crate::policy::{Service, Unpaired};
+use super::{Fields, Node, Problem, whole_number};
+use crate::policy::{Service, Unpaired, catalog};
 use crate::traffic::{Family, Protocol, Span};
 
 /// What the rest of a match, and the rule around an exception, say about its protocols.
@@ -89,11 +89,7 @@ impl Context<'_> {
     }
 
     fn icmp_versions(&self) -> Vec<Protocol> {
-        match self.only {
-            Some(Family::V4) => vec![Protocol::ICMP],
-            Some(Family::V6) => vec![Protocol::ICMPV6],
-            None => vec![Protocol::ICMP, Protocol::ICMPV6],
-        }
+        self.only.map_or(Family::ALL.map(Family::icmp).into(), |only| vec![only.icmp()])
     }
 }
 
@@ -135,8 +131,7 @@ fn protocol(text: &str) -> Result<Protocol, Problem> {
     if is_numeric(text) {
         return whole_number(text).map(Protocol).map_err(|p| p.hint("protocols go from 0 to 255"));
     }
-    let found = Protocol::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    found.map(|(_, number)| Protocol(*number)).ok_or_else(|| {
+    Protocol::named(text).ok_or_else(|| {
         let problem = Problem::new(format!("unknown protocol `{text}`"));
         match text.to_ascii_lowercase().as_str() {
             "any" | "all" => problem.hint("to match every protocol, leave `protocol` out"),

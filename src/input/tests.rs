@@ -1,5 +1,5 @@
 use super::*;
-use crate::policy::{Match, SetName};
+use crate::policy::{Match, SetName, catalog};
 use crate::traffic::{Direction, Protocol, Span};
 
 fn office() -> SetName {

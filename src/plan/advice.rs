@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::units::Units;
 use crate::policy::Action;
+use crate::render::flags;
+use crate::render::prose::{self, Heading};
 use crate::ruleset::names::{base_chain, frame_direction, rule_chain};
 use crate::ruleset::{
     Cache, Chain, Evaluator, Exit, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary, unremarkable,
@@ -102,7 +104,7 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
     let unfiltered = Traffic::union_of(by_default.map(|exit| exit.traffic.as_dialled().possibly()));
     // Only where the inbound rules would have said no is anyone misled.
     let bypassing = &(&rewritten & &unfiltered) - &cache.allowed(ours);
-    let words = bypassing.possibly().for_any_interface().in_words().replace("inbound ", "");
+    let words = prose::headed(&bypassing.possibly().for_any_interface(), Heading::Nothing);
     let sentence = format!(
         "{words} is published by DNAT, as for a container, and bypasses the inbound rules; filter it with `direction: published` and `defaults: {{ published: deny }}`"
     );
@@ -179,7 +181,7 @@ fn exact_flags(evaluator: &Evaluator<'_>, rule: &Rule, direction: Direction) -> 
     let decided = &outcome.accept | &outcome.drop;
     let is_exact = (&decided.possibly() & &ordinary(direction)).is_within(&decided);
     // A hand rule sees a published connection after DNAT, and the flags are about what was dialled.
-    decided.as_flags(direction).filter(|_| is_exact && direction != Direction::Published)
+    flags::of(&decided, direction).filter(|_| is_exact && direction != Direction::Published)
 }
 
 /// Rules of other tables that accept some particular part of `traffic`.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::advice::{drops_of, for_certain};
 use super::pins;
 use crate::policy::{Action, Match};
+use crate::render::InWords;
 use crate::ruleset::Parts;
 use crate::ruleset::names::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{

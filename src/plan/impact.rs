@@ -9,6 +9,7 @@ use super::change::{Edit, HandRule, Kind, Scope};
 use super::desired::Desired;
 use super::staged::Item;
 use super::{Plan, pins};
+use crate::render::prose;
 use crate::ruleset::names::{Slot, frame_direction};
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset, opening};
 use crate::traffic::{Direction, Traffic};
@@ -66,8 +67,7 @@ impl Plan {
             let words = [(&closes, &scope.closes), (&opens, &scope.opens)].map(|(exact, most)| {
                 let spares =
                     if exact.overlaps(&baseline) { ", apart from the baseline" } else { "" };
-                (!exact.is_within(&baseline))
-                    .then(|| exact.in_words_within(&(most & &new)) + spares)
+                (!exact.is_within(&baseline)).then(|| prose::within(exact, &(most & &new)) + spares)
             });
             let closes = &closes - &baseline;
             let keys =

@@ -4,6 +4,7 @@ use super::advice::{place, published_ports};
 use super::pins;
 use super::units::Units;
 use crate::policy::Action;
+use crate::render::prose::{self, Heading, InWords};
 use crate::ruleset::names::base_chain;
 use crate::ruleset::{
     Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, ordinary,
@@ -83,9 +84,9 @@ pub fn opened(
         let in_container =
             &decided(&exits, Role::Default, false).as_dialled().possibly() & &published;
 
-        let opened = [(on_host, "inbound"), (in_container, "published")];
+        let opened = [(on_host, Direction::Inbound), (in_container, Direction::Published)];
         for (traffic, direction) in opened.iter().filter(|(traffic, _)| !traffic.is_empty()) {
-            let what = traffic.for_any_interface().in_words().replace("inbound", direction);
+            let what = prose::headed(&traffic.for_any_interface(), Heading::Direction(*direction));
             sentences.push(format!(
                 "pin {} opens {what}, which the source closes; allow that in the source too, or narrow the pin in `reconcile.protect`",
                 pin.name

@@ -7,6 +7,7 @@ use super::safety::Safety;
 use super::succession::Side;
 use super::units::Units;
 use super::{Desired, Grant, Item, Kind, Line, Staged, apply, drift, members, succession};
+use crate::render::InWords;
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset};
 use crate::traffic::Traffic;
 

@@ -8,6 +8,7 @@ use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::members::members_digest;
 use super::units::{Present, Units};
 use crate::policy::Action;
+use crate::render::InWords;
 use crate::ruleset::names::frame_direction;
 use crate::ruleset::{
     Digest, Evaluator, Expr, Name, Outcome, Role, Rule, SetRef, Table, Verdict, order,

@@ -7,8 +7,6 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 use super::SetName;
-use crate::text::listing;
-use crate::traffic::words::numbers;
 use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// A packet matches when it fits one entry of every list. An empty list asks for nothing.
@@ -109,59 +107,12 @@ impl Match {
             ..self.clone()
         }
     }
-
-    /// Everything but the direction, in words.
-    pub fn conditions(&self) -> String {
-        let names = |list: &[Interface]| listing(list.iter().map(|name| name.0.clone()));
-        let mut words = Vec::from_iter(self.family.map(|family| family.to_string()));
-        if !self.services.is_empty() {
-            words.push(listing(self.services.iter().map(Service::to_string)));
-        }
-        words.extend(self.from.iter().map(|from| format!("from {from}")));
-        words.extend(self.to.iter().map(|to| format!("to {to}")));
-        if !self.interfaces.is_empty() {
-            words.push(format!("on {}", names(&self.interfaces)));
-        }
-        if !self.out_interfaces.is_empty() {
-            words.push(format!("out of {}", names(&self.out_interfaces)));
-        }
-        if words.is_empty() { "anything".into() } else { words.join(" ") }
-    }
-}
-
-impl fmt::Display for Match {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let directions = listing(self.directions.iter().map(Direction::to_string));
-        write!(f, "{directions} {}", self.conditions())
-    }
 }
 
 impl Service {
     /// All traffic of `protocol`.
     pub fn of(protocol: Protocol) -> Self {
         Self { protocol, ports: Vec::new(), source_ports: Vec::new(), icmp_types: Vec::new() }
-    }
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.protocol)?;
-        let parts =
-            [("", &self.ports), ("source port ", &self.source_ports), ("type ", &self.icmp_types)];
-        parts
-            .iter()
-            .filter(|(_, spans)| !spans.is_empty())
-            .try_for_each(|(label, spans)| write!(f, " {label}{}", numbers(spans)))
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts: Vec<_> = self.sets.iter().map(SetName::to_string).collect();
-        for family in Family::ALL {
-            parts.extend(self.addresses.of(family).iter().map(|span| family.describe(*span)));
-        }
-        f.write_str(&listing(parts.into_iter()))
     }
 }
 
@@ -204,6 +155,12 @@ impl Interface {
             Some(prefix) => prefix.into(),
             None => self.0.bytes().chain(std::iter::repeat(0)).take(16).collect(),
         }
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 

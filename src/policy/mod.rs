@@ -2,6 +2,7 @@
 //!
 //! Lists in these types are sorted and free of repeats, so that equal meanings compare equal.
 
+pub mod catalog;
 mod matching;
 mod name;
 
@@ -94,16 +95,6 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.action, self.matches)?;
-        for exception in &self.except {
-            write!(f, " except {}", exception.conditions())?;
-        }
-        self.limit.iter().try_for_each(|limit| write!(f, ", at most {limit}"))
-    }
-}
-
 /// A line of a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Place {
@@ -126,13 +117,10 @@ pub struct Limit {
     pub per_source: bool,
 }
 
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.count, self.period.name())?;
-        if self.burst != self.count {
-            write!(f, " in bursts of {}", self.burst)?;
-        }
-        f.write_str(if self.per_source { " per source" } else { "" })
+impl Limit {
+    /// `10/minute`
+    pub fn rate(self) -> String {
+        format!("{}/{}", self.count, self.period.name())
     }
 }
 
@@ -147,6 +135,10 @@ pub enum Period {
 
 impl Period {
     pub const ALL: [Self; 4] = [Self::Second, Self::Minute, Self::Hour, Self::Day];
+
+    pub fn of_seconds(seconds: u64) -> Option<Self> {
+        Self::ALL.into_iter().find(|period| *period as u64 == seconds)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

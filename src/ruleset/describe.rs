@@ -2,6 +2,7 @@
 
 use super::{ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, Verdict, xt};
 use crate::policy::Period;
+use crate::render::InWords;
 use crate::traffic::{Direction, Traffic};
 
 const DIALLED: [Source; 3] = [Source::DIALLED_PORT, Source::DIALLED_TO_V4, Source::DIALLED_TO_V6];
@@ -58,7 +59,7 @@ fn verb(rule: &Rule) -> String {
     }
 }
 
-/// What the rule tests or does beyond the fields that [`Traffic::in_words`] covers.
+/// What the rule tests or does beyond the fields that [`InWords`] covers.
 fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     let mut details: Vec<String> = Vec::new();
     let mut subject = None;
@@ -76,7 +77,7 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
                 }
             }
             Expr::Limit(limit) => {
-                let period = Period::ALL.into_iter().find(|period| *period as u64 == limit.seconds);
+                let period = Period::of_seconds(limit.seconds);
                 let over = if limit.flags == 0 { "" } else { "over " };
                 details.push(format!(
                     "limit {over}{}/{}",

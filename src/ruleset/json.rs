@@ -10,7 +10,7 @@ use super::{
     Table, Verdict, number,
 };
 use crate::policy::Period;
-use crate::traffic::{Family, Protocol, STATUS_DNAT, Span, largest};
+use crate::traffic::{Family, Protocol, STATUS_DNAT, Span, State, largest};
 
 pub fn to_json(ruleset: &Ruleset) -> Value {
     let mut objects = Vec::new();
@@ -128,8 +128,7 @@ fn action(expr: &Expr) -> Value {
             json!({ "counter": { "packets": packets, "bytes": bytes } })
         }
         Expr::Limit(RateLimit { count, seconds, burst, .. }) => {
-            let period =
-                Period::ALL.into_iter().find(|period| *period as u64 == *seconds).map(Period::name);
+            let period = Period::of_seconds(*seconds).map(Period::name);
             json!({ "limit": { "rate": count, "per": period, "burst": burst } })
         }
         Expr::Log { prefix } => json!({ "log": { "prefix": prefix } }),
@@ -233,16 +232,12 @@ fn set_name(set: &SetRef) -> Value {
 
 fn bit_names(source: Source, mask: &[u8]) -> Value {
     let bits = mask.try_into().map_or(0, u32::from_ne_bytes);
-    let names: &[(u32, &str)] = match source {
-        Source::CT_STATUS => &[(STATUS_DNAT.into(), "dnat")],
-        _ => &[(1, "invalid"), (2, "established"), (4, "related"), (8, "new"), (64, "untracked")],
+    let names: &[_] = match source {
+        Source::CT_STATUS => &[(STATUS_DNAT, "dnat")],
+        _ => &State::ALL.map(|state| (state as u8, state.name())),
     };
-    match &names
-        .iter()
-        .filter(|(bit, _)| bits & bit != 0)
-        .map(|(_, name)| *name)
-        .collect::<Vec<_>>()[..]
-    {
+    let set = names.iter().filter(|(bit, _)| bits & u32::from(*bit) != 0);
+    match &Vec::from_iter(set.map(|(_, name)| *name))[..] {
         [only] => json!(only),
         several => json!(several),
     }

@@ -11,6 +11,7 @@ use nix::libc;
 use super::{StoreError, files};
 use crate::input::{File, Node, Problem};
 use crate::plan::{Approval, Target};
+use crate::render::yaml::quoted;
 
 const LARGEST: u64 = 1 << 20;
 const KEYS: &[&str] = &[
@@ -78,17 +79,6 @@ pub fn withdraw(path: &Path) -> Result<(), StoreError> {
 }
 
 pub fn to_yaml(approval: &Approval) -> String {
-    // A JSON string is a YAML string, once the line breaks that only YAML knows are escaped too.
-    let quoted = |text: &String| {
-        let escaped = |c: char| {
-            if c.is_control() || "\u{2028}\u{2029}\u{feff}".contains(c) {
-                format!("\\u{:04x}", c as u32)
-            } else {
-                c.into()
-            }
-        };
-        serde_json::Value::from(text.as_str()).to_string().chars().map(escaped).collect::<String>()
-    };
     let lines = [
         Some(match &approval.target {
             Target::Plan(id) => format!("plan: \"{id}\""),

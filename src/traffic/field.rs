@@ -32,6 +32,21 @@ pub enum State {
     Untracked = 64,
 }
 
+impl State {
+    pub const ALL: [Self; 5] =
+        [Self::Invalid, Self::Established, Self::Related, Self::New, Self::Untracked];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Established => "established",
+            Self::Related => "related",
+            Self::New => "new",
+            Self::Untracked => "untracked",
+        }
+    }
+}
+
 /// The status bit of a connection whose destination was rewritten.
 pub const STATUS_DNAT: u8 = 0x20;
 
@@ -115,7 +130,7 @@ impl Field {
         (self.first..self.end()).contains(&variable).then(|| (variable - self.first) as usize)
     }
 
-    pub(super) fn all(self) -> Span {
+    pub fn all(self) -> Span {
         Span::all(self.len.into())
     }
 
@@ -164,6 +179,15 @@ impl Traffic {
     /// A condition that cannot be worked out, and so may hold or fail for any packet.
     pub fn undecided(key: impl Hash) -> Self {
         Field::unnamed(key).is(1u8)
+    }
+
+    pub fn of_family(family: Family) -> Self {
+        Field::FAMILY.is(family as u8)
+    }
+
+    /// The family's own version of ICMP.
+    pub fn icmp(family: Family) -> Self {
+        &Self::of_family(family) & &Field::PROTOCOL.is(family.icmp().0)
     }
 
     pub fn in_states(states: &[State]) -> Self {
@@ -231,13 +255,8 @@ impl Traffic {
 
     /// The packets here that do not go over loopback. iptables compares a name only up to its end.
     pub fn without_loopback(&self) -> Self {
-        let is_loopback = |field: Field| {
-            Self::reading(
-                &Vec::from_iter(field.bytes().take(3)),
-                &[Span::one(u32::from_be_bytes(*b"\0lo\0"))],
-            )
-        };
-        &(self - &is_loopback(Field::IN_INTERFACE)) - &is_loopback(Field::OUT_INTERFACE)
+        let loopback = [Span::interfaces(b"lo\0", true)];
+        &(self - &Field::IN_INTERFACE.within(&loopback)) - &Field::OUT_INTERFACE.within(&loopback)
     }
 
     /// The packets that may be here on some interface.
@@ -262,7 +281,7 @@ impl Traffic {
     }
 
     /// Groups the values of `field` by what remains to be tested. No earlier field may matter.
-    pub(super) fn split(&self, field: Field) -> Vec<(Vec<Span>, Traffic)> {
+    pub fn split(&self, field: Field) -> Vec<(Vec<Span>, Traffic)> {
         let mut pieces = Vec::new();
         self.pieces(field.first, field.end(), 0, &mut pieces);
         let mut groups: FxHashMap<Traffic, Vec<Span>> = FxHashMap::default();
@@ -309,12 +328,11 @@ impl Traffic {
 }
 
 fn all_going(direction: Direction) -> Traffic {
-    use State::*;
     if direction == Direction::Published {
         return &all_going(Direction::Forward) & &Traffic::after_dnat();
     }
     let families = Field::FAMILY.within(&Family::ALL.map(|family| Span::one(family as u8)));
-    let states = Traffic::in_states(&[Invalid, Established, Related, New, Untracked]);
+    let states = Traffic::in_states(&State::ALL);
     &Field::DIRECTION.is(direction as u8) & &(&states & &families)
 }
 

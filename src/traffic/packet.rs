@@ -66,6 +66,14 @@ impl Family {
         }
     }
 
+    /// This family's version of ICMP.
+    pub fn icmp(self) -> Protocol {
+        match self {
+            Self::V4 => Protocol::ICMP,
+            Self::V6 => Protocol::ICMPV6,
+        }
+    }
+
     pub fn address_bytes(self) -> usize {
         match self {
             Self::V4 => 4,
@@ -118,19 +126,33 @@ impl Protocol {
         ("wesp", 141), ("rohc", 142), ("ethernet", 143),
     ];
 
+    pub fn named(name: &str) -> Option<Self> {
+        let found = Self::NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, number)| Self(*number))
+    }
+
+    pub fn name(self) -> Option<&'static str> {
+        Self::NAMES.iter().find(|(_, number)| *number == self.0).map(|(name, _)| *name)
+    }
+
     pub fn has_ports(self) -> bool {
         matches!(self.0, 6 | 17 | 33 | 132 | 136)
     }
 
     pub fn is_icmp(self) -> bool {
-        self == Self::ICMP || self == Self::ICMPV6
+        self.family().is_some()
+    }
+
+    /// The one family that has this protocol, if it is a version of ICMP.
+    pub fn family(self) -> Option<Family> {
+        Family::ALL.into_iter().find(|family| family.icmp() == self)
     }
 }
 
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Self::NAMES.iter().find(|(_, number)| *number == self.0) {
-            Some((name, _)) => f.write_str(name),
+        match self.name() {
+            Some(name) => f.write_str(name),
             None => write!(f, "protocol {}", self.0),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Direction, Family, Field, Packet, STATUS_DNAT, State, Traffic};
+use super::{Direction, Family, Field, Packet, STATUS_DNAT, Span, State, Traffic};
 
 /// A packet's known fields, ready to be looked for in many sets.
 pub struct Probe {
@@ -21,12 +21,7 @@ impl Probe {
         } else {
             Field::IN_INTERFACE
         };
-        let name = |name: &String| {
-            name.bytes()
-                .chain(std::iter::repeat(0))
-                .take(16)
-                .fold(0, |number, byte| number << 8 | u128::from(byte))
-        };
+        let name = |name: &String| Span::interfaces(name.as_bytes(), false).first;
         let address = |field: fn(Family) -> Field, address| {
             let (family, number) = Family::split(address);
             (field(family), number)

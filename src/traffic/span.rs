@@ -22,6 +22,13 @@ impl Span {
         Self::new(0u8, largest(bytes))
     }
 
+    /// The values of an interface field for one whole name, or for all names that start so.
+    pub fn interfaces(name: &[u8], is_prefix: bool) -> Self {
+        let first = u128::from_be_bytes(std::array::from_fn(|at| *name.get(at).unwrap_or(&0)));
+        let free = if is_prefix { largest(16usize.saturating_sub(name.len())) } else { 0 };
+        Self::new(first, first + free)
+    }
+
     pub fn is_single(self) -> bool {
         self.first == self.last
     }

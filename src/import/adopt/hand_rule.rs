@@ -1,12 +1,12 @@
 //! One hand-added rule as a source rule.
 
-use crate::import::clause::Clause;
 use crate::import::kernel;
-use crate::import::yaml::{Draft, Sets};
 use crate::policy::Action;
+use crate::render::source::{Draft, Sets};
+use crate::render::{Clause, Key, Pattern};
 use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{Chain, Evaluator, Expr, Name, Rule, Set, Table};
-use crate::traffic::{Direction, Key, Span, Value};
+use crate::traffic::{Direction, Span};
 
 pub const UNSTATED: &str = "no one source rule can state exactly what it does";
 const ONE_PART: &str = "it looks in one part of a large set; write one rule that names the set";
@@ -43,8 +43,9 @@ pub fn draft(
         return Err(ONE_PART);
     }
     let sets = source_sets(table, rule);
-    let clauses =
-        traffic.patterns(seen_as).into_iter().flat_map(|pattern| Clause::spelling(&pattern));
+    let clauses = Pattern::all_of(&traffic, seen_as)
+        .into_iter()
+        .flat_map(|pattern| Clause::stating(&pattern));
     // A source's set has both families, where the kernel has one set for each.
     let clauses =
         clauses.map(|clause| if sets.is_empty() { without_implied_family(clause) } else { clause });
@@ -89,10 +90,6 @@ pub fn joined(drafts: &[&(Draft, Sets)]) -> Vec<(usize, (Draft, Sets))> {
     each.collect()
 }
 
-pub fn members(set: &Set, spans: Vec<Span>) -> Vec<Value> {
-    spans.into_iter().map(|span| (Some(set.family()), span)).collect()
-}
-
 fn without_implied_family(clause: Clause) -> Clause {
     let wider = Clause { pattern: clause.pattern.clone().without(Key::Family), ..clause.clone() };
     let is_icmp = matches!(clause.pattern.protocols()[..], [only] if only.is_icmp());
@@ -105,6 +102,8 @@ fn source_sets(table: &Table, rule: &Rule) -> Sets {
         Name::Set(name) => table.set(&name).filter(|set| set.ours && !set.is_volatile()),
         _ => None,
     });
-    sets.map(|set| (source_set_name(&set.name).into(), members(set, Span::merged(set.spans()))))
-        .collect()
+    let members = |set: &Set| {
+        Vec::from_iter(Span::merged(set.spans()).into_iter().map(|span| (Some(set.family()), span)))
+    };
+    sets.map(|set| (source_set_name(&set.name).into(), members(set))).collect()
 }

@@ -11,15 +11,18 @@ use serde::Serialize;
 use super::firewall::Place;
 use super::names::Names;
 use super::readback;
-use super::yaml::{self, Draft, Sets};
 use crate::input::Problem;
 use crate::plan::{Desired, Kind, Plan, Unattended};
 use crate::policy::{Action, Pin, Policy};
+use crate::render::source::{self, Draft, Sets};
+use crate::render::yaml;
 use crate::ruleset::names::{frame_direction, source_set_name};
-use crate::ruleset::{Cache, Chain, Evaluator, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table};
+use crate::ruleset::{
+    Cache, Chain, Element, Evaluator, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table,
+};
 use crate::source::Source;
 use crate::traffic::Traffic;
-use hand_rule::{UNSTATED, members};
+use hand_rule::UNSTATED;
 
 const ORDERED: &str =
     "its place in the chain matters: as a source rule it would open or cut other traffic";
@@ -133,7 +136,7 @@ impl Host<'_> {
         let mut names = Names(self.source.rules().map(|rule| rule.name.to_string()).collect());
         let (mut adopted, mut rules, mut used) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (count, (draft, sets)) in hand_rule::joined(&drafts) {
-            let name = draft.name(&mut names);
+            let name = names.for_rule(&draft);
             rules.push(draft.written(&name, &sets));
             adopted.extend(std::iter::repeat_n(name, count));
             used.extend(
@@ -141,7 +144,7 @@ impl Host<'_> {
             );
         }
         let host = self.labels.get("name").map_or("", String::as_str);
-        let body = format!("hosts: {{ name: {} }}\n{}", yaml::scalar(host), yaml::rules(&rules));
+        let body = format!("hosts: {{ name: {} }}\n{}", yaml::scalar(host), source::rules(&rules));
 
         // The sets are defined elsewhere in the source. To read the rules, their names will do.
         let stubs = format!("---\nsets:\n{}", String::from_iter(used.into_values()));
@@ -210,15 +213,8 @@ fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
         left.push(leftover(format!("policy drop on chain {}", chain.name), reason.into()));
     }
     for set in table.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
-        let added = set
-            .elements
-            .iter()
-            .filter(|element| !element.ours)
-            .filter_map(|element| element.span());
-        let added = members(set, added.collect());
-        let added = Vec::from_iter(
-            added.iter().filter_map(|(family, span)| Some(family.as_ref()?.describe(*span))),
-        );
+        let added = set.elements.iter().filter(|element| !element.ours).filter_map(Element::span);
+        let added = Vec::from_iter(added.map(|span| set.family().describe(span)));
         let name = source_set_name(&set.name);
         let defined = source.set_places().find(|(known, _)| known.to_string() == name);
         let at = defined

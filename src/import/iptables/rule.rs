@@ -6,8 +6,9 @@ use crate::import::facts;
 use crate::import::firewall::{Origin, Rule, Table, nat};
 use crate::input::Problem;
 use crate::policy::{Action, Limit};
+use crate::render::Key;
 use crate::ruleset::{NatKind, Source, Step, TCP_SYN};
-use crate::traffic::{Family, Field, Key, Traffic};
+use crate::traffic::{Family, Field, Traffic};
 
 /// Modules that test nothing beyond their options, all of which are known here.
 const KNOWN: &[&str] = &[

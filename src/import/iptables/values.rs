@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use crate::import::facts;
-use crate::input::{Problem, catalog};
-use crate::policy::{Limit, Period};
-use crate::traffic::{Family, Field, Key, Protocol, Span, Traffic, largest};
+use crate::input::Problem;
+use crate::policy::{Limit, Period, catalog};
+use crate::render::Key;
+use crate::traffic::{Family, Field, Protocol, Span, Traffic, largest};
 
 /// iptables' own names, beside those that a source knows: type and code.
 #[rustfmt::skip]
@@ -31,9 +32,8 @@ pub fn any_of(
 }
 
 pub fn protocol(text: &str) -> Result<Traffic, Problem> {
-    let named = Protocol::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    match (named, text.to_ascii_lowercase().as_str()) {
-        (Some((_, number)), _) => Ok(Field::PROTOCOL.is(*number)),
+    match (Protocol::named(text), text.to_ascii_lowercase().as_str()) {
+        (Some(named), _) => Ok(Field::PROTOCOL.is(named.0)),
         (_, "all" | "ip" | "0") => Ok(Traffic::EVERYTHING),
         (_, "mh" | "ipv6-mh") => protocol("mobility-header"),
         (_, "ipv6-crypt") => protocol("esp"),
@@ -102,7 +102,7 @@ pub fn interface(field: Field, text: &str) -> Result<Traffic, Problem> {
         return Err(invalid(text, "an interface's name"));
     }
     let stem = text.strip_suffix('+');
-    Ok(field.within(&[facts::interface(stem.unwrap_or(text).as_bytes(), stem.is_some())]))
+    Ok(field.within(&[Span::interfaces(stem.unwrap_or(text).as_bytes(), stem.is_some())]))
 }
 
 /// `None` for a name that we do not know.
@@ -114,9 +114,8 @@ pub fn icmp_type(text: &str, family: Family) -> Option<Traffic> {
     let own = ICMP_NAMES.iter().find(|(name, of, _)| *name == text && *of == family);
     let text = own.map_or(text, |(.., numbers)| numbers);
     let (kind, code) = text.split_once('/').map_or((text, None), |(kind, code)| (kind, Some(code)));
-    let version = if family == Family::V4 { Protocol::ICMP } else { Protocol::ICMPV6 };
-    let kind =
-        Field::ICMP_TYPE.is(kind.parse().ok().or_else(|| catalog::icmp_type(kind, version))?);
+    let kind = Field::ICMP_TYPE
+        .is(kind.parse().ok().or_else(|| catalog::icmp_type(kind, family.icmp()))?);
     match code {
         Some(code) => Some(&kind & &facts::icmp_code(Span::one(code.parse::<u8>().ok()?))),
         None => Some(kind),

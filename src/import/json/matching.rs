@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::{brief, has_flag, only_entry, text, verdict};
 use crate::import::facts::{self, all_of};
 use crate::import::firewall::Rule;
-use crate::input::catalog;
+use crate::policy::catalog;
+use crate::render::Key;
 use crate::ruleset::Source;
-use crate::traffic::{Family, Field, Key, Protocol, Span, Traffic, largest};
+use crate::traffic::{Family, Field, Protocol, Span, Traffic, largest};
 
 pub struct Matcher<'a> {
     /// The table's named sets and maps.
@@ -186,7 +187,9 @@ fn implied(left: &Value) -> Traffic {
             let header = text(&field["protocol"]);
             let family = family_of(header).map(Traffic::of_family);
             all_of(
-                family.into_iter().chain(protocol(header).map(|number| Field::PROTOCOL.is(number))),
+                family
+                    .into_iter()
+                    .chain(Protocol::named(header).map(|it| Field::PROTOCOL.is(it.0))),
             )
         }
         Some(("&" | "concat", Value::Array(parts))) => all_of(parts.iter().map(implied)),
@@ -212,16 +215,12 @@ fn span(key: Key, family: Option<Family>, value: &Value) -> Option<Span> {
         }
         (_, Key::InInterface | Key::OutInterface) => {
             let name = value.as_str().filter(|name| !name.contains('\\'))?;
-            facts::interface(name.trim_end_matches('*').as_bytes(), name.ends_with('*'))
+            Span::interfaces(name.trim_end_matches('*').as_bytes(), name.ends_with('*'))
         }
         (_, Key::Family) => Span::one(family_of(value.as_str()?)? as u8),
         _ if value.is_u64() => Span::one(value.as_u64()?),
-        (_, Key::Protocol) => Span::one(protocol(value.as_str()?)?),
-        (_, Key::IcmpType) => {
-            let version =
-                if family == Some(Family::V4) { Protocol::ICMP } else { Protocol::ICMPV6 };
-            Span::one(catalog::icmp_type(value.as_str()?, version)?)
-        }
+        (_, Key::Protocol) => Span::one(Protocol::named(value.as_str()?)?.0),
+        (_, Key::IcmpType) => Span::one(catalog::icmp_type(value.as_str()?, family?.icmp())?),
         (_, Key::Port | Key::SourcePort) => return None,
     };
     (found.first <= found.last && found.last <= all).then_some(found)
@@ -241,8 +240,4 @@ fn family_of(name: &str) -> Option<Family> {
         "ip6" | "ipv6" | "icmpv6" => Some(Family::V6),
         _ => None,
     }
-}
-
-fn protocol(name: &str) -> Option<u8> {
-    Protocol::NAMES.iter().find(|(known, _)| *known == name).map(|(_, number)| *number)
 }

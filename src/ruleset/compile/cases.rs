@@ -84,11 +84,7 @@ fn one_span_each(service: &Service) -> Vec<Service> {
 
 /// Addresses and ICMP types mean something only once the family is known.
 fn families(matches: &Match, service: Option<&Service>) -> Vec<Option<Family>> {
-    let of_protocol = service.and_then(|service| match service.protocol {
-        Protocol::ICMP => Some(Family::V4),
-        Protocol::ICMPV6 => Some(Family::V6),
-        _ => None,
-    });
+    let of_protocol = service.and_then(|service| service.protocol.family());
     if matches.family.is_none()
         && of_protocol.is_none()
         && matches.from.is_none()

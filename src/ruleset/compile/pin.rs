@@ -6,12 +6,17 @@ use super::names::{PIN_COMMENT, Slot, after_chain, base_chain, before_chain, opp
 use super::senders::unanswered;
 use super::{Draft, LOOPBACK};
 use crate::policy::{Action, Pin};
+use crate::render::InWords;
 use crate::ruleset::{Chain, Expr, Role, SetUpdate, Source};
 use crate::traffic::{Direction, Family, Protocol, State};
 
 pub fn compile(pin: &Pin) -> Draft {
-    let mut draft =
-        Draft::new(Role::Pin, pin.name.to_string(), Action::Allow, format!("pin {}", pin.matches));
+    let mut draft = Draft::new(
+        Role::Pin,
+        pin.name.to_string(),
+        Action::Allow,
+        format!("pin {}", pin.matches.in_words()),
+    );
     for &direction in &pin.matches.directions {
         accepts(&mut draft, pin, direction);
         counters(&mut draft, pin, direction);

@@ -5,6 +5,7 @@ use super::condition::{self, Key};
 use super::names::{plain_chain, rule_chain, slug, suffix};
 use super::{Draft, verdict};
 use crate::policy::{Action, Limit, Match, Rule};
+use crate::render::InWords;
 use crate::ruleset::{ChainRef, Expr, Hash, RateLimit, Role, SetUpdate, Verdict};
 use crate::traffic::{Direction, Family};
 
@@ -47,7 +48,7 @@ fn needs_own_chain(rule: &Rule) -> bool {
 
 fn draft(rule: &Rule, content: Hash<8>) -> Draft {
     let name = rule.name.as_str();
-    let mut draft = Draft::new(Role::Rule, name.into(), rule.action, rule.to_string());
+    let mut draft = Draft::new(Role::Rule, name.into(), rule.action, rule.in_words());
     for &direction in &rule.matches.directions {
         let own = needs_own_chain(rule).then(|| {
             format!("rule_{}_{}", slug(name), Hash::<5>::of([&content.0[..], &[direction as u8]]))

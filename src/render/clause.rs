@@ -4,8 +4,8 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::{facts, words};
-use crate::traffic::{Key, Pattern, Span, Traffic, Value};
+use super::{Key, Pattern, Value, term};
+use crate::traffic::{Span, Traffic};
 
 /// A rule's `match` and `except`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -18,28 +18,30 @@ pub struct Clause {
 pub struct Part<K> {
     pub kind: K,
     pub pattern: Pattern,
-    /// What it is there for.
+    /// The packets that the pattern must keep matching.
     pub wanted: Traffic,
 }
 
-/// Some values of a key, or all, less some others.
-type Term = (Option<Vec<Value>>, Vec<Value>);
+/// The values of a key that a match lists (`None` for all), and those that an exception takes out.
+type Selection = (Option<Vec<Value>>, Vec<Value>);
 
 impl Clause {
-    /// `pattern` exactly. It takes several clauses only where interface names nest.
-    pub fn spelling(pattern: &Pattern) -> Vec<Self> {
+    /// Clauses that state `pattern` exactly. It takes several clauses only where interface names nest.
+    pub fn stating(pattern: &Pattern) -> Vec<Self> {
         let mut clauses = vec![Self { pattern: pattern.clone(), except: Vec::new() }];
-        for (key, values) in &pattern.0 {
-            let terms = terms(*key, values);
+        for (key, values) in pattern.entries() {
+            let selections = selections(key, values);
             let each = clauses.iter().flat_map(|clause| {
-                terms.iter().map(|term| clause.clone().spelt(*key, term.clone()))
+                selections
+                    .iter()
+                    .map(|selection| clause.clone().with_selection(key, selection.clone()))
             });
             clauses = each.collect();
         }
         clauses
     }
 
-    fn spelt(mut self, key: Key, (listed, holes): Term) -> Self {
+    fn with_selection(mut self, key: Key, (listed, holes): Selection) -> Self {
         // Without its addresses, the pattern would no longer be of their family.
         if let (None, Some((Some(family), _)), Key::From | Key::To) = (&listed, holes.first(), key)
         {
@@ -83,7 +85,7 @@ impl Clause {
 
 /// `pattern` by lists alone, as an exception must be, if that can be done.
 pub fn as_lists(pattern: &Pattern) -> Option<Pattern> {
-    let list = |(key, values): (&Key, &Vec<Value>)| match (key, &terms(*key, values)[..]) {
+    let list = |(key, values): (&Key, &Vec<Value>)| match (key, &selections(*key, values)[..]) {
         (_, [(Some(listed), holes)]) if holes.is_empty() => Some((*key, listed.clone())),
         (Key::InInterface | Key::OutInterface, _) => None,
         (Key::Port | Key::SourcePort, _) if starts_at_zero(values) => None,
@@ -109,14 +111,14 @@ fn starts_at_zero(values: &[Value]) -> bool {
     values.first().is_some_and(|(_, span)| span.first == 0)
 }
 
-fn terms(key: Key, values: &[Value]) -> Vec<Term> {
+fn selections(key: Key, values: &[Value]) -> Vec<Selection> {
     let others = key.others(values);
     let size = |values: &[Value]| -> u128 {
         values.iter().map(|(_, span)| span.last - span.first + 1).sum()
     };
     let is_negation = match key {
         Key::InInterface | Key::OutInterface => {
-            return interface_terms(&Vec::from_iter(values.iter().map(|value| value.1)));
+            return interface_selections(&Vec::from_iter(values.iter().map(|value| value.1)));
         }
         Key::Family => false,
         Key::Protocol | Key::IcmpType => size(&others) < size(values),
@@ -132,7 +134,7 @@ fn terms(key: Key, values: &[Value]) -> Vec<Term> {
 }
 
 /// Names and prefixes, less the names and prefixes within them, and again for what those hold.
-fn interface_terms(spans: &[Span]) -> Vec<Term> {
+fn interface_selections(spans: &[Span]) -> Vec<Selection> {
     let outer = outermost_names(spans, &[]);
     if outer.is_empty() {
         return Vec::new();
@@ -143,19 +145,19 @@ fn interface_terms(spans: &[Span]) -> Vec<Term> {
     let within_holes = Vec::from_iter(spans.iter().flat_map(|span| span.without(&beside_holes)));
 
     let values = |names: &[Span]| {
-        let writable = names.iter().filter(|name| words::interface(**name).is_some());
+        let writable = names.iter().filter(|name| term::interface(**name).is_some());
         Vec::from_iter(writable.map(|name| (None, *name)))
     };
     let listed = (outer != [Span::all(16)]).then(|| values(&outer));
-    let term =
+    let selection =
         listed.as_ref().is_none_or(|names| !names.is_empty()).then(|| (listed, values(&holes)));
-    term.into_iter().chain(interface_terms(&within_holes)).collect()
+    selection.into_iter().chain(interface_selections(&within_holes)).collect()
 }
 
 /// The widest names and prefixes below `prefix` that `spans` are made of. A prefix counts if the
 /// last name under it does, since no rule names that one.
 fn outermost_names(spans: &[Span], prefix: &[u8]) -> Vec<Span> {
-    let block = facts::interface(prefix, true);
+    let block = Span::interfaces(prefix, true);
     let spans = block.overlaps(spans);
     let holds = |value: u128| !Span::one(value).overlaps(spans).is_empty();
     if spans.is_empty() {
@@ -171,27 +173,23 @@ fn outermost_names(spans: &[Span], prefix: &[u8]) -> Vec<Span> {
 /// Joins parts of one kind that differ in one key alone. Each stands where its first did.
 pub fn joined<K: Clone + Eq + Hash>(parts: Vec<Part<K>>) -> Vec<Part<K>> {
     use Key::*;
-    let same_family = |values: &[Value]| format!("{:?}", values.first().map(|value| value.0));
+    let family = |value: Option<&Value>| value.and_then(|value| value.0);
     // One list of ICMP types covers both families only by the names that they share.
-    let same_names = |values: &[Value]| {
-        words::shared_icmp_names(values)
-            .map_or_else(|| format!("{values:?}"), |names| names.concat())
-    };
-    let mut parts = join_on(join_on(parts, IcmpType, same_names), IcmpType, |values| {
-        let is_mixed = values.first().map(|value| value.0) != values.last().map(|value| value.0);
-        if is_mixed { "both".into() } else { same_family(values) }
-    });
+    let by_names =
+        |values: &[Value]| term::shared_icmp_names(values).ok_or_else(|| values.to_vec());
+    let by_families = |values: &[Value]| (family(values.first()), family(values.last()));
+    let mut parts = join_on(join_on(parts, IcmpType, by_names), IcmpType, by_families);
     for key in [Family, Protocol, From, To, Port, SourcePort, InInterface, OutInterface] {
-        parts = join_on(parts, key, |_| String::new());
+        parts = join_on(parts, key, |_| ());
     }
     parts
 }
 
 /// `class` keeps apart the values that one list cannot hold together.
-fn join_on<K: Clone + Eq + Hash>(
+fn join_on<K: Clone + Eq + Hash, C: Eq + Hash>(
     parts: Vec<Part<K>>,
     key: Key,
-    class: impl Fn(&[Value]) -> String,
+    class: impl Fn(&[Value]) -> C,
 ) -> Vec<Part<K>> {
     let mut positions = FxHashMap::default();
     let mut groups: Vec<Vec<Part<K>>> = Vec::new();

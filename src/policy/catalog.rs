@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::policy::{Service, Unpaired};
+use super::{Service, Unpaired};
 use crate::traffic::{Protocol, Span};
 
 const TCP: &[Protocol] = &[Protocol::TCP];

@@ -1,0 +1,305 @@
+//! Traffic, matches and rules in plain words, such as `inbound tcp 80, 443 from 192.0.2.0/24`.
+
+use std::fmt;
+
+use super::pattern::Region;
+use super::term::{self, Term};
+use super::{Clause, Key, Pattern, Value};
+use crate::policy::{Endpoint, Interface, Limit, Match, Rule, Service};
+use crate::text::listing;
+use crate::traffic::{Direction, Family, Protocol, Span, State, Traffic};
+
+/// How many phrases one description of traffic has at most.
+const MOST_PHRASES: usize = 5;
+/// How many regions are looked at. IPv4 and IPv6 often make one phrase between them.
+const MOST_REGIONS: usize = 25;
+const CUT_SHORT: &str = "; and more";
+
+pub trait InWords {
+    fn in_words(&self) -> String;
+}
+
+/// What each phrase about traffic starts with.
+#[derive(Clone, Copy)]
+pub enum Heading {
+    OwnDirections,
+    /// For inbound traffic that stands for what clients dial.
+    Direction(Direction),
+    Nothing,
+}
+
+/// What a phrase says about one key. All prose about packets is made of these.
+#[derive(PartialEq)]
+struct Condition {
+    key: Key,
+    is_negated: bool,
+    listed: String,
+}
+
+impl Condition {
+    /// `None` for an empty list, which asks for nothing.
+    fn new(key: Key, words: impl ExactSizeIterator<Item = String>) -> Option<Self> {
+        (words.len() > 0).then(|| Self { key, is_negated: false, listed: listing(words) })
+    }
+
+    /// The values, or those that are left out if these are fewer.
+    fn shortest(key: Key, values: &[Value], is_icmp: bool) -> Option<Self> {
+        let others = key.others(values);
+        let is_negated = others.len() < values.len();
+        let values = if is_negated { &others } else { values }.iter();
+        let condition = match key {
+            Key::Protocol => {
+                let each = Vec::from_iter(values.flat_map(|(_, span)| span.first..=span.last));
+                Self::new(key, each.into_iter().map(|number| Protocol(number as u8).to_string()))
+            }
+            // An ICMP type lies where the top byte of a source port would.
+            Key::SourcePort if is_icmp => {
+                let types = values.map(|(_, span)| Span::new(span.first >> 8, span.last >> 8));
+                Self::new(Key::IcmpType, types.map(term::range))
+            }
+            _ => Self::new(key, values.map(|value| term::word(key, *value))),
+        };
+        condition.map(|condition| Self { is_negated, ..condition })
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let label = match self.key {
+            Key::Family | Key::Protocol | Key::Port => "",
+            Key::SourcePort => "source port ",
+            Key::IcmpType => "type ",
+            Key::From => "from ",
+            Key::To => "to ",
+            Key::InInterface => "on ",
+            Key::OutInterface => "out of ",
+        };
+        write!(f, "{label}{}{}", if self.is_negated { "any but " } else { "" }, self.listed)
+    }
+}
+
+fn sentence(parts: impl IntoIterator<Item = impl ToString>) -> String {
+    let parts = Vec::from_iter(parts.into_iter().map(|part| part.to_string()));
+    if parts.is_empty() { "anything".into() } else { parts.join(" ") }
+}
+
+fn directions(directions: &[Direction]) -> String {
+    listing(directions.iter().map(Direction::to_string))
+}
+
+/// Ports or ICMP types: `80, 8000-8100`.
+pub fn numbers(spans: &[Span]) -> String {
+    listing(spans.iter().copied().map(term::range))
+}
+
+impl InWords for Rule {
+    fn in_words(&self) -> String {
+        let except = self.except.iter().map(|one| format!(" except {}", conditions(one)));
+        let limit = self.limit.iter().map(|limit| format!(", at most {}", limit.in_words()));
+        let rest = String::from_iter(except.chain(limit));
+        format!("{} {}{rest}", self.action, self.matches.in_words())
+    }
+}
+
+impl InWords for Limit {
+    fn in_words(&self) -> String {
+        let bursts = (self.burst != self.count).then(|| format!("in bursts of {}", self.burst));
+        let per_source = self.per_source.then(|| "per source".into());
+        sentence([Some(self.rate()), bursts, per_source].into_iter().flatten())
+    }
+}
+
+impl InWords for Match {
+    fn in_words(&self) -> String {
+        format!("{} {}", directions(&self.directions), conditions(self))
+    }
+}
+
+/// All of a match but its directions.
+fn conditions(matches: &Match) -> String {
+    let service = |service: &Service| {
+        let numbers =
+            |key, spans: &[Span]| Condition::new(key, spans.iter().copied().map(term::range));
+        let conditions = [
+            Condition::new(Key::Protocol, std::iter::once(service.protocol.to_string())),
+            numbers(Key::Port, &service.ports),
+            numbers(Key::SourcePort, &service.source_ports),
+            numbers(Key::IcmpType, &service.icmp_types),
+        ];
+        sentence(conditions.iter().flatten())
+    };
+    let end = |key, end: &Option<Endpoint>| {
+        let Endpoint { addresses, sets } = end.as_ref()?;
+        let mut words = Vec::from_iter(sets.iter().map(ToString::to_string));
+        for family in Family::ALL {
+            words.extend(addresses.of(family).iter().map(|span| family.describe(*span)));
+        }
+        Condition::new(key, words.into_iter())
+    };
+    let names =
+        |key, names: &[Interface]| Condition::new(key, names.iter().map(Interface::to_string));
+    let conditions = [
+        Condition::new(Key::Family, matches.family.iter().map(Family::to_string)),
+        Condition::new(Key::Protocol, matches.services.iter().map(service)),
+        end(Key::From, &matches.from),
+        end(Key::To, &matches.to),
+        names(Key::InInterface, &matches.interfaces),
+        names(Key::OutInterface, &matches.out_interfaces),
+    ];
+    sentence(conditions.iter().flatten())
+}
+
+/// A clause with the values that a source would give it: `inbound tcp port 22 except from 192.0.2.7`.
+pub fn clause(clause: &Clause, direction: Direction) -> String {
+    let words = |pattern: &Pattern| {
+        let terms = Term::all_of(pattern, direction).into_iter();
+        let conditions = terms.filter_map(|term| Condition::new(term.key, term.values.into_iter()));
+        sentence(conditions.map(|condition| match condition.key {
+            Key::Port => format!("port {condition}"),
+            _ => condition.to_string(),
+        }))
+    };
+    let except = clause.except.iter().map(|pattern| format!(" except {}", words(pattern)));
+    format!("{direction} {}{}", words(&clause.pattern), String::from_iter(except))
+}
+
+impl InWords for Traffic {
+    /// Only the named fields are described.
+    fn in_words(&self) -> String {
+        let own = |traffic: &Traffic| headed(traffic, Heading::OwnDirections);
+        let plain = self - &Traffic::after_dnat();
+        let published = self & &Traffic::going(Direction::Published);
+        // Published traffic gets words of its own only where nothing is forwarded without DNAT.
+        if published.is_empty() || plain.overlaps(&Traffic::going(Direction::Forward)) {
+            return own(if plain.is_empty() { self } else { &plain });
+        }
+        let published = headed(&published.as_dialled(), Heading::Direction(Direction::Published));
+        if plain.is_empty() { published } else { format!("{}; {published}", own(&plain)) }
+    }
+}
+
+/// `traffic` in words, but as `whole` with exceptions if that is shorter or leaves out less.
+pub fn within(traffic: &Traffic, whole: &Traffic) -> String {
+    let plain = |traffic: &Traffic| traffic - &Traffic::after_dnat();
+    let rest = &plain(whole).possibly() - &plain(traffic).possibly();
+    let direct = traffic.in_words();
+    if rest.is_empty() || !traffic.is_within(whole) || plain(traffic).is_empty() {
+        return direct;
+    }
+    let by_exception = format!("{}, except {}", whole.in_words(), rest.in_words());
+    let is_better = by_exception.len() < direct.len() || direct.ends_with(CUT_SHORT);
+    if is_better { by_exception } else { direct }
+}
+
+/// The new connections of `traffic` in words or, if it has none, its other packets.
+pub fn headed(traffic: &Traffic, heading: Heading) -> String {
+    let opening = traffic.new_connections();
+    let traffic = if opening.is_empty() { traffic } else { &opening }.possibly();
+    let mut phrases: Vec<Phrase> = Vec::new();
+    for phrase in Region::all_of(&traffic).take(MOST_REGIONS).map(Phrase::new) {
+        if !phrases.iter_mut().any(|earlier| earlier.absorb(&phrase)) {
+            phrases.push(phrase);
+        }
+    }
+    let shown = Vec::from_iter(phrases.iter().take(MOST_PHRASES).map(|one| one.words(heading)));
+    match phrases.len() {
+        0 => "nothing".into(),
+        1..=MOST_PHRASES => shown.join("; "),
+        _ => shown.join("; ") + CUT_SHORT,
+    }
+}
+
+/// The words for one region of traffic, or for an IPv4 and an IPv6 region that go together.
+struct Phrase {
+    directions: Vec<Direction>,
+    /// Only where no condition implies it.
+    family: Option<Family>,
+    /// Without `new`, which goes without saying.
+    states: Vec<State>,
+    conditions: Vec<Condition>,
+    lists_ipv6: bool,
+}
+
+impl Phrase {
+    fn new(Region { directions, mut states, pattern }: Region) -> Self {
+        states.retain(|state| *state != State::New);
+        let is_icmp = matches!(pattern.protocols()[..], [only] if only.is_icmp());
+        let is_forwarded = directions.contains(&Direction::Forward);
+        let conditions = (pattern.entries().filter(|(key, _)| *key != Key::Family))
+            .filter_map(|(key, values)| {
+                Condition::shortest(key.as_stated(is_forwarded), values, is_icmp)
+            })
+            .collect();
+        let family = pattern.family().filter(|_| !is_icmp && !pattern.has_addresses());
+        let lists_ipv6 = pattern.family() != Some(Family::V4);
+        Self { directions, family, states, conditions, lists_ipv6 }
+    }
+
+    /// Takes in the other family's phrase, if the two differ only in their addresses at one end.
+    fn absorb(&mut self, other: &Self) -> bool {
+        let is_address = |condition: &&Condition| condition.key.is_address();
+        let (ours, our_rest): (Vec<_>, Vec<_>) = self.conditions.iter().partition(is_address);
+        let (theirs, their_rest): (Vec<_>, Vec<_>) = other.conditions.iter().partition(is_address);
+        if (&self.directions, &self.states, our_rest)
+            != (&other.directions, &other.states, their_rest)
+        {
+            return false;
+        }
+        match (&ours[..], &theirs[..]) {
+            ([], []) => self.family = None,
+            ([ours], [theirs])
+                if (ours.key, ours.is_negated) == (theirs.key, theirs.is_negated)
+                    && self.lists_ipv6 != other.lists_ipv6 =>
+            {
+                let ends = self.conditions.iter_mut().filter(|ours| ours.key == theirs.key);
+                ends.for_each(|ours| ours.listed += &format!(", {}", theirs.listed));
+                self.lists_ipv6 = true;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn words(&self, heading: Heading) -> String {
+        let states = Vec::from_iter(self.states.iter().map(|state| state.name()));
+        let states = (!states.is_empty()).then(|| states.join(" and "));
+        let first = self.family.map(|family| family.to_string()).into_iter().chain(states);
+        let words = sentence(first.chain(self.conditions.iter().map(Condition::to_string)));
+        match heading {
+            Heading::OwnDirections => format!("{} {words}", directions(&self.directions)),
+            Heading::Direction(direction) => format!("{direction} {words}"),
+            Heading::Nothing => words,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::traffic::Field;
+
+    fn tcp(direction: Direction, port: u16) -> Traffic {
+        &(&Traffic::going(direction) & &Field::PROTOCOL.is(6u8)) & &Field::PORT.is(port)
+    }
+
+    #[test]
+    fn a_rule_reads_as_it_was_written() {
+        let database =
+            &Field::FAMILY.is(Family::V4 as u8) & &Field::to(Family::V4).is(0xc000_020a_u32);
+        assert_eq!(
+            (&tcp(Direction::Outbound, 5432) & &database).in_words(),
+            "outbound tcp 5432 to 192.0.2.10"
+        );
+        assert_eq!(
+            (&tcp(Direction::Inbound, 80) | &tcp(Direction::Inbound, 443)).in_words(),
+            "inbound tcp 80, 443"
+        );
+    }
+
+    #[test]
+    fn a_remainder_names_what_it_lacks() {
+        let rest = &Traffic::going(Direction::Inbound) - &tcp(Direction::Inbound, 22);
+        assert_eq!(rest.in_words(), "inbound any but tcp; inbound tcp any but 22");
+        assert_eq!(Traffic::NOTHING.in_words(), "nothing");
+    }
+}

@@ -1,0 +1,90 @@
+//! Rules and sets as the YAML of a source file.
+
+use super::term::{self, Term};
+use super::yaml::{map, scalar};
+use super::{Clause, Key, Pattern, Value};
+use crate::policy::{Action, Limit};
+use crate::traffic::Direction;
+
+/// A rule that has no name yet.
+#[derive(Clone)]
+pub struct Draft {
+    pub directions: Vec<Direction>,
+    pub action: Action,
+    pub clause: Clause,
+    pub comment: Option<String>,
+    pub limit: Option<Limit>,
+    pub log: bool,
+}
+
+/// Sets by name. A list of exactly a set's members is written as its name.
+pub type Sets = Vec<(String, Vec<Value>)>;
+
+impl Draft {
+    pub fn new(direction: Direction, action: Action, clause: Clause) -> Self {
+        Self { directions: vec![direction], action, clause, comment: None, limit: None, log: false }
+    }
+
+    /// The keys that a source must state for `pattern`: the rule's own, or an exception to `rule`.
+    pub fn terms(&self, pattern: &Pattern, rule: Option<&Pattern>) -> Vec<Term> {
+        Term::needed(pattern, self.directions.first().copied().unwrap_or(Direction::Inbound), rule)
+    }
+
+    /// One entry of `rules`.
+    pub fn written(&self, name: &str, sets: &Sets) -> String {
+        let entries = |pattern: &Pattern, rule| {
+            Vec::from_iter(self.terms(pattern, rule).into_iter().map(|Term { key, values }| {
+                let is_it = |members: &[Value]| key.is_address() && members == pattern.values(key);
+                let set = sets.iter().find(|(_, members)| is_it(members));
+                (key.name(), set.map_or(values, |(name, _)| vec![name.clone()]))
+            }))
+        };
+        let mut lines = vec![format!("- name: {}", scalar(name))];
+        let description =
+            self.comment.as_deref().filter(|text| !text.trim().is_empty() && *text != name);
+        lines.extend(description.map(|text| format!("  description: {}", scalar(text))));
+        lines.extend((self.action != Action::Allow).then(|| format!("  action: {}", self.action)));
+
+        let mut matches = entries(&self.clause.pattern, None);
+        if self.directions != [Direction::Inbound] || matches.is_empty() {
+            let directions = self.directions.iter().map(Direction::to_string);
+            matches.insert(0, ("direction", directions.collect()));
+        }
+        lines.push(format!("  match: {}", map(matches)));
+        let exception = |pattern| map(entries(pattern, Some(&self.clause.pattern)));
+        match &self.clause.except[..] {
+            [] => {}
+            [only] => lines.push(format!("  except: {}", exception(only))),
+            many => {
+                lines.push("  except:".into());
+                lines.extend(many.iter().map(|pattern| format!("    - {}", exception(pattern))));
+            }
+        }
+        lines.extend(self.limit.map(|limit| format!("  limit: {}", limit_map(limit))));
+        lines.extend(self.log.then(|| "  log: true".into()));
+        lines.iter().map(|line| format!("  {line}\n")).collect()
+    }
+}
+
+/// The `rules` key, with the entries that [`Draft::written`] made.
+pub fn rules(entries: &[String]) -> String {
+    if entries.is_empty() { "rules: []\n".into() } else { format!("rules:\n{}", entries.concat()) }
+}
+
+/// The `sets` key, or nothing if there are none.
+pub fn sets(sets: &Sets) -> String {
+    let member = |value: &Value| format!("    - {}\n", scalar(&term::word(Key::From, *value)));
+    let each = sets.iter().map(|(name, members)| {
+        format!("  {name}:\n{}", String::from_iter(members.iter().map(member)))
+    });
+    if sets.is_empty() { String::new() } else { format!("sets:\n{}", String::from_iter(each)) }
+}
+
+fn limit_map(limit: Limit) -> String {
+    let entries = [
+        Some(("rate", limit.rate())),
+        limit.per_source.then(|| ("per", "source".into())),
+        (limit.burst != limit.count).then(|| ("burst", limit.burst.to_string())),
+    ];
+    map(entries.into_iter().flatten().map(|(key, value)| (key, vec![value])))
+}
