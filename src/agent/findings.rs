@@ -29,8 +29,11 @@ impl Session<'_> {
             return self.state.rule_counts.clear();
         }
         if let Some(seen) = self.seen.as_ref().filter(|_| !self.state.ledger.drift.is_empty()) {
-            self.state.has_lost_hand_edits |=
-                !hand_edits::gained(&self.observed.base, &seen.ruleset).is_empty();
+            self.state.has_lost_hand_edits |= !hand_edits::gained(
+                &self.observed.base,
+                &crate::layout::up(seen.ruleset.clone()).0,
+            )
+            .is_empty();
         }
         let by = self.culprit.as_ref().map_or(String::new(), |culprit| format!(" by {culprit}"));
         let tables = self

@@ -214,8 +214,7 @@ impl Agent {
             Err(error) => session.fail(&error),
             Ok(()) => {}
         }
-        let desired = wanted.desired.split_like(&session.observed.base).map(Arc::new);
-        let desired = session.with_feeds(desired.unwrap_or_else(|| wanted.desired.clone()));
+        let desired = session.with_feeds(wanted.desired.clone());
         let wanted = &Wanted { desired, ..wanted.clone() };
         match check_sets(&session.observed.base, &wanted.desired) {
             Ok(()) => pass::run(session, wanted, options),

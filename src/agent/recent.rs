@@ -17,7 +17,7 @@ impl Recent {
         let table = self.seen.ruleset.table(POLICY_TABLE)?;
         // Hand rules can hold state, such as a quota, and count-only rules are there to be read.
         let with_rules =
-            table.rules().all(|(_, rule)| rule.role().is_some_and(|role| role != Role::Trial));
+            table.rules().all(|(_, rule)| rule.role().is_some_and(|role| role != Role::Counting));
         Some(Known { generation: self.generation, table, with_rules })
     }
 }

@@ -29,7 +29,8 @@ impl Session<'_> {
     /// A change that has yet to be confirmed comes back with the tables, so its deadline stays.
     pub fn disable(mut self) -> Result<Report, AgentError> {
         if !self.is_disabled() && !self.observed.live.tables.is_empty() {
-            let saved = self.agent.store.save_seen(&self.observed.base);
+            let layout = self.observed.layout.counting_like(&Default::default());
+            let saved = self.agent.store.save_seen(&layout.down(&self.observed.base));
             self.tolerate(saved);
         }
         self.seen = None;

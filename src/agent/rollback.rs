@@ -78,7 +78,7 @@ impl Session<'_> {
             (true, false) => format!("Rolled back to {what}."),
             (true, true) => format!("This would roll back to {what}, and hold the host."),
         });
-        let differ = || changed_sets(&self.observed.base, &ruleset);
+        let differ = || changed_sets(&self.observed.base, &crate::layout::up(ruleset.clone()).0);
         if extent == Extent::Apply
             && snapshot.updates_feeds
             && differ().iter().any(|set| snapshot.feeds.contains(set))

@@ -9,7 +9,8 @@ use super::args::Labels;
 use super::output::{Failure, Output, green};
 use crate::agent::{Setup, checks, origin};
 use crate::config::Config;
-use crate::ruleset::{Table, compile, to_json};
+use crate::layout::Layout;
+use crate::ruleset::{compile, to_json};
 use crate::source::Source;
 use crate::text::count;
 
@@ -56,9 +57,8 @@ pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Outpu
         }
     };
     let policy = source.policy_for(&labels_of(&config, labels))?;
-    let mut ruleset = compile(Some(&policy), &config.pins);
-    ruleset.tables.iter_mut().for_each(Table::split_large_sets);
-    let json = to_json(&ruleset);
+    let ruleset = compile(Some(&policy), &config.pins);
+    let json = to_json(&Layout::default().splitting_large_sets().down(&ruleset));
     let output = Output::new(String::new(), &json);
     Ok(Output { text: output.json.clone() + "\n", ..output })
 }

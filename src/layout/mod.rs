@@ -1,51 +1,124 @@
 //! Between the logical ruleset, which the planner knows, and the form that the kernel holds.
+//!
+//! The logical ruleset has whole sets, each of our rules once, and no counting rules. Both forms
+//! give every packet the same verdict, whatever has been edited by hand.
 
-use crate::plan::{Id, Trials};
+mod copies;
+mod counting;
+mod parts;
+mod restriction;
+
+pub use copies::per_part;
+pub use parts::recognise_parts;
+pub use restriction::Restriction;
+
 use crate::ruleset::tally::Counted;
-use crate::ruleset::{Ruleset, Table};
+use crate::ruleset::{Hash, POLICY_TABLE, Ruleset, Table};
+use copies::Copies;
+use counting::Counting;
+use parts::Parts;
 
 /// All that the kernel's form has beyond the logical ruleset.
 #[derive(Clone, Default)]
 pub struct Layout {
-    pub(crate) trials: Trials,
-    splits_sets: bool,
+    counting: Counting,
+    parts: Parts,
+    copies: Copies,
+    splits_large_sets: bool,
 }
 
 /// The logical ruleset that the kernel's form stands for, and the layout that leads back down.
-pub fn up(mut kernel: Ruleset) -> (Ruleset, Layout) {
-    let trials = Trials::take(&mut kernel);
-    (kernel, Layout { trials, splits_sets: false })
+pub fn up(kernel: Ruleset) -> (Ruleset, Layout) {
+    up_expecting(kernel, &Ruleset::default())
+}
+
+/// As [`up`], but parts that add up to a set of `expected` become that very set. This saves a copy,
+/// and rejoins a member that lies across a cut, which the parts alone cannot tell from two members.
+pub fn up_expecting(mut kernel: Ruleset, expected: &Ruleset) -> (Ruleset, Layout) {
+    let Some(table) = kernel.table_mut(POLICY_TABLE) else { return (kernel, Layout::default()) };
+    counting::disown_sets_used_by_hand(table);
+    let layout = Layout::join(table, expected.table(POLICY_TABLE));
+    let counting = Counting::take(table);
+    (kernel, Layout { counting, ..layout })
+}
+
+/// `logical` with its sets cut where those of `kernel` are, to be compared with that table.
+pub fn down_like(logical: &Table, kernel: &Table) -> Table {
+    let mut table = logical.clone();
+    Layout { parts: Parts::of(kernel), ..Layout::default() }.split(&mut table);
+    table
+}
+
+/// Has `merge` combine two tables of the kernel's form, whose sets may be cut in different places,
+/// as tables with whole sets. The result is in the kernel's form.
+pub fn merging(saved: &Table, live: &Table, merge: impl Fn(&Table, &Table) -> Table) -> Table {
+    let (mut saved, mut live) = (saved.clone(), live.clone());
+    let saved_layout = Layout::join(&mut saved, None);
+    recognise_parts(&mut live, &saved);
+    let live_layout = Layout::join(&mut live, Some(&saved));
+    let mut merged = merge(&saved, &live);
+    live_layout.rolled_back_to(&saved_layout).split(&mut merged);
+    merged
 }
 
 impl Layout {
     /// The kernel's form of `logical`.
     pub fn down(&self, logical: &Ruleset) -> Ruleset {
-        let mut kernel = self.trials.added_to(logical);
-        kernel.tables.iter_mut().filter(|_| self.splits_sets).for_each(Table::split_large_sets);
+        let mut kernel = logical.clone();
+        if let Some(table) = kernel.table_mut(POLICY_TABLE) {
+            self.counting.add_to(table);
+            self.split(table);
+        }
         kernel
     }
 
     /// This layout, but going down also cuts the sets that have grown too large.
     pub fn splitting_large_sets(self) -> Self {
-        Self { splits_sets: true, ..self }
+        Self { splits_large_sets: true, ..self }
+    }
+
+    /// This layout with counting rules for the staged `restrictions` of the policy table `live`, and
+    /// for nothing else. Those that it has already keep their counts.
+    pub fn counting(
+        &self,
+        restrictions: &[Restriction<'_>],
+        live: &Table,
+        desired: &Table,
+    ) -> Self {
+        let wanted = restriction::counting_rules(restrictions, live, desired);
+        Self { counting: self.counting.renewed(wanted), ..self.clone() }
     }
 
     /// This layout with the counting rules of `other`.
     pub fn counting_like(&self, other: &Self) -> Self {
-        Self { trials: other.trials.clone(), ..*self }
+        Self { counting: other.counting.clone(), ..self.clone() }
     }
 
     /// The layout for a rollback from this one to a snapshot that has the layout `saved`.
     pub fn rolled_back_to(&self, saved: &Self) -> Self {
-        self.counting_like(saved)
+        Self { parts: saved.parts.cut_further_like(&self.parts), ..self.counting_like(saved) }
     }
 
     pub fn has_counting_rules(&self) -> bool {
-        !self.trials.is_empty()
+        !self.counting.is_empty()
     }
 
     /// What the staged `item` would have dropped so far, if it is being counted.
-    pub fn counted(&self, item: Id) -> Option<Counted> {
-        self.trials.counted(item)
+    pub fn counted(&self, item: Hash<8>) -> Option<Counted> {
+        self.counting.counted(item)
+    }
+
+    fn join(table: &mut Table, expected: Option<&Table>) -> Self {
+        let parts = Parts::of(table);
+        parts.join(table, expected);
+        Self { parts, copies: Copies::join(table), ..Self::default() }
+    }
+
+    fn split(&self, table: &mut Table) {
+        let replacements = self.parts.split(table, self.splits_large_sets);
+        self.copies.spread(table, &replacements);
     }
 }
+
+#[cfg(test)]
+mod tests;

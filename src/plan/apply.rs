@@ -78,10 +78,10 @@ pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
         let is_spare = || set.is_volatile() || set.elements.is_empty() || dispensable(set);
         set.ours && (used.contains(&Name::Set(set.name.clone())) || !is_spare())
     };
-    // The parts of a large set stay or go together.
+    // A set and its aliases stay or go together.
     let needed: FxHashSet<_> =
-        table.sets.iter().filter(is_needed).map(|set| set.whole_name().to_owned()).collect();
-    table.sets.retain(|set| !set.ours || needed.contains(set.whole_name()));
+        table.sets.iter().filter(is_needed).map(|set| set.origin().to_owned()).collect();
+    table.sets.retain(|set| !set.ours || needed.contains(set.origin()));
 }
 
 fn add_what_rules_need(table: &mut Table, wanted: &Table) {

@@ -6,11 +6,10 @@ use rustc_hash::FxHashSet;
 
 use super::change::Line;
 use super::hand_edits;
-use super::ownership::pair;
 use super::units::Units;
 use crate::policy::Action;
 use crate::ruleset::names::source_set_name;
-use crate::ruleset::{Chain, Element, Role, Rule, Ruleset, Set, Table};
+use crate::ruleset::{Chain, Element, Role, Rule, Ruleset, Set, Table, pair};
 use crate::text::{count, listing};
 use crate::traffic::Span;
 
@@ -43,7 +42,7 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
             let new: Vec<_> = members.filter(|span| !span.without(&had).is_empty()).collect();
             let listed = listing(new.iter().map(|span| set.family().describe(*span)));
             let summary =
-                format!("{} of set {}: {listed}", count(new.len(), "member"), set.whole_name());
+                format!("{} of set {}: {listed}", count(new.len(), "member"), set.origin());
             lines.extend(
                 (!new.is_empty())
                     .then(|| Line { name: Some(source_set_name(&set.name).into()), summary }),
@@ -77,12 +76,12 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
 /// The sets of the source that both have, with different members.
 pub fn changed_sets(a: &Ruleset, b: &Ruleset) -> BTreeSet<String> {
     fn members(ruleset: &Ruleset) -> BTreeMap<&str, Vec<Span>> {
-        let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for set in ruleset.tables.iter().flat_map(Table::address_sets) {
+        let of_set = |set: &Set| {
             let ours = set.elements.iter().filter(|element| element.ours);
-            members.entry(set.whole_name()).or_default().extend(ours.filter_map(Element::span));
-        }
-        members.into_iter().map(|(name, spans)| (name, Span::merged(spans))).collect()
+            Span::merged(ours.filter_map(Element::span).collect())
+        };
+        let sets = ruleset.tables.iter().flat_map(Table::address_sets);
+        sets.map(|set| (set.name.as_str(), of_set(set))).collect()
     }
     let (a, b) = (members(a), members(b));
     let changed =

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::feeds::Feeds;
 use crate::policy::{Addresses, Pin, Place, Policy, SetName};
 use crate::ruleset::names::{set_name, source_set_name};
-use crate::ruleset::{Element, Parts};
-use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
+use crate::ruleset::{Element, POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
 use crate::traffic::Family;
 use crate::traffic::Span;
 
@@ -53,30 +52,20 @@ impl Desired {
         self.sets.is_some()
     }
 
-    /// The same with its sets split as those of `live` are, if any of these is.
-    pub fn split_like(&self, live: &Ruleset) -> Option<Self> {
-        let live = live.table(POLICY_TABLE).filter(|live| !Parts::of(live).is_empty())?;
-        let mut alike = self.clone();
-        alike.ruleset.table_mut(POLICY_TABLE)?.split_like(live);
-        Some(alike)
-    }
-
     /// The source's version of a live set, whether or not a rule here still uses it.
-    pub(super) fn version_of(&self, live: &Set, parts: &Parts) -> Set {
+    pub(super) fn version_of(&self, live: &Set) -> Set {
         let compiled = self.ruleset.table(POLICY_TABLE).and_then(|table| table.set(&live.name));
         compiled.cloned().unwrap_or_else(|| {
-            let range = parts.range(live);
-            let members = range.overlaps(self.members_of(live)).iter();
-            let members = members.filter_map(|span| span.within(range)).map(Element::member);
+            let members = self.members_of(live).iter().copied().map(Element::member);
             Set { elements: Arc::new(members.collect()), ..live.clone() }
         })
     }
 
-    /// What the source has in the whole set that `live` is, or is a part of.
+    /// What the source has in the set `live`. An alias has no members of its own there.
     fn members_of(&self, live: &Set) -> &[Span] {
         let defined = || {
             let name = source_set_name(&live.name).parse().ok()?;
-            let is_it = |family: &Family| set_name(&name, *family) == live.whole_name();
+            let is_it = |family: &Family| set_name(&name, *family) == live.name;
             Some(self.sets.as_ref()?.get(&name)?.of(Family::ALL.into_iter().find(is_it)?))
         };
         defined().unwrap_or_default()

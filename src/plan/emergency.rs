@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::advice::{drops_of, for_certain};
 use super::pins;
+use crate::layout;
 use crate::policy::{Action, Match};
 use crate::render::InWords;
-use crate::ruleset::Parts;
 use crate::ruleset::names::{base_chain, frame_direction, source_set_name, suffix};
 use crate::ruleset::{
     Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
@@ -32,7 +32,8 @@ impl Emergency {
         let Some(table) = next.table_mut(POLICY_TABLE) else {
             return Self { next, traffic, action, missing_sets };
         };
-        let rules = emergency_rules(matches, action, reason, &Parts::of(table));
+        let rules =
+            emergency_rules(matches, action, reason, |exprs| layout::per_part(table, exprs));
         for (name, rule) in rules.into_iter().rev() {
             let missing = rule.references().into_iter().find_map(|used| match used {
                 Name::Set(set) if table.set(&set).is_none() => Some(set),

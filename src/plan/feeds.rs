@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use crate::policy::{Action, Addresses, Policy, Rule, SetName};
-use crate::ruleset::{Name, Table};
+use crate::ruleset::{Set, Table};
 use crate::traffic::{Family, Span};
 
 /// Private ranges, and the addresses that DHCP, broadcasts and multicast use.
@@ -50,10 +50,11 @@ impl Feeds {
 }
 
 /// Whether, in the kernel too, nothing but our own denies and those of `block` matches on `set`.
-pub(super) fn only_denies_use(table: &Table, set: &str) -> bool {
-    let users =
-        table.rules().filter(|(_, rule)| rule.references().contains(&Name::Set(set.into())));
-    users.into_iter().all(|(chain, rule)| match rule.unit() {
+pub(super) fn only_denies_use(table: &Table, set: &Set) -> bool {
+    let names = table.names_of(set);
+    let mut users =
+        table.rules().filter(|(_, rule)| rule.references().iter().any(|name| names.contains(name)));
+    users.all(|(chain, rule)| match rule.unit() {
         Some(unit) => chain.name.ends_with("_deny") && unit.action != Action::Allow,
         None => rule.is_of_a_block(),
     })

@@ -8,7 +8,6 @@ use rustc_hash::FxHashSet;
 use super::change::{Change, Edit, Kind, Line, Scope};
 use super::desired::Desired;
 use super::feeds::{Feeds, only_denies_use};
-use crate::ruleset::Parts;
 use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{
     Assumptions, Cache, Digest, Element, Evaluator, Name, Outcome, Role, Set, Table,
@@ -50,16 +49,10 @@ pub struct Differences(BTreeMap<String, Vec<Difference>>);
 impl Differences {
     pub fn new(live: &Table, desired: &Desired) -> Self {
         let mut differences: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let parts = Parts::of(live);
         for set in live.address_sets() {
             let wanted = match desired.has_policy() {
-                true => desired.version_of(set, &parts),
-                false => Set {
-                    elements: Arc::new(
-                        set.elements.iter().filter(|element| element.ours).cloned().collect(),
-                    ),
-                    ..set.clone()
-                },
+                true => desired.version_of(set),
+                false => Set { elements: set.our_members(), ..set.clone() },
             };
             let [have, want] = [set, &wanted].map(|set| set.elements.iter().map(Element::span));
             if !Arc::ptr_eq(&set.elements, &wanted.elements) && !have.eq(want) {
@@ -120,7 +113,7 @@ impl Differences {
         let (before, after) = (evaluator(part != Part::Gained), evaluator(part == Part::Gained));
         let users = users_of(
             table,
-            self.0[name].iter().map(|set| Name::Set(set.wanted.name.clone())).collect(),
+            self.0[name].iter().flat_map(|set| table.names_of(&set.wanted)).collect(),
         );
 
         let mut scopes = Vec::new();
@@ -164,7 +157,10 @@ fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
     };
     2 * lost <= members
         && !sets.iter().any(comes_near)
-        && kernel_sets.into_iter().all(|set| only_denies_use(live, &set.name))
+        && kernel_sets
+            .into_iter()
+            .filter(|set| set.alias.is_none())
+            .all(|set| only_denies_use(live, set))
 }
 
 /// `used`, and every chain and map that leads to one of them.

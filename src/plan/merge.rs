@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ownership::pair;
-use crate::ruleset::{Cache, Chain, Element, Evaluator, Expr, Rule, Set, Table, by_name, wire};
-use crate::ruleset::{Name, Parts, whole_name};
+use crate::ruleset::{
+    Cache, Chain, Element, Evaluator, Expr, Name, Object, Rule, Set, Table, by_name, pair,
+};
 use crate::traffic::{Span, Traffic};
 
 /// `saved`, plus each rule of `live` that it lacks and that `keep` accepts.
@@ -16,7 +16,7 @@ use crate::traffic::{Span, Traffic};
 /// Chains, sets, objects and hand-added members come along too, needed or not.
 pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Table {
     let cache = Cache::default();
-    let evaluators = [saved, live].map(|table| ignoring_members(table, &cache));
+    let tables = [saved, live].map(|table| (table, ignoring_members(table, &cache)));
     let mut merged = Table { flags: live.flags & !Table::DORMANT, ..saved.clone() };
 
     let saved_chains = by_name(&saved.chains, |chain| &chain.name);
@@ -31,50 +31,26 @@ pub fn overlay(saved: &Table, live: &Table, keep: impl Fn(&Rule) -> bool) -> Tab
     for chain in &mut merged.chains {
         chain.rules.iter_mut().for_each(|rule| rule.handle = None);
         if let Some(live) = live_chains.get(&*chain.name) {
-            chain.rules = overlay_rules(&chain.rules, &live.rules, &keep, &evaluators);
+            chain.rules = overlay_rules(&chain.rules, &live.rules, &keep, &tables);
         }
     }
 
-    overlay_sets(&mut merged, saved, live);
-    let is_saved = |new: &&crate::ruleset::Object| {
+    overlay_sets(&mut merged, live);
+    let is_saved = |new: &&Object| {
         saved.objects.iter().any(|old| (old.kind, &old.name) == (new.kind, &new.name))
     };
     merged.objects.extend(live.objects.iter().filter(|object| !is_saved(object)).cloned());
     merged
 }
 
-/// A large set may be in other parts on the two sides. The saved parts take in the live members.
-fn overlay_sets(merged: &mut Table, saved: &Table, live: &Table) {
-    let parts = Parts::of(saved);
-    let saved_sets = by_name(&saved.sets, |set| &set.name);
-    let wholes: FxHashSet<_> = saved.address_sets().map(Set::whole_name).collect();
-    // In a table that was lost, nothing is known to be ours.
-    let is_unmarked = live.sets.iter().all(|set| !set.ours);
-    let is_recut = |set: &Set| (set.ours || is_unmarked) && wholes.contains(set.whole_name());
-
-    let mut by_whole: FxHashMap<&str, Vec<&Set>> = FxHashMap::default();
-    let has_extras =
-        |set: &&Set| set.can_fill_up() || set.elements.iter().any(|member| !member.ours);
-    for set in live.sets.iter().filter(has_extras) {
-        by_whole
-            .entry(if is_recut(set) { set.whole_name() } else { &set.name })
-            .or_default()
-            .push(set);
-    }
-    for set in &mut merged.sets {
-        let key = if set.ours { set.whole_name() } else { &set.name }.to_owned();
-        for live in by_whole.get(&*key).into_iter().flatten() {
-            overlay_elements(set, live, if set.ours { parts.range(set) } else { Span::all(16) });
-        }
-    }
-
-    let used: FxHashSet<_> = merged.rules().flat_map(|(_, rule)| rule.references()).collect();
-    for set in live.sets.iter().filter(|set| !saved_sets.contains_key(&*set.name)) {
-        if !is_recut(set) {
-            merged.sets.push(set.clone());
-        } else if used.contains(&Name::Set(set.name.clone())) {
-            // Only a hand rule can still be using it, and it is no part of the saved set.
-            merged.sets.push(Set { ours: false, ..set.clone() });
+fn overlay_sets(merged: &mut Table, live: &Table) {
+    let saved: FxHashMap<_, _> = merged.sets.iter().map(|set| set.name.clone()).zip(0..).collect();
+    for live in &live.sets {
+        match saved.get(&live.name).map(|at: &usize| &mut merged.sets[*at]) {
+            None => merged.sets.push(live.clone()),
+            Some(set) if !set.can_stand_for(live) => {}
+            Some(set) if live.can_fill_up() => set.elements = live.elements.clone(),
+            Some(set) => set.absorb(live.elements.iter().filter(|element| !element.ours)),
         }
     }
 }
@@ -84,7 +60,7 @@ fn overlay_rules(
     saved: &[Rule],
     live: &[Rule],
     keep: impl Fn(&Rule) -> bool,
-    evaluators: &[Evaluator<'_>; 2],
+    tables: &[(&Table, Evaluator<'_>); 2],
 ) -> Vec<Rule> {
     let mut twins = pair(live, saved);
     let mut rules: Vec<Vec<Rule>> =
@@ -96,7 +72,7 @@ fn overlay_rules(
             rules[at + 1][0].owner = saved[at].owner.clone();
         }
     }
-    pair_reloaded(&mut twins, saved, live, evaluators);
+    pair_reloaded(&mut twins, saved, live, tables);
 
     let mut after = 0;
     for (rule, twin) in live.iter().zip(twins) {
@@ -114,15 +90,15 @@ fn pair_reloaded(
     twins: &mut [Option<usize>],
     saved: &[Rule],
     live: &[Rule],
-    [saved_evaluator, live_evaluator]: &[Evaluator<'_>; 2],
+    [saved_table, live_table]: &[(&Table, Evaluator<'_>); 2],
 ) {
-    let meaning = |evaluator: &Evaluator<'_>, rule: &Rule| {
+    let meaning = |(table, evaluator): &(&Table, Evaluator<'_>), rule: &Rule| {
         let verdict = rule.exprs().last().map(|last| match last {
             Expr::Verdict(verdict) => Ok(discriminant(verdict)),
             other => Err(discriminant(other)),
         });
         let named = rule.references().into_iter().map(|name| match name {
-            Name::Set(set) => Name::Set(whole_name(&set).into()),
+            Name::Set(set) => Name::Set(table.set(&set).map_or(&*set, Set::origin).into()),
             other => other,
         });
         (
@@ -132,7 +108,8 @@ fn pair_reloaded(
             evaluator.matching(rule).possibly(),
         )
     };
-    if twins.iter().zip(live).all(|(twin, rule)| twin.is_some() || !rule.is_by_hand()) {
+    let may_be_reloaded = |rule: &Rule| rule.is_by_hand() || rule.is_partial;
+    if twins.iter().zip(live).all(|(twin, rule)| twin.is_some() || !may_be_reloaded(rule)) {
         return;
     }
     let taken: FxHashSet<_> = twins.iter().flatten().copied().collect();
@@ -140,12 +117,18 @@ fn pair_reloaded(
     for (at, rule) in
         saved.iter().enumerate().filter(|(at, rule)| rule.is_compiled_here() && !taken.contains(at))
     {
-        free.entry(meaning(saved_evaluator, rule)).or_default().push_back(at);
+        free.entry(meaning(saved_table, rule)).or_default().push_back(at);
     }
-    for (twin, rule) in
-        twins.iter_mut().zip(live).filter(|(twin, rule)| twin.is_none() && rule.is_by_hand())
-    {
-        *twin = free.get_mut(&meaning(live_evaluator, rule)).and_then(VecDeque::pop_front);
+    let unpaired = twins.iter_mut().zip(live).filter(|(twin, _)| twin.is_none());
+    let mut paired = FxHashMap::default();
+    for (twin, rule) in unpaired.filter(|(_, rule)| may_be_reloaded(rule)) {
+        let meaning = meaning(live_table, rule);
+        *twin = free.get_mut(&meaning).and_then(VecDeque::pop_front);
+        // A listing has a rule of ours once for each alias of its set. They all stand for that rule.
+        if meaning.1 != rule.references() {
+            *twin = twin.or(paired.get(&meaning).copied());
+            paired.extend(twin.filter(|at| !saved[*at].is_by_hand()).map(|at| (meaning, at)));
+        }
     }
 }
 
@@ -153,39 +136,4 @@ fn ignoring_members<'t>(table: &'t Table, cache: &'t Cache) -> Evaluator<'t> {
     let everyone = Arc::new(vec![Element::member(Span::all(16))]);
     let assume = |set: &Set| (set.name.clone(), vec![(everyone.clone(), Traffic::EVERYTHING)]);
     Evaluator::assuming(table, cache, table.sets.iter().map(assume).collect())
-}
-
-/// Adds what `live` has within `range` that is not ours.
-fn overlay_elements(set: &mut Set, live: &Set, range: Span) {
-    if !set.can_stand_for(live) {
-        return;
-    }
-    if live.can_fill_up() {
-        return set.elements = live.elements.clone();
-    }
-    let covered = set.spans();
-    let unkeyed: FxHashSet<_> = set
-        .elements
-        .iter()
-        .filter(|saved| saved.span().is_none())
-        .map(wire::element_settings)
-        .collect();
-    let extra = live.elements.iter().filter(|element| !element.ours).flat_map(|element| {
-        match element.span() {
-            Some(span) => {
-                let missing =
-                    span.within(range).into_iter().flat_map(|span| span.without(&covered));
-                missing.map(|part| element.narrowed(part)).collect()
-            }
-            None => Vec::from_iter(
-                (!unkeyed.contains(&wire::element_settings(element))).then(|| element.clone()),
-            ),
-        }
-    });
-    let extra: Vec<_> = extra.collect();
-    if !extra.is_empty() {
-        let elements = Arc::make_mut(&mut set.elements);
-        elements.extend(extra);
-        elements.sort_by_key(|element| (element.span().is_none(), element.span()));
-    }
 }

@@ -28,7 +28,6 @@ mod safety;
 mod shared_limits;
 mod staged;
 mod succession;
-mod trials;
 mod units;
 mod upgrade;
 
@@ -46,7 +45,6 @@ pub use ownership::recall;
 pub use planner::{Plan, PlanError, Unattended, check_sets};
 pub use rollback::roll_back;
 pub use staged::{Id, Item, Staged};
-pub(crate) use trials::Trials;
 
 #[cfg(test)]
 mod tests;

@@ -56,11 +56,10 @@ impl Observation {
                     overlay(seen, &Table::default(), |_| true)
                 }
                 (Some(table), Some(seen)) => {
-                    let unmarked = table.clone();
                     let missing = recall(table, seen);
                     if let Some(how) = loss(table, seen, same_boot) {
                         lost_tables.push(LostTable { title: seen.title(), how });
-                        overlay(seen, &unmarked, |_| true)
+                        layout::merging(seen, table, |seen, live| overlay(seen, live, |_| true))
                     } else {
                         deleted.extend(missing);
                         table.clone()
@@ -69,13 +68,13 @@ impl Observation {
             };
             base.tables.push(table);
         }
-        let (mut base, layout) = layout::up(base);
         let is_outdated = upgrade(&mut base);
         for table in &mut base.tables {
             if let Some(desired) = desired.table(&table.name) {
                 claim(table, desired);
             }
         }
+        let (mut base, layout) = layout::up_expecting(base, desired);
         if last.is_none() {
             presume_pins(&mut base);
         }

@@ -1,46 +1,19 @@
 //! Telling the agent's rules from everyone else's. The kernel does not record who added what.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::pins::guard_owner;
+use crate::layout;
 use crate::policy::Action;
 use crate::ruleset::guard::SUPPORT_COMMENT;
 use crate::ruleset::names::{PIN_COMMENT, source_set_name};
 use crate::ruleset::{
-    Chain, Digest, Element, Owner, Role, Rule, Ruleset, Set, Table, Unit, by_name,
+    Chain, Digest, Element, Owner, Role, Rule, Ruleset, Set, Table, Unit, by_name, pair,
 };
 use crate::text::count;
-
-/// For each of `rules`, the position of the same rule among `others`. No position is used twice.
-pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {
-    // Most readings hold what the last one held, or what was just sent.
-    let is_twin = |(rule, other): (&Rule, &Rule)| {
-        rule.fingerprint() == other.fingerprint()
-            && other.handle.is_none_or(|_| rule.handle == other.handle)
-    };
-    if rules.len() == others.len() && rules.iter().zip(others).all(is_twin) {
-        return (0..rules.len()).map(Some).collect();
-    }
-    let mut by_handle: FxHashMap<_, _> = (0..)
-        .zip(others)
-        .filter_map(|(at, rule)| Some(((rule.handle?, rule.fingerprint()), at)))
-        .collect();
-    let mut pairs: Vec<_> =
-        rules.iter().map(|rule| by_handle.remove(&(rule.handle?, rule.fingerprint()))).collect();
-
-    let taken: FxHashSet<usize> = pairs.iter().flatten().copied().collect();
-    let mut free: FxHashMap<Digest, VecDeque<usize>> = FxHashMap::default();
-    for (at, rule) in (0..).zip(others).filter(|(at, _)| !taken.contains(at)) {
-        free.entry(rule.fingerprint()).or_default().push_back(at);
-    }
-    for (pair, rule) in pairs.iter_mut().zip(rules).filter(|(pair, _)| pair.is_none()) {
-        *pair = free.get_mut(&rule.fingerprint()).and_then(VecDeque::pop_front);
-    }
-    pairs
-}
 
 /// Marks in `live` what was ours in `seen`, and describes what of ours has gone since.
 pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
@@ -68,9 +41,8 @@ pub fn claim(live: &mut Table, desired: &Table) {
     if live.is_all_ours() {
         return;
     }
-    claim_parts(live, desired);
-    let mut desired = desired.clone();
-    desired.split_like(live);
+    layout::recognise_parts(live, desired);
+    let desired = layout::down_like(desired, live);
 
     let (chains, sets) =
         (by_name(&desired.chains, |chain| &chain.name), by_name(&desired.sets, |set| &set.name));
@@ -92,16 +64,6 @@ pub fn claim(live: &mut Table, desired: &Table) {
                 });
             }
         }
-    }
-}
-
-/// A set that is named as a part of a desired one is that, unless the whole is live too.
-fn claim_parts(live: &mut Table, desired: &Table) {
-    let whole: FxHashSet<_> = live.address_sets().map(|set| set.name.clone()).collect();
-    for set in live.sets.iter_mut().filter(|set| !whole.contains(set.whole_name())) {
-        let is_part = set.whole_name() != set.name;
-        set.ours |=
-            is_part && desired.set(set.whole_name()).is_some_and(|whole| set.can_stand_for(whole));
     }
 }
 
@@ -200,7 +162,7 @@ fn losses(live: &Table, seen: &Table) -> Vec<String> {
     let rules = edited.flat_map(|before| absent(&before.rules, now(before)));
     let mut lost: Vec<_> = rules
         .filter_map(Rule::unit)
-        .filter(|unit| unit.role != Role::Trial)
+        .filter(|unit| unit.role != Role::Counting)
         .map(|unit| unit.name.clone())
         .collect();
     lost.sort();

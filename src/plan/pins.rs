@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::ownership::pair;
 pub use super::pin_health::{Tally, obstacles, tallies};
 use crate::policy::Action;
 use crate::ruleset::names::{Slot, base_chain, frame_direction};
 use crate::ruleset::{
     Cache, Chain, Digest, Evaluator, Exit, Hook, Owner, POLICY_TABLE, Role, Rule, Ruleset, Table,
-    Unit, guard,
+    Unit, guard, pair,
 };
 use crate::traffic::{Direction, Traffic};
 

@@ -1,15 +1,12 @@
 //! The ruleset that a rollback leads to.
 
-use std::sync::Arc;
-
 use super::apply::tidy;
 use super::feeds::only_denies_use;
 use super::merge::overlay;
 use super::pins;
 use super::upgrade::upgrade;
 use crate::ruleset::names::source_set_name;
-use crate::ruleset::{Element, Parts, Role, Rule, Ruleset, Set, Table, compile};
-use crate::traffic::Span;
+use crate::ruleset::{Role, Rule, Ruleset, Set, Table, compile};
 
 /// `snapshot`, plus the pins of `current` and, unless `exact`, what was added to that by hand.
 /// The sets named in `feeds` keep their current members.
@@ -22,7 +19,6 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[St
     for empty in compile(None, &[]).tables {
         let mut saved = snapshot.table(&empty.name).cloned().unwrap_or(empty);
         let mut live = current.table(&saved.name).cloned().unwrap_or_default();
-        saved.split_like(&live);
         keep_feeds(&mut saved, &live, feeds);
         if exact {
             forget_hand_made_things(&mut live, &saved);
@@ -38,39 +34,20 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[St
     next
 }
 
-/// Gives each feed in `saved` the members that the source has put in it in `live`.
+/// Gives each feed in `saved` the members that the source has put in it in `live`. The members that
+/// it had by hand stay.
 fn keep_feeds(saved: &mut Table, live: &Table, feeds: &[String]) {
-    let parts = Parts::of(saved);
     let is_feed = |set: &&Set| {
-        feeds.iter().any(|feed| feed == source_set_name(&set.name))
-            && only_denies_use(saved, &set.name)
+        feeds.iter().any(|feed| feed == source_set_name(&set.name)) && only_denies_use(saved, set)
     };
     let feeds: Vec<_> = saved.address_sets().filter(is_feed).map(|set| set.name.clone()).collect();
     for set in saved.sets.iter_mut().filter(|set| feeds.contains(&set.name)) {
-        let Some(members) = current_members(set, parts.range(set), live) else { continue };
-        // A set that shares its members with the live one is neither compared nor read back.
-        let twin = live.set(&set.name).filter(|twin| *twin.elements == members);
-        set.elements = twin.map_or_else(|| Arc::new(members), |twin| twin.elements.clone());
+        let Some(current) = live.address_sets().find(|live| live.name == set.name) else {
+            continue;
+        };
+        let before = std::mem::replace(&mut set.elements, current.our_members());
+        set.absorb(before.iter().filter(|member| !member.ours));
     }
-}
-
-/// The source's members in `live` that lie within `range`, and those that `saved` had by hand.
-/// `None` if the set is not live.
-fn current_members(saved: &Set, range: Span, live: &Table) -> Option<Vec<Element>> {
-    let mut parts =
-        live.address_sets().filter(|live| live.whole_name() == saved.whole_name()).peekable();
-    parts.peek()?;
-    let ours = parts.flat_map(|live| live.elements.iter()).filter(|member| member.ours);
-    let mut members: Vec<_> =
-        ours.filter_map(|member| Some(member.narrowed(member.span()?.within(range)?))).collect();
-    members.sort_by_key(Element::span);
-    let listed: Vec<_> = members.iter().filter_map(Element::span).collect();
-    for by_hand in saved.elements.iter().filter(|member| !member.ours) {
-        let rest = by_hand.span().into_iter().flat_map(|span| span.without(&listed));
-        members.extend(rest.map(|span| by_hand.narrowed(span)));
-    }
-    members.sort_by_key(Element::span);
-    Some(members)
 }
 
 fn forget_hand_made_things(live: &mut Table, saved: &Table) {

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::members::members_digest;
-use super::units::{Present, Units};
+use super::units::{UnitRules, Units};
 use crate::policy::Action;
 use crate::render::InWords;
 use crate::ruleset::names::frame_direction;
@@ -32,14 +32,14 @@ struct Incumbent {
 
 /// A desired unit, with what it would take over from.
 struct Heir<'a> {
-    wanted: &'a Present<'a>,
+    wanted: &'a UnitRules<'a>,
     outcome: Outcome,
     /// What its rules that are already live do.
     present: Option<Outcome>,
     is_whole: bool,
     replaces: Vec<Incumbent>,
     /// Older versions that do something which it does not.
-    outdone_by: Vec<(&'a Present<'a>, Outcome)>,
+    outdone_by: Vec<(&'a UnitRules<'a>, Outcome)>,
 }
 
 pub fn changes<'a>(
@@ -47,7 +47,7 @@ pub fn changes<'a>(
     desired: &'a Side<'a>,
     considers: impl Fn(Role) -> bool,
 ) -> Vec<Change> {
-    let mut departing: FxHashMap<(Role, &str), Vec<&Present<'_>>> = FxHashMap::default();
+    let mut departing: FxHashMap<(Role, &str), Vec<&UnitRules<'_>>> = FxHashMap::default();
     for old in live
         .units
         .all
@@ -78,7 +78,7 @@ pub fn changes<'a>(
     }
 
     let is_departing =
-        |old: &&Present<'_>| departing.contains_key(&(old.unit.role, old.unit.name.as_str()));
+        |old: &&UnitRules<'_>| departing.contains_key(&(old.unit.role, old.unit.name.as_str()));
     let orphans = live
         .units
         .all
@@ -120,8 +120,8 @@ fn hand_drops_behind(live: &Side<'_>) -> FxHashMap<Digest, Traffic> {
 /// A new rule that does exactly what a departing one did is the same rule under a new name.
 fn take_renamed<'a>(
     heirs: &mut [Heir<'_>],
-    orphans: Vec<(&'a Present<'a>, Outcome)>,
-) -> Vec<(&'a Present<'a>, Outcome)> {
+    orphans: Vec<(&'a UnitRules<'a>, Outcome)>,
+) -> Vec<(&'a UnitRules<'a>, Outcome)> {
     let mut new: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for heir in heirs.iter_mut().filter(|heir| {
         !orphans.is_empty() && heir.present.is_none() && heir.outcome != Outcome::default()
@@ -230,7 +230,7 @@ struct Context<'a> {
 
 impl Context<'_> {
     /// The sets that arrive with a unit, since approving it approves their members too.
-    fn new_sets(&self, wanted: &Present<'_>) -> Vec<Digest> {
+    fn new_sets(&self, wanted: &UnitRules<'_>) -> Vec<Digest> {
         let names = wanted.rules.iter().flat_map(|(.., rule)| Rule::references(rule));
         let digests = names.filter_map(|name| match name {
             Name::Set(name) if self.live.table.set(&name).is_none() => {
@@ -251,7 +251,7 @@ impl Context<'_> {
 
 impl<'a> Heir<'a> {
     /// Takes note of an older version of the same name.
-    fn follow(&mut self, old: &'a Present<'a>, outcome: Outcome) {
+    fn follow(&mut self, old: &'a UnitRules<'a>, outcome: Outcome) {
         let reach = |outcome: &Outcome| (outcome.accept.ignoring_limits(), outcome.drop.clone());
         // A change of limit alone removes nothing. If it cuts traffic, it waits for that reason.
         if covers(&self.outcome, &outcome)
@@ -356,12 +356,12 @@ impl<'a> Heir<'a> {
 }
 
 impl Incumbent {
-    fn unit(old: &Present<'_>, outcome: Outcome) -> Self {
+    fn unit(old: &UnitRules<'_>, outcome: Outcome) -> Self {
         Self { edit: Edit::Retire { version: old.unit.version }, place: old.unit.version, outcome }
     }
 }
 
-fn removal(old: &Present<'_>, outcome: &Outcome, remark: String) -> Change {
+fn removal(old: &UnitRules<'_>, outcome: &Outcome, remark: String) -> Change {
     let (waits_as, removals) = departure(old.unit.role);
     Change {
         key: Digest::of([Digest::of(["retire"]), old.unit.version]),

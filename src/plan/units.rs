@@ -11,14 +11,14 @@ use crate::ruleset::{
 use crate::traffic::Traffic;
 
 /// A unit and those of its kernel rules that a ruleset has.
-pub struct Present<'a> {
+pub struct UnitRules<'a> {
     pub unit: &'a Arc<Unit>,
     pub rules: Vec<(&'a Table, &'a Chain, &'a Rule)>,
 }
 
 pub struct Units<'a> {
     /// In the order of the ruleset.
-    pub all: Vec<Present<'a>>,
+    pub all: Vec<UnitRules<'a>>,
     by_version: FxHashMap<Digest, usize>,
 }
 
@@ -27,25 +27,25 @@ impl<'a> Units<'a> {
         let (mut all, mut by_version) = (Vec::new(), FxHashMap::default());
         for (table, chain, rule) in ruleset.rules() {
             let Some(unit) =
-                rule.unit().filter(|unit| !matches!(unit.role, Role::Guard | Role::Trial))
+                rule.unit().filter(|unit| !matches!(unit.role, Role::Guard | Role::Counting))
             else {
                 continue;
             };
             let at = *by_version.entry(unit.version).or_insert(all.len());
             if at == all.len() {
-                all.push(Present { unit, rules: Vec::new() });
+                all.push(UnitRules { unit, rules: Vec::new() });
             }
             all[at].rules.push((table, chain, rule));
         }
         Self { all, by_version }
     }
 
-    pub fn get(&self, version: Digest) -> Option<&Present<'a>> {
+    pub fn get(&self, version: Digest) -> Option<&UnitRules<'a>> {
         self.by_version.get(&version).map(|at| &self.all[*at])
     }
 }
 
-impl Present<'_> {
+impl UnitRules<'_> {
     /// What the unit does to the traffic that reaches it. `judge` is the policy table's.
     pub fn outcome(&self, evaluator: &Evaluator<'_>) -> Outcome {
         let entries = self
@@ -64,7 +64,9 @@ impl Present<'_> {
         }
     }
 
-    pub fn has_all_of(&self, other: &Present<'_>) -> bool {
-        self.rules.len() >= other.rules.len()
+    pub fn has_all_of(&self, other: &UnitRules<'_>) -> bool {
+        let count =
+            |unit: &UnitRules<'_>| unit.rules.iter().filter(|(.., rule)| !rule.is_partial).count();
+        count(self) >= count(other)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::frame_direction;
 use super::wire::{self, Attrs, abi};
@@ -85,6 +85,19 @@ impl Table {
         chains
             .chain(self.sets.iter().map(|set| (Name::Set(set.name.clone()), set.references())))
             .collect()
+    }
+
+    /// What hand rules and maps refer to. The agent makes no maps.
+    pub fn used_by_hand(&self) -> FxHashSet<Name> {
+        let by_hand = self.rules().filter(|(_, rule)| rule.is_by_hand());
+        let in_maps = self.sets.iter().flat_map(Set::references);
+        by_hand.flat_map(|(_, rule)| rule.references()).chain(in_maps).collect()
+    }
+
+    /// Every name under which a rule can look up members of `set`.
+    pub fn names_of(&self, set: &Set) -> FxHashSet<Name> {
+        let same = self.sets.iter().filter(|other| other.origin() == set.origin());
+        same.map(|other| Name::Set(other.name.clone())).collect()
     }
 
     /// The directions of the packets that can get to each chain.

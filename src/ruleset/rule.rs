@@ -1,7 +1,9 @@
 //! A kernel rule, and what it is there for.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::references::{self, Name};
@@ -15,6 +17,8 @@ pub struct Rule {
     pub handle: Option<u64>,
     /// `None` if the agent did not put it there.
     pub owner: Option<Owner>,
+    /// Whether it is one of our rules that a hand edit has left looking in only an alias of its set.
+    pub is_partial: bool,
 }
 
 #[derive(Debug)]
@@ -55,7 +59,8 @@ pub enum Role {
     Default,
     Rule,
     /// Counts what a staged change would drop.
-    Trial,
+    #[serde(rename = "trial")]
+    Counting,
 }
 
 impl Role {
@@ -76,6 +81,7 @@ impl Rule {
             body: Arc::new(Body { exprs: exprs.into(), userdata, fingerprint, references }),
             handle: None,
             owner: None,
+            is_partial: false,
         }
     }
 
@@ -87,6 +93,11 @@ impl Rule {
             exprs,
             [&[COMMENT, end as u8 + 1], &comment.as_bytes()[..end], &[0]].concat().into(),
         )
+    }
+
+    /// A new rule with this one's comment and owner.
+    pub fn rewritten(&self, exprs: Vec<Expr>) -> Self {
+        Self { owner: self.owner.clone(), ..Self::new(exprs, self.userdata().into()) }
     }
 
     /// Whether two lists hold the very same kernel rules in the same order, as most readings do.
@@ -154,12 +165,16 @@ impl Rule {
         tests_interface && self.role() == Some(Role::Frame)
     }
 
-    /// What its first counter has seen.
-    pub fn packets(&self) -> Option<u64> {
+    /// The packets and bytes that its first counter has seen.
+    pub fn counter(&self) -> Option<(u64, u64)> {
         self.exprs().iter().find_map(|expr| match expr {
-            Expr::Counter { packets, .. } => Some(*packets),
+            Expr::Counter { packets, bytes } => Some((*packets, *bytes)),
             _ => None,
         })
+    }
+
+    pub fn packets(&self) -> Option<u64> {
+        self.counter().map(|(packets, _)| packets)
     }
 
     /// The chain that it jumps or goes to by name.
@@ -169,4 +184,32 @@ impl Rule {
             ChainRef::Inline(_) => None,
         }
     }
+}
+
+/// For each of `rules`, the position of the same rule among `others`. No position is used twice.
+pub fn pair(rules: &[Rule], others: &[Rule]) -> Vec<Option<usize>> {
+    // Most readings hold what the last one held, or what was just sent.
+    let is_twin = |(rule, other): (&Rule, &Rule)| {
+        rule.fingerprint() == other.fingerprint()
+            && other.handle.is_none_or(|_| rule.handle == other.handle)
+    };
+    if rules.len() == others.len() && rules.iter().zip(others).all(is_twin) {
+        return (0..rules.len()).map(Some).collect();
+    }
+    let mut by_handle: FxHashMap<_, _> = (0..)
+        .zip(others)
+        .filter_map(|(at, rule)| Some(((rule.handle?, rule.fingerprint()), at)))
+        .collect();
+    let mut pairs: Vec<_> =
+        rules.iter().map(|rule| by_handle.remove(&(rule.handle?, rule.fingerprint()))).collect();
+
+    let taken: FxHashSet<usize> = pairs.iter().flatten().copied().collect();
+    let mut free: FxHashMap<Digest, VecDeque<usize>> = FxHashMap::default();
+    for (at, rule) in (0..).zip(others).filter(|(at, _)| !taken.contains(at)) {
+        free.entry(rule.fingerprint()).or_default().push_back(at);
+    }
+    for (pair, rule) in pairs.iter_mut().zip(rules).filter(|(pair, _)| pair.is_none()) {
+        *pair = free.get_mut(&rule.fingerprint()).and_then(VecDeque::pop_front);
+    }
+    pairs
 }

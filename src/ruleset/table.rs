@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Digest, Raw, Rule, wire};
 use crate::traffic::{Direction, Family, Span};
 
@@ -61,6 +63,16 @@ pub struct Set {
     /// Those with keys come first, in order.
     pub elements: Arc<Vec<Element>>,
     pub ours: bool,
+    /// Never set in the kernel's form.
+    pub alias: Option<Alias>,
+}
+
+/// Makes a set a second name for a range of another set. A lookup in the alias finds that range.
+/// The alias's own elements were added by hand outside it, and a lookup under either name finds them.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    pub of: String,
+    pub range: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,6 +157,11 @@ impl Table {
 
     pub fn set(&self, name: &str) -> Option<&Set> {
         self.sets.iter().find(|set| set.name == name)
+    }
+
+    /// The sets that hold a source's addresses.
+    pub fn address_sets(&self) -> impl Iterator<Item = &Set> + Clone {
+        self.sets.iter().filter(|set| set.ours && !set.is_volatile())
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Chain, &Rule)> {
@@ -258,6 +275,11 @@ impl Set {
                 .is_some()
     }
 
+    /// The name of the set that this one is an alias of, or else its own.
+    pub fn origin(&self) -> &str {
+        self.alias.as_ref().map_or(&self.name, |alias| &alias.of)
+    }
+
     /// The family of an address set.
     pub fn family(&self) -> Family {
         if self.key_len == 4 { Family::V4 } else { Family::V6 }
@@ -267,11 +289,45 @@ impl Set {
         self.elements.iter().filter_map(Element::span).collect()
     }
 
+    /// Its elements without those added by hand. They are shared if possible, because a set that
+    /// shares its elements with the live one is neither compared nor read back.
+    pub fn our_members(&self) -> Arc<Vec<Element>> {
+        if self.elements.iter().all(|element| element.ours) {
+            return self.elements.clone();
+        }
+        Arc::new(self.elements.iter().filter(|element| element.ours).cloned().collect())
+    }
+
     pub fn element(&self, span: Option<Span>) -> Option<&Element> {
         let found = self.elements.binary_search_by_key(&(false, span), |element| {
             (element.span().is_none(), element.span())
         });
         self.elements.get(found.ok()?)
+    }
+
+    /// Adds as much of `others` as it does not cover yet.
+    pub fn absorb<'a>(&mut self, others: impl Iterator<Item = &'a Element>) {
+        let mut others = others.peekable();
+        if others.peek().is_none() {
+            return;
+        }
+        let (covered, mut extra) = (self.spans(), Vec::new());
+        let unkeyed = self.elements.iter().filter(|element| element.span().is_none());
+        let unkeyed: FxHashSet<_> = unkeyed.map(wire::element_settings).collect();
+        for other in others {
+            match other.span() {
+                Some(span) => {
+                    extra.extend(span.without(&covered).into_iter().map(|gap| other.narrowed(gap)))
+                }
+                None if unkeyed.contains(&wire::element_settings(other)) => {}
+                None => extra.push(other.clone()),
+            }
+        }
+        if !extra.is_empty() {
+            let elements = Arc::make_mut(&mut self.elements);
+            elements.extend(extra);
+            elements.sort_by_key(|element| (element.span().is_none(), element.span()));
+        }
     }
 
     /// Covers its definition and, unless it is volatile, its elements.

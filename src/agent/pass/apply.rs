@@ -55,11 +55,12 @@ impl Pass<'_> {
         if !needs_trial {
             return Ok(plan);
         }
-        let transaction = self.session.transaction(&mut plan.next.clone());
+        let layout = self.session.observed.layout.counting_like(&Default::default());
+        let transaction = self.session.transaction(&mut layout.down(&plan.next));
         self.session.agent.kernel.check(&transaction)?;
         if plan.granted.iter().any(|item| item.hand_edits().next().is_some()) {
             let observed = &self.session.observed;
-            let restoring = Transaction::replacing(&observed.live, &observed.base);
+            let restoring = Transaction::replacing(&observed.live, &layout.down(&observed.base));
             self.session.agent.kernel.check(&restoring).map_err(AgentError::NoWayBack)?;
         }
         Ok(plan)
@@ -101,7 +102,9 @@ impl Pass<'_> {
             None => self.has_policy(),
             // A rule that was deleted by hand and comes back is a repair.
             Some(seen) if plan.changes_policy && plan.granted.is_empty() && has_lost_rules => {
-                gained(&seen.ruleset, &plan.next).iter().any(|line| line.name.is_some())
+                gained(&crate::layout::up(seen.ruleset.clone()).0, &plan.next)
+                    .iter()
+                    .any(|line| line.name.is_some())
             }
             Some(_) => plan.changes_policy,
         };

@@ -38,7 +38,7 @@ pub fn draft(
     if traffic.possibly() != traffic {
         return Err(UNSTATED);
     }
-    let is_part = |name: &Name| matches!(name, Name::Set(name) if table.set(name).is_some_and(|set| set.ours && set.whole_name() != name));
+    let is_part = |name: &Name| matches!(name, Name::Set(name) if table.set(name).is_some_and(|set| set.alias.is_some()));
     if rule.references().iter().any(is_part) {
         return Err(ONE_PART);
     }

@@ -47,6 +47,7 @@ impl Key {
             attrs: Writer::attrs(|out| out.put(abi::set::USERDATA, &byte_order)),
             elements: Arc::new(spans.iter().copied().map(Element::member).collect()),
             ours: true,
+            alias: None,
         }
     }
 

@@ -5,7 +5,6 @@ use super::cases::{View, cases};
 use super::names::{base_chain, opposite, rule_chain};
 use super::{LOOPBACK, condition, frame, verdict};
 use crate::policy::{Action, Match};
-use crate::ruleset::Parts;
 use crate::ruleset::{Digest, Expr, Rule, Source};
 use crate::traffic::{Direction, State};
 
@@ -13,7 +12,14 @@ const TWIN_COMMENT: &str = "block: open connections of ";
 
 /// Each rule with the name of its chain. A block has twins in the base chains, ahead of the
 /// baseline, because established connections never get as far as the deny rules.
-pub fn rules(matches: &Match, action: Action, reason: &str, parts: &Parts) -> Vec<(String, Rule)> {
+///
+/// `variants` gives the conditions of the kernel rules that one list of conditions takes.
+pub fn rules(
+    matches: &Match,
+    action: Action,
+    reason: &str,
+    variants: impl Fn(&[Expr]) -> Vec<Vec<Expr>>,
+) -> Vec<(String, Rule)> {
     // `nft` prints a comment between quotes, with no way to escape any.
     let reason: String = reason
         .chars()
@@ -28,7 +34,7 @@ pub fn rules(matches: &Match, action: Action, reason: &str, parts: &Parts) -> Ve
     {
         let spread = |view| {
             cases(matches, direction, view).into_iter().flat_map(|case| {
-                parts.spread(&case.exprs).into_iter().map(move |exprs| Case { exprs, ..case })
+                variants(&case.exprs).into_iter().map(move |exprs| Case { exprs, ..case })
             })
         };
         for (request, reply) in spread(View::Request).zip(spread(View::Reply)) {

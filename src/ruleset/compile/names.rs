@@ -1,7 +1,9 @@
 //! The names and the order of what the agent puts in its tables.
 
+use std::net::{IpAddr, Ipv6Addr};
+
 use crate::policy::{Action, SetName};
-use crate::ruleset::{Chain, Hook};
+use crate::ruleset::{Chain, Hash, Hook, Set};
 use crate::traffic::{Direction, Family};
 
 /// The parts of a base chain, in order. Their numbers are stored with the rules.
@@ -22,6 +24,10 @@ pub enum Slot {
 
 /// Starts the comment of every rule of a pin.
 pub const PIN_COMMENT: &str = "pin: ";
+/// The comment of every counting rule.
+pub const COUNTING_COMMENT: &str = "count only, for a staged change";
+/// Starts the names of the counting chains and sets. No name in a source starts with an underscore.
+const COUNTING_PREFIX: &str = "_trial_";
 
 pub fn base_chain(direction: Direction) -> Chain {
     let direction = direction.min(Direction::Forward);
@@ -64,6 +70,21 @@ pub fn after_chain(direction: Direction) -> Chain {
     Chain { hook, ..plain_chain(format!("after_{}", stem(direction))) }
 }
 
+/// The base chain in which counting rules see the packets that the policy has let by.
+pub fn watch_chain(direction: Direction) -> Chain {
+    let hook = base_chain(direction).hook.map(|hook| Hook { priority: 1, ..hook });
+    Chain { hook, ..plain_chain(format!("{COUNTING_PREFIX}{direction}")) }
+}
+
+/// The chain that counts what the staged `item` would drop.
+pub fn tally_chain(item: Hash<8>) -> Chain {
+    plain_chain(format!("{COUNTING_PREFIX}{item}"))
+}
+
+pub fn is_for_counting(chain_or_set: &str) -> bool {
+    chain_or_set.starts_with(COUNTING_PREFIX)
+}
+
 /// The direction of a base chain or a rule chain, which are always in the policy table.
 pub fn frame_direction(chain: &str) -> Option<Direction> {
     let name = chain.strip_prefix("hook_").or(chain.strip_suffix("_deny")).unwrap_or(chain);
@@ -81,6 +102,26 @@ pub fn set_name(set: &SetName, family: Family) -> String {
 /// The source's name for a kernel set made by [`set_name`].
 pub fn source_set_name(kernel_name: &str) -> &str {
     kernel_name.rsplit_once('_').map_or(kernel_name, |(name, _)| name)
+}
+
+/// The name of the part of `whole` that starts at `first`. `nft` allows no colon in a name.
+pub fn part_name(whole: &Set, first: u128) -> String {
+    format!("{}-{}", whole.name, dotted(whole.family(), first))
+}
+
+/// For the set `listed_v4-192.0.2.0`, the name `listed_v4` and that address.
+pub fn parse_part_name(part: &Set) -> Option<(&str, u128)> {
+    let (whole, text) = part.name.rsplit_once('-')?;
+    let address: IpAddr = text.parse().or_else(|_| text.replace('.', ":").parse()).ok()?;
+    let (family, first) = Family::split(address);
+    (family == part.family() && dotted(family, first) == text).then_some((whole, first))
+}
+
+fn dotted(family: Family, address: u128) -> String {
+    match family {
+        Family::V4 => family.address(address).to_string(),
+        Family::V6 => Ipv6Addr::from_bits(address).segments().map(|s| format!("{s:x}")).join("."),
+    }
 }
 
 pub fn suffix(family: Family) -> &'static str {

@@ -81,9 +81,7 @@ fn counting(rule: &Rule) -> Option<(Rule, String)> {
         ..(**update).clone()
     };
     let exprs = [before, &[Expr::SetUpdate(Box::new(count))]].concat();
-    let mut counting = Rule::new(exprs, rule.userdata().into());
-    counting.owner.clone_from(&rule.owner);
-    Some((counting, set))
+    Some((rule.rewritten(exprs), set))
 }
 
 pub fn read(table: &Table, pin: &str) -> Unanswered {

@@ -36,7 +36,7 @@ pub struct CountedPeer {
 }
 
 /// The rules and the sets of a tally chain called `name`.
-pub fn parts(name: &str, direction: Direction) -> (Vec<Vec<Expr>>, Vec<Set>) {
+pub fn rules_and_sets(name: &str, direction: Direction) -> (Vec<Vec<Expr>>, Vec<Set>) {
     let of = |protocols: &[u8]| {
         let spans = Vec::from_iter(protocols.iter().copied().map(Span::one));
         condition::among(Source::PROTOCOL, Key::PROTOCOL, &spans)

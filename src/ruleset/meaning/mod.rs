@@ -58,6 +58,7 @@ pub struct Evaluator<'t> {
     assumptions: Assumptions,
     chains: FxHashMap<&'t str, &'t Chain>,
     sets: FxHashMap<&'t str, &'t Set>,
+    aliases: Vec<&'t Set>,
     chain_outcomes: RefCell<FxHashMap<String, Outcome>>,
     calls: CallStack,
     assumed: RefCell<FxHashMap<(String, Vec<Byte>), Traffic>>,
@@ -115,6 +116,7 @@ impl<'t> Evaluator<'t> {
             assumptions,
             chains: table.chains.iter().map(|chain| (chain.name.as_str(), chain)).collect(),
             sets: table.sets.iter().map(|set| (set.name.as_str(), set)).collect(),
+            aliases: table.sets.iter().filter(|set| set.alias.is_some()).collect(),
             chain_outcomes: RefCell::default(),
             calls: CallStack::default(),
             assumed: RefCell::default(),
@@ -226,6 +228,15 @@ impl<'t> Evaluator<'t> {
 
     /// The traffic whose `key` is in the named `set`.
     fn members(&self, set: &Set, key: Vec<Byte>) -> Traffic {
+        let own = |set: &Set| self.own_members(set, key.clone());
+        let origin = set.alias.iter().filter_map(|alias| {
+            Some(&own(self.sets.get(&*alias.of)?) & &Traffic::reading(&key, &[alias.range]))
+        });
+        let aliases = self.aliases.iter().filter(|alias| alias.origin() == set.name);
+        origin.chain(aliases.map(|alias| own(alias))).fold(own(set), |all, more| &all | &more)
+    }
+
+    fn own_members(&self, set: &Set, key: Vec<Byte>) -> Traffic {
         let Some(parts) = self.assumptions.get(&set.name) else {
             return self.cache.members(&set.elements, key);
         };

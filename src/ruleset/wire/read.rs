@@ -231,6 +231,7 @@ impl SetDraft {
             attrs: attrs.keeping(|kind, value| settings.contains(&kind) && !value.is_empty()),
             elements: Arc::default(),
             ours: attrs.get(stored::OURS).is_some(),
+            alias: None,
         };
         Some(Self { set, starts: Vec::new(), ends: Vec::new() })
     }
