@@ -38,9 +38,7 @@ impl Paths {
     /// Whatever a missing or broken config still says about paths, and the defaults for the rest.
     /// A rollback must find its snapshots however badly the file was edited.
     pub fn salvage(config: &Path) -> Self {
-        let bytes = fs::read(config).unwrap_or_default();
-        let file = File::decode("", &bytes)
-            .unwrap_or_else(|_| File::new("", &String::from_utf8_lossy(&bytes)));
+        let (file, _) = File::decode_lossy("", &fs::read(config).unwrap_or_default());
         let (mut paths, base) = (Self::default(), Base::of(config));
 
         // Each reading overrides the one before: single lines, the section, the whole file.

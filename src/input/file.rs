@@ -1,7 +1,8 @@
 //! The text of one input file.
 
-use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
+
+use encoding_rs::UTF_8;
 
 use super::problem::printable;
 use super::{Node, Problem, yaml};
@@ -21,32 +22,31 @@ pub struct File {
 
 impl File {
     pub fn new(name: &str, text: &str) -> Self {
-        Self::owning(name, text.to_owned())
-    }
-
-    /// Takes UTF-8, or UTF-16 that starts with a byte order mark.
-    pub fn decode<'b>(name: &str, bytes: impl Into<Cow<'b, [u8]>>) -> Result<Self, Problem> {
-        let bytes = bytes.into();
-        let text = match *bytes {
-            [0xff, 0xfe, ..] => from_utf16(&bytes, u16::from_le_bytes).ok_or(0),
-            [0xfe, 0xff, ..] => from_utf16(&bytes, u16::from_be_bytes).ok_or(0),
-            _ => String::from_utf8(bytes.into_owned()).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                valid.split(|&byte| byte == b'\n').count()
-            }),
-        };
-        text.map(|text| Self::owning(name, text)).map_err(|line| Problem {
-            line,
-            ..Problem::in_file(name, "this is not UTF-8 text").hint("save the file as UTF-8")
-        })
-    }
-
-    fn owning(name: &str, mut text: String) -> Self {
-        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+        let mut text = text.trim_start_matches('\u{feff}').to_owned();
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n");
         }
         Self { name: name.into(), text, bookmarks: OnceLock::new() }
+    }
+
+    /// Takes UTF-8, or UTF-16 that starts with a byte order mark.
+    pub fn decode(name: &str, bytes: impl AsRef<[u8]>) -> Result<Self, Problem> {
+        let (file, damage) = Self::decode_lossy(name, bytes.as_ref());
+        damage.map_or(Ok(file), Err)
+    }
+
+    /// The text with U+FFFD for whatever is malformed, and the problem if anything is.
+    pub fn decode_lossy(name: &str, bytes: &[u8]) -> (Self, Option<Problem>) {
+        let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+        let damage = is_malformed.then(|| {
+            // The decoder does not say where, and a U+FFFD in the text may be the file's own.
+            let mut lines = bytes.split(|byte| *byte == b'\n');
+            let first_bad = lines.position(|line| str::from_utf8(line).is_err());
+            let line = first_bad.filter(|_| encoding == UTF_8).map_or(0, |index| index + 1);
+            let problem = Problem::in_file(name, "this is not UTF-8 text");
+            Problem { line, ..problem.hint("save the file as UTF-8") }
+        });
+        (Self::new(name, &text), damage)
     }
 
     pub fn name(&self) -> &str {
@@ -93,9 +93,4 @@ impl File {
         let start = *bookmarks.get(index / LINES_PER_BOOKMARK)?;
         self.text[start..].lines().nth(index % LINES_PER_BOOKMARK)
     }
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }

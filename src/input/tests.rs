@@ -86,6 +86,13 @@ fn the_way_a_file_was_saved_makes_no_difference() {
 }
 
 #[test]
+fn a_replacement_character_is_text_and_does_not_hide_the_line_of_a_bad_byte() {
+    assert_eq!(File::decode("a", "\u{fffd}").unwrap().text(), "\u{fffd}");
+    assert_refused(File::decode("a", b"\xef\xbf\xbd\n\n\xe9"), "a:3: this is not UTF-8");
+    assert_refused(File::decode("a", b"\xff\xfe\n\0\0\xd8"), "a: this is not UTF-8");
+}
+
+#[test]
 fn bytes_that_are_not_text_are_refused() {
     assert_refused(File::decode("a", b"a: 1\nb: \xe9\n"), "a:2: this is not UTF-8");
     assert_refused(File::decode("a", b"\xff\xfea\0b"), "not UTF-8");
