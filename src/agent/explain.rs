@@ -10,8 +10,7 @@ use crate::traffic::{Direction, Packet, Protocol};
 
 #[derive(Serialize)]
 pub struct Explanation {
-    /// `allow`, `deny`, `reject` or `unknown`.
-    pub verdict: String,
+    pub verdict: Verdict,
     /// The name of our rule, or else where the other rule is.
     pub rule: Option<String>,
     pub reason: String,
@@ -22,11 +21,22 @@ pub struct Explanation {
     pub path: Vec<Step>,
 }
 
+/// `None` is `unknown`.
+#[derive(Clone, Copy, Serialize)]
+#[serde(into = "String")]
+pub struct Verdict(pub Option<Action>);
+
+impl From<Verdict> for String {
+    fn from(Verdict(action): Verdict) -> Self {
+        action.map_or("unknown".into(), |action| action.to_string())
+    }
+}
+
 #[derive(Serialize)]
 pub struct Step {
     pub table: String,
     pub chain: String,
-    pub verdict: String,
+    pub verdict: Verdict,
     pub by: String,
 }
 
@@ -48,7 +58,7 @@ impl Agent {
         let cache = Cache::of_the_moment();
         let trace = Trace::of_packet(ours.tables.iter().chain(&others.tables), packet, &cache);
         let mut explanation = Explanation {
-            verdict: verdict(trace.verdict),
+            verdict: Verdict(trace.verdict),
             rule: None,
             reason: "no table has a rule for it".into(),
             file: None,
@@ -104,7 +114,7 @@ impl Agent {
             _ => None,
         };
         Ok(match doubt {
-            Some(reason) => Explanation { verdict: verdict(None), reason, ..explanation },
+            Some(reason) => Explanation { verdict: Verdict(None), reason, ..explanation },
             None => explanation,
         })
     }
@@ -118,20 +128,15 @@ fn opens_connections(packet: &Packet) -> bool {
     }
 }
 
-fn verdict(action: Option<Action>) -> String {
-    action.map_or("unknown".into(), |action| action.to_string())
-}
-
 fn step(stop: &Stop<'_>, cache: &Cache) -> Step {
-    let first = stop.exits.last();
-    let action = first.and_then(|first| {
-        first.action.filter(|_| stop.exits.iter().all(|exit| exit.action == first.action))
-    });
-    let by = first.map(|exit| describe(stop, exit, cache)).unwrap_or_default();
+    let last = stop.exits.last();
+    let action = last.and_then(|last| last.action);
+    let action = action.filter(|_| stop.exits.iter().all(|exit| exit.action == action));
+    let by = last.map(|exit| describe(stop, exit, cache)).unwrap_or_default();
     Step {
         table: stop.table.title(),
         chain: stop.chain.name.escape_debug().to_string(),
-        verdict: verdict(action),
+        verdict: Verdict(action),
         by,
     }
 }

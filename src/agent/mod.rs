@@ -8,7 +8,7 @@ mod connections;
 pub mod daemon;
 mod emergency;
 pub mod evidence;
-mod explain;
+pub mod explain;
 mod feeds;
 mod findings;
 mod heap;

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::host;
 use super::output::{Failure, Output, bold, green, red, yellow};
+use crate::agent::explain::Verdict;
 use crate::agent::{Agent, Request, Setup};
 use crate::input::packet_from_flags;
 use crate::policy::Action;
@@ -89,27 +90,25 @@ pub fn add_by_hand(
 pub fn explain(setup: &Setup, flags: MatchFlags) -> Result<Output, Failure> {
     let packet = packet_from_flags(&flags.pairs())?;
     let explanation = Agent::open(setup)?.explain(&packet)?;
-    let coloured = |verdict: &str, width: usize| match verdict {
-        "allow" => green(format!("{verdict:width$}")),
-        "unknown" => yellow(format!("{verdict:width$}")),
-        _ => red(format!("{verdict:width$}")),
+    let coloured = |verdict: Verdict, width: usize| {
+        let word = format!("{:width$}", String::from(verdict));
+        match verdict.0 {
+            Some(Action::Allow) => green(word),
+            Some(Action::Deny | Action::Reject) => red(word),
+            None => yellow(word),
+        }
     };
-    let mut text = format!("{}: {}\n", bold(coloured(&explanation.verdict, 0)), explanation.reason);
+    let mut text = format!("{}: {}\n", bold(coloured(explanation.verdict, 0)), explanation.reason);
     if let Some((file, line)) = explanation.file.as_ref().zip(explanation.line) {
-        text += &format!(
-            "  at {file}:{line}{}\n",
-            explanation
-                .commit
-                .as_ref()
-                .map_or(String::new(), |commit| format!(" in commit {commit:.7}"))
-        );
+        let commit = explanation.commit.iter().map(|commit| format!(" in commit {commit:.7}"));
+        text += &format!("  at {file}:{line}{}\n", String::from_iter(commit));
     }
     let places: Vec<_> =
         explanation.path.iter().map(|step| format!("{} {}", step.table, step.chain)).collect();
     let width = places.iter().map(String::len).max().unwrap_or(0);
     text += if places.is_empty() { "" } else { "\nIts way, in order\n" };
     text.extend(places.iter().zip(&explanation.path).map(|(place, step)| {
-        format!("  {place:width$}  {}  {}\n", coloured(&step.verdict, 7), step.by)
+        format!("  {place:width$}  {}  {}\n", coloured(step.verdict, 7), step.by)
     }));
     Ok(Output::new(text, &explanation))
 }

@@ -1,21 +1,12 @@
 //! What is known about a packet beyond the fields that a source can match.
 //!
-//! These are the very bytes that a `Judge` reads, so that its findings and ours can be compared.
+//! These are the very bytes that the rule evaluator reads, so that its findings and ours can be compared.
 
 use super::firewall::{Firewall, Rule};
-use crate::policy::{Action, Limit, Policy};
+use crate::policy::{Action, Policy};
 use crate::render::Key;
-use crate::ruleset::{Cache, Source, TCP_ACK, TCP_SYN, compile, number};
+use crate::ruleset::{AddressType, Cache, Source, TCP_ACK, TCP_SYN, compile};
 use crate::traffic::{Direction, Family, Field, Protocol, STATUS_DNAT, Span, State, Traffic};
-
-/// The discriminants are the kernel's.
-#[derive(Clone, Copy)]
-pub enum AddressType {
-    Unicast = 1,
-    Local = 2,
-    Broadcast = 3,
-    Multicast = 5,
-}
 
 /// The packets of one direction that an import is about.
 pub struct Scope {
@@ -44,7 +35,7 @@ impl Scope {
     }
 
     fn new(firewall: &Firewall, direction: Direction, state: State, flags: u8) -> Self {
-        let all = all_of([
+        let all = Traffic::all_of([
             Traffic::going(direction),
             Traffic::in_states(&[state]),
             Traffic::union_of(firewall.families.iter().copied().map(Traffic::of_family)),
@@ -57,17 +48,17 @@ impl Scope {
 
         let (near, far) = (AddressType::Local, AddressType::Unicast);
         let source = if direction == Direction::Outbound { near } else { far };
-        let always = all_of([
-            tcp_flags(u8::MAX, flags),
-            address_type(Source::FROM_TYPE, source),
+        let always = Traffic::all_of([
+            Field::TCP_FLAGS.is(flags),
+            Source::FROM_TYPE.is_type(source),
             Field::unnamed(Source::CT_DIRECTION).is(0u8),
         ]);
         let (usual_target, any_target) =
             targets(if direction == Direction::Inbound { near } else { far });
         let status = if firewall.first_dnat().is_some() { STATUS_DNAT } else { 0 };
         let any_status = &Field::STATUS.is(0u8) | &Field::STATUS.is(status);
-        let possible = all_of([always.clone(), any_target, any_status]);
-        let usual = all_of([
+        let possible = Traffic::all_of([always.clone(), any_target, any_status]);
+        let usual = Traffic::all_of([
             always,
             usual_target,
             Field::STATUS.is(0u8),
@@ -87,28 +78,9 @@ impl Scope {
     }
 }
 
-pub fn all_of(parts: impl IntoIterator<Item = Traffic>) -> Traffic {
-    parts.into_iter().fold(Traffic::EVERYTHING, |all, part| &all & &part)
-}
-
 /// Holds whenever any sender is over some limit or count.
 pub fn under_load() -> Traffic {
     Traffic::undecided("under load")
-}
-
-pub fn within(limit: Limit) -> Traffic {
-    const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
-    let weekly = u64::from(limit.count) * SECONDS_PER_WEEK / limit.period as u64;
-    all_of([
-        Field::RATE.within(&[Span::new(0u8, weekly)]),
-        Field::BURST.within(&[Span::new(0u8, limit.burst)]),
-        if limit.per_source { Traffic::EVERYTHING } else { Field::CROWDED.is(0u8) },
-    ])
-}
-
-/// The packets whose TCP flags, of those in `mask`, are exactly `set`.
-pub fn tcp_flags(mask: u8, set: u8) -> Traffic {
-    masked(Field::TCP_FLAGS, mask, set)
 }
 
 pub fn tcp_flag(name: &str) -> Option<u8> {
@@ -123,7 +95,7 @@ pub fn icmp_code(codes: Span) -> Traffic {
 /// A conntrack state, or one of the two kinds of NAT.
 pub fn connection(name: &str) -> Option<Traffic> {
     const STATUS_SNAT: u8 = 0x10;
-    let status = |bit| masked(Field::STATUS, bit, bit);
+    let status = |bit| Field::STATUS.masked_is(bit, bit);
     let in_state = |name| State::ALL.into_iter().find(|state| state.name() == name);
     match name.to_ascii_lowercase().as_str() {
         "dnat" => Some(status(STATUS_DNAT)),
@@ -141,12 +113,12 @@ pub fn address_type_named(of: Source, name: &str) -> Option<Traffic> {
         "multicast" => AddressType::Multicast,
         _ => return None,
     };
-    Some(address_type(of, kind))
+    Some(of.is_type(kind))
 }
 
 /// Whom the frame was for, which follows from its destination address.
 pub fn packet_type(name: &str) -> Option<Traffic> {
-    let to = |kind| address_type(Source::TO_TYPE, kind);
+    let to = |kind| Source::TO_TYPE.is_type(kind);
     match name.to_ascii_lowercase().as_str() {
         "unicast" | "host" => Some(&to(AddressType::Local) | &to(AddressType::Unicast)),
         "broadcast" => Some(to(AddressType::Broadcast)),
@@ -155,24 +127,10 @@ pub fn packet_type(name: &str) -> Option<Traffic> {
     }
 }
 
-/// Four bytes in the host's own order.
-pub fn word(source: Source, value: u32) -> Traffic {
-    Field::unnamed_run(source, 4).is(number(&value.to_ne_bytes()))
-}
-
-fn address_type(of: Source, kind: AddressType) -> Traffic {
-    word(of, kind as u32)
-}
-
-fn masked(byte: Field, mask: u8, value: u8) -> Traffic {
-    let bytes = Vec::from_iter(byte.bytes().map(|byte| byte.masked(mask, 0)));
-    Traffic::reading(&bytes, &[Span::one(value)])
-}
-
 /// The usual type of each destination, and every possible one: any IPv4 address may be some
 /// network's broadcast address.
 fn targets(ordinary: AddressType) -> (Traffic, Traffic) {
-    let to = |kind| address_type(Source::TO_TYPE, kind);
+    let to = |kind| Source::TO_TYPE.is_type(kind);
     let everyone = Key::To.among(&[(Some(Family::V4), Span::one(u32::MAX))]);
     let groups = Key::To.among(&[
         (Some(Family::V4), Span::new(0xe000_0000_u32, 0xefff_ffff_u32)),

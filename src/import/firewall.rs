@@ -142,7 +142,11 @@ impl Rule {
                 if self.then == Step::Decide(Action::Allow) && self.side_effect.is_none() =>
             {
                 self.doubt(LIMIT);
-                self.require(&facts::within(limit), false);
+                let Limit { count, period, burst, per_source } = limit;
+                self.require(
+                    &Traffic::below_limit(count.into(), period as u64, burst, per_source),
+                    false,
+                );
             }
             Some(_) => {
                 self.limit = None;

@@ -1,6 +1,5 @@
 //! Reads tables as the kernel holds them.
 
-use super::facts::{self, all_of};
 use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table};
 use crate::policy::{Limit, Period};
 use crate::ruleset::wire::abi;
@@ -33,7 +32,7 @@ pub fn read(table: &ruleset::Table, interfaces: &Interfaces) -> Firewall {
 
 /// A limit that a source can state.
 pub fn limit(limit: &RateLimit) -> Option<Limit> {
-    let is_plain = limit.kind == 0 && limit.flags == 0 && limit.burst > 0;
+    let is_plain = limit.is_plain() && limit.burst > 0;
     Some(Limit {
         count: u32::try_from(limit.count).ok().filter(|count| is_plain && *count > 0)?,
         period: Period::of_seconds(limit.seconds)?,
@@ -127,12 +126,11 @@ impl Reader<'_> {
 fn numbering(interfaces: &Interfaces) -> Traffic {
     let sides =
         [(Field::IN_INTERFACE, Source::IN_INDEX), (Field::OUT_INTERFACE, Source::OUT_INDEX)];
-    all_of(sides.map(|(name_field, index)| {
+    Traffic::all_of(sides.map(|(name_field, index)| {
         let named = |name: &[u8]| name_field.within(&[Span::interfaces(name, false)]);
-        let pairs =
-            interfaces.iter().map(|(number, name)| &named(name) & &facts::word(index, *number));
+        let pairs = interfaces.iter().map(|(number, name)| &named(name) & &index.is(*number));
         let known = Traffic::union_of(pairs);
-        &known | &(&facts::word(index, 0) - &known.possibly())
+        &known | &(&index.is(0) - &known.possibly())
     }))
 }
 
@@ -140,8 +138,8 @@ fn numbering(interfaces: &Interfaces) -> Traffic {
 fn hard_test(expr: &Expr) -> Option<&'static str> {
     let Expr::Load { source, .. } = expr else { return None };
     match *source {
-        Source::Meta(3) | Source::Conntrack { key: 3, .. } => Some("a test of a mark"),
-        Source::Meta(10 | 11) => Some("which user or group sends a packet"),
+        Source::MARK | Source::CT_MARK => Some("a test of a mark"),
+        Source::USER | Source::GROUP => Some("which user or group sends a packet"),
         Source::CT_STATUS => Some("whether a connection went through NAT"),
         Source::TO_TYPE => Some("which addresses are broadcasts"),
         Source::Fib { .. } => Some("a reverse path check"),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Node, Problem, Warnings, whole_number};
 use crate::policy::Addresses;
-use crate::traffic::{Family, Span, largest};
+use crate::traffic::{Family, Span};
 
 /// Gathers the entries of a set or of a list of addresses.
 #[derive(Default)]
@@ -78,8 +78,7 @@ impl Member {
             return Err(Problem::new(format!("`{text}` has no valid prefix length"))
                 .hint(format!("after the `/` comes a number from 0 to {bits}")));
         };
-        let free = largest(family.address_bytes()).checked_shr(length).unwrap_or(0);
-        let span = Span::new(number & !free, number | free);
+        let span = Span::prefix(family, number, length);
         Ok(Self { family, span, host_bits: span.first != number })
     }
 

@@ -72,7 +72,7 @@ impl Scope {
             unpaired: service::unpaired(fields, &self.services),
         };
         if !matches.out_interfaces.is_empty()
-            && matches.directions.iter().any(|direction| *direction < Direction::Forward)
+            && matches.directions.iter().any(|direction| direction.route() != Direction::Forward)
         {
             return Err(fields
                 .problem_at("out_interface", "`out_interface` needs `direction: forward`")
@@ -165,16 +165,7 @@ fn directions(fields: &Fields, rule: Option<&Match>) -> Result<Vec<Direction>, P
 }
 
 fn direction(node: &Node) -> Result<Direction, Problem> {
-    use Direction::{Forward, Inbound, Outbound, Published};
-    node.keyword(
-        "direction",
-        &[
-            ("inbound", Inbound),
-            ("outbound", Outbound),
-            ("forward", Forward),
-            ("published", Published),
-        ],
-    )
+    node.keyword("direction", &Direction::NAMED.map(|direction| (direction.name(), direction)))
 }
 
 fn family(node: &Node) -> Result<Option<Family>, Problem> {

@@ -16,11 +16,9 @@ use crate::traffic::{Direction, Traffic};
 /// Each finding costs a walk through the rules, and nobody reads more.
 const MOST_FINDINGS: usize = 20;
 
-/// Each chain of another table that drops something, by name, with what it drops for certain.
-fn foreign_drops(others: &Ruleset, cache: &Cache) -> Vec<(String, Traffic)> {
-    let drops = drops_of(others, cache, |_, _| true).into_iter();
-    let drops = drops.map(|(chain, dropped)| (chain, for_certain(&dropped)));
-    drops.filter(|(_, dropped)| !dropped.is_empty()).collect()
+/// The ordinary new connections in every direction, from senders who are within every limit.
+fn all_ordinary() -> Traffic {
+    Traffic::union_of(Direction::ALL.map(ordinary)).within_limits()
 }
 
 /// Each base chain that is `chosen`, by name, with all that it drops.
@@ -39,24 +37,22 @@ pub fn drops_of(
     drops
 }
 
-/// The ordinary new connections that are `dropped` whatever their unnamed fields hold. What happens
-/// to the rest of the traffic is no reason to doubt this part.
+/// The ordinary new connections that are `dropped` whatever their unnamed fields hold.
 pub fn for_certain(dropped: &Traffic) -> Traffic {
-    let all = Traffic::union_of(Direction::ALL.map(ordinary)).within_limits();
+    let all = all_ordinary();
     &all - &(&all - dropped).possibly()
 }
 
 /// Our allows and pins that another table keeps from having any effect.
 pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
     let cache = Cache::of_the_moment();
-    let drops = foreign_drops(others, &cache);
+    let mut drops = drops_of(others, &cache, |_, _| true);
+    drops.iter_mut().for_each(|(_, dropped)| *dropped = for_certain(dropped));
+    drops.retain(|(_, dropped)| !dropped.is_empty());
     let Some(table) = ours.table(POLICY_TABLE).filter(|_| !drops.is_empty()) else {
         return Vec::new();
     };
-    let (evaluator, all) = (
-        Evaluator::new(table, &cache),
-        Traffic::union_of(Direction::ALL.map(ordinary)).within_limits(),
-    );
+    let (evaluator, all) = (Evaluator::new(table, &cache), all_ordinary());
 
     let mut voided: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for present in Units::of(ours)
@@ -102,7 +98,7 @@ pub fn bypassing(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
             && exit.rule.as_ref().is_none_or(|rule| rule.role() == Some(Role::Default))
     });
     let unfiltered = Traffic::union_of(by_default.map(|exit| exit.traffic.as_dialled().possibly()));
-    // Only where the inbound rules would have said no is anyone misled.
+    // The bypass misleads only where the inbound rules would have refused the connection.
     let bypassing = &(&rewritten & &unfiltered) - &cache.allowed(ours);
     let words = prose::headed(&bypassing.possibly().for_any_interface(), Heading::Nothing);
     let sentence = format!(
@@ -190,26 +186,17 @@ pub fn accepted_elsewhere(others: &Ruleset, traffic: &Traffic) -> Vec<String> {
     let mut found = Vec::new();
     for table in &others.tables {
         let (evaluator, directions) = (Evaluator::new(table, &cache), table.chain_directions());
-        for chain in table
-            .chains
-            .iter()
-            .filter(|chain| chain.hook.as_ref().is_some_and(|hook| hook.kind == "filter"))
-        {
-            let exits = evaluator
-                .exits(chain, traffic)
-                .into_iter()
-                .filter(|exit| exit.action == Some(Action::Allow));
-            found.extend(exits.filter_map(|exit| {
-                let rule = exit
-                    .rule
-                    .filter(|rule| evaluator.matching(rule).possibly() != Traffic::EVERYTHING)?;
-                Some(format!(
-                    "table {}: {}",
-                    table.title(),
-                    evaluator
-                        .describe(&rule, directions.get(&exit.chain).map_or(&[], Vec::as_slice))
-                ))
-            }));
+        let filters =
+            |chain: &&Chain| chain.hook.as_ref().is_some_and(|hook| hook.kind == "filter");
+        let exits =
+            table.chains.iter().filter(filters).flat_map(|chain| evaluator.exits(chain, traffic));
+        for exit in exits.filter(|exit| exit.action == Some(Action::Allow)) {
+            let is_particular =
+                |rule: &Rule| evaluator.matching(rule).possibly() != Traffic::EVERYTHING;
+            let Some(rule) = exit.rule.filter(is_particular) else { continue };
+            let words =
+                evaluator.describe(&rule, directions.get(&exit.chain).map_or(&[], Vec::as_slice));
+            found.push(format!("table {}: {words}", table.title()));
         }
     }
     found.dedup();

@@ -9,7 +9,7 @@ use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Role, compile, opening};
 use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
 
-/// Naming the rules that cover one takes a look at all of them.
+/// Naming the rules that cover another takes a look at every rule, so only this many findings do.
 const MOST_NAMED: usize = 100;
 
 /// Each finding with the rule that it is about.
@@ -24,19 +24,12 @@ pub fn lint<'p>(policy: &'p Policy, pins: &[Pin]) -> Vec<(&'p Rule, String)> {
         .map(|present| (present.unit.name.as_str(), present.outcome(&evaluator)))
         .collect();
     let new = Traffic::union_of(Direction::NAMED.map(opening));
-    let rules: Vec<(&Rule, Traffic)> = (policy.rules.iter().map(|rule| &**rule))
-        .map(|rule| {
-            (
-                rule,
-                outcomes
-                    .get(rule.name.as_str())
-                    .map(|outcome| &(&outcome.accept | &outcome.drop) & &reach(rule, &new))
-                    .unwrap_or_default(),
-            )
-        })
-        .collect();
+    let rules = policy.rules.iter().map(|rule| {
+        let outcome = outcomes.get(rule.name.as_str()).cloned().unwrap_or_default();
+        (&**rule, &(&outcome.accept | &outcome.drop) & &reach(rule, &new))
+    });
     let (allows, denies): (Vec<_>, Vec<_>) =
-        rules.into_iter().partition(|(rule, _)| rule.action == Action::Allow);
+        rules.partition(|(rule, _)| rule.action == Action::Allow);
 
     let denied = Traffic::union_of(denies.iter().map(|(_, traffic)| traffic.clone()));
     let open = Direction::NAMED
@@ -93,7 +86,7 @@ pub fn lint<'p>(policy: &'p Policy, pins: &[Pin]) -> Vec<(&'p Rule, String)> {
     findings
 }
 
-/// A `forward` rule never sees published traffic.
+/// The part of `new` that can get to `rule`. A `forward` rule never sees published traffic.
 fn reach(rule: &Rule, new: &Traffic) -> Traffic {
     if rule.matches.directions.contains(&Direction::Published) {
         new.clone()
@@ -104,7 +97,7 @@ fn reach(rule: &Rule, new: &Traffic) -> Traffic {
 
 /// For each entry, the traffic of all the others.
 fn all_but_each(rules: &[(&Rule, Traffic)]) -> Vec<Traffic> {
-    // What two or more of them match. Within its own traffic, that is what the others match.
+    // `twice` is what two or more rules match. Within a rule's own traffic, that is what the others match.
     let overlap = |(all_a, twice_a): (Traffic, Traffic), (all_b, twice_b): (Traffic, Traffic)| {
         (&all_a | &all_b, &(&twice_a | &twice_b) | &(&all_a & &all_b))
     };

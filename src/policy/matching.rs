@@ -141,8 +141,8 @@ impl FromIterator<(Family, Span)> for Addresses {
 impl FromIterator<IpNet> for Addresses {
     fn from_iter<I: IntoIterator<Item = IpNet>>(networks: I) -> Self {
         let span = |network: IpNet| {
-            let (family, first) = Family::split(network.network());
-            (family, Span::new(first, Family::split(network.broadcast()).1))
+            let (family, address) = Family::split(network.addr());
+            (family, Span::prefix(family, address, network.prefix_len().into()))
         };
         networks.into_iter().map(span).collect()
     }

@@ -119,7 +119,7 @@ impl Key {
 
 impl Pattern {
     pub fn traffic(&self) -> Traffic {
-        self.0.iter().fold(Traffic::EVERYTHING, |all, (key, values)| &all & &key.among(values))
+        Traffic::all_of(self.entries().map(|(key, values)| key.among(values)))
     }
 
     pub fn has(&self, key: Key) -> bool {

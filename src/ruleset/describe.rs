@@ -1,6 +1,8 @@
-//! Any kernel rule in plain words, including the parts that we cannot interpret.
+//! Any kernel rule in plain words. `render` words its traffic, and this adds what only nf_tables has.
 
-use super::{ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, Verdict, xt};
+use super::{
+    ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, VERDICT_REGISTER, Verdict, xt,
+};
 use crate::policy::Period;
 use crate::render::InWords;
 use crate::traffic::{Direction, Traffic};
@@ -21,11 +23,7 @@ impl Evaluator<'_> {
             matches!(expr, Expr::Load { source: Source::PORT | Source::TO_V4 | Source::TO_V6, .. })
         });
         let way = |direction: &Direction| {
-            if is_rewritten && !is_dialled {
-                Direction::Forward.min(*direction)
-            } else {
-                *direction
-            }
+            if is_rewritten && !is_dialled { direction.route() } else { *direction }
         };
         let mut passing = Traffic::union_of(directions.iter().map(way).map(Traffic::going));
         if let Some(family) = self.family() {
@@ -54,7 +52,7 @@ fn verb(rule: &Rule) -> String {
             ChainRef::Named(name) => format!("send to chain {}:", name.escape_debug()),
             ChainRef::Inline(_) => "send to an anonymous chain:".into(),
         },
-        Some(Expr::Lookup { into: Some(0), .. }) => "decide by a map:".into(),
+        Some(Expr::Lookup { into: Some(VERDICT_REGISTER), .. }) => "decide by a map:".into(),
         _ => "match".into(),
     }
 }
@@ -66,7 +64,7 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     for expr in rule.exprs() {
         match expr {
             Expr::Load { source, .. } => {
-                subject = unnamed(*source).filter(|_| !described.contains(source)).map(|name| {
+                subject = field_name(*source).filter(|_| !described.contains(source)).map(|name| {
                     details.push(name);
                     *source
                 });
@@ -109,7 +107,8 @@ fn kernel_name(name: &str, attrs: &[u8]) -> String {
     }
 }
 
-fn unnamed(source: Source) -> Option<String> {
+/// The name of what `source` reads, unless [`InWords`] covers that field.
+fn field_name(source: Source) -> Option<String> {
     let name = match source {
         Source::IN_INTERFACE
         | Source::OUT_INTERFACE
@@ -123,15 +122,15 @@ fn unnamed(source: Source) -> Option<String> {
         Source::Payload { offset, .. } => return Some(format!("header byte {offset}")),
         Source::IN_INDEX | Source::OUT_INDEX => "interface index",
         Source::Meta(0) => "length",
-        Source::Meta(3) => "mark",
-        Source::Meta(10) => "user",
-        Source::Meta(11) => "group",
+        Source::MARK => "mark",
+        Source::USER => "user",
+        Source::GROUP => "group",
         Source::Meta(19) => "packet type",
         Source::Meta(30..=32) => "time",
         Source::Meta(key) => return Some(format!("meta key {key}")),
         Source::CT_DIRECTION => "ct direction",
         Source::CT_STATUS => "ct status",
-        Source::Conntrack { key: 3, .. } => "ct mark",
+        Source::CT_MARK => "ct mark",
         Source::Conntrack { key, .. } => return Some(format!("ct key {key}")),
         Source::Fib { .. } => "fib",
     };
@@ -141,12 +140,19 @@ fn unnamed(source: Source) -> Option<String> {
 const TTL: Source = Source::Payload { base: Source::NETWORK, offset: 8, len: 1 };
 
 fn operator(op: Comparison) -> &'static str {
-    ["", "!= ", "< ", "<= ", "> ", ">= "][op as usize]
+    match op {
+        Comparison::Equal => "",
+        Comparison::NotEqual => "!= ",
+        Comparison::Less => "< ",
+        Comparison::AtMost => "<= ",
+        Comparison::Greater => "> ",
+        Comparison::AtLeast => ">= ",
+    }
 }
 
 fn constant(source: Source, value: &[u8]) -> String {
     match (source, value.try_into()) {
-        (Source::Meta(_) | Source::Conntrack { key: 2 | 3, .. } | Source::Fib { .. }, Ok(word)) => {
+        (Source::Meta(_) | Source::CT_STATUS | Source::CT_MARK | Source::Fib { .. }, Ok(word)) => {
             u32::from_ne_bytes(word).to_string()
         }
         _ => format!("0x{}", hex::encode(value)),

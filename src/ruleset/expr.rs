@@ -2,7 +2,7 @@
 //!
 //! One that we do not understand in full stays as the kernel's own attributes, and so loses nothing.
 
-use super::{Chain, Rule, Set, xt};
+use super::{Chain, Nat, Rule, Set, xt};
 use crate::traffic::Family;
 
 /// Netlink attributes that are kept without being interpreted.
@@ -10,6 +10,7 @@ pub type Raw = Box<[u8]>;
 
 /// A register's number.
 pub type Register = u32;
+pub const VERDICT_REGISTER: Register = 0;
 
 #[derive(Clone, Debug)]
 pub enum Expr {
@@ -34,7 +35,7 @@ pub enum Expr {
         first: Raw,
         last: Raw,
     },
-    /// With `into`, a map; into register 0, a verdict map.
+    /// With `into`, the set is a map. One that loads [`VERDICT_REGISTER`] is a verdict map.
     Lookup {
         register: Register,
         set: SetRef,
@@ -82,12 +83,12 @@ pub enum Source {
 /// The discriminants are the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
+    Equal = 0,
+    NotEqual = 1,
+    Less = 2,
+    AtMost = 3,
+    Greater = 4,
+    AtLeast = 5,
 }
 
 #[derive(Clone, Debug)]
@@ -134,70 +135,7 @@ pub enum Verdict {
     Goto(ChainRef),
 }
 
-/// A NAT statement of `nft`, or a NAT target of iptables.
-#[derive(Clone, Debug)]
-pub struct Nat {
-    pub translation: Translation,
-    /// The one family that it translates. In an `inet` table, the other goes on to the next rule.
-    pub family: Option<Family>,
-    /// The kernel's own name and attributes, which are written back as they came.
-    pub name: String,
-    pub attrs: Raw,
-}
-
-/// What NAT makes of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Translation {
-    pub kind: NatKind,
-    /// Known only for DNAT to one address, and to one port at most.
-    pub to: Option<Destination>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NatKind {
-    /// SNAT or masquerading.
-    Source,
-    Destination,
-    /// DNAT to this host, where the inbound rules see the packet.
-    Redirect,
-}
-
-/// Where DNAT sends a packet. With no port, the packet keeps its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Destination {
-    /// iptables pads an IPv4 address to the length of an IPv6 one.
-    pub address: Raw,
-    pub port: Option<u16>,
-}
-
-impl NatKind {
-    pub fn of_iptables(target: &str) -> Option<Self> {
-        match target {
-            "SNAT" | "MASQUERADE" => Some(Self::Source),
-            "DNAT" | "NETMAP" => Some(Self::Destination),
-            "REDIRECT" => Some(Self::Redirect),
-            _ => None,
-        }
-    }
-
-    pub fn rewrites_destination(self) -> bool {
-        self != Self::Source
-    }
-
-    /// Whether it sends packets to another address, such as a container's.
-    pub fn diverts(self) -> bool {
-        self == Self::Destination
-    }
-}
-
 impl Rule {
-    pub fn translation(&self) -> Option<&Translation> {
-        self.exprs().iter().find_map(|expr| match expr {
-            Expr::Nat(nat) => Some(&nat.translation),
-            _ => None,
-        })
-    }
-
     /// The anonymous chain that this rule holds, if it has that name.
     pub fn anonymous_chain(&self, name: &str) -> Option<&Chain> {
         self.exprs().iter().find_map(|expr| match expr.chain()? {
@@ -267,6 +205,13 @@ impl Verdict {
     }
 }
 
+impl RateLimit {
+    /// Whether it matches packets up to its rate, as opposed to bytes or to what exceeds the rate.
+    pub fn is_plain(&self) -> bool {
+        self.kind == 0 && self.flags == 0
+    }
+}
+
 impl SetUpdate {
     pub const UPDATE: u32 = 1;
     pub const DELETE: u32 = 2;
@@ -276,10 +221,13 @@ impl Source {
     pub const NETWORK: u32 = 1;
     pub const TRANSPORT: u32 = 2;
 
+    pub const MARK: Self = Self::Meta(3);
     pub const IN_INDEX: Self = Self::Meta(4);
     pub const OUT_INDEX: Self = Self::Meta(5);
     pub const IN_INTERFACE: Self = Self::Meta(6);
     pub const OUT_INTERFACE: Self = Self::Meta(7);
+    pub const USER: Self = Self::Meta(10);
+    pub const GROUP: Self = Self::Meta(11);
     pub const FAMILY: Self = Self::Meta(15);
     pub const PROTOCOL: Self = Self::Meta(16);
 
@@ -298,6 +246,7 @@ impl Source {
     pub const CT_STATE: Self = Self::Conntrack { key: 0, direction: None };
     pub const CT_DIRECTION: Self = Self::Conntrack { key: 1, direction: None };
     pub const CT_STATUS: Self = Self::Conntrack { key: 2, direction: None };
+    pub const CT_MARK: Self = Self::Conntrack { key: 3, direction: None };
     pub const DIALLED_SOURCE_PORT: Self = Self::dialled(11);
     pub const DIALLED_PORT: Self = Self::dialled(12);
     pub const DIALLED_FROM_V4: Self = Self::dialled(19);
@@ -308,14 +257,34 @@ impl Source {
     pub const FROM_TYPE: Self = Self::Fib { result: 3, flags: 1 };
     pub const TO_TYPE: Self = Self::Fib { result: 3, flags: 2 };
 
+    /// The family, if this is an address.
+    pub fn family(self) -> Option<Family> {
+        match self {
+            Self::FROM_V4 | Self::TO_V4 | Self::DIALLED_FROM_V4 | Self::DIALLED_TO_V4 => {
+                Some(Family::V4)
+            }
+            Self::FROM_V6 | Self::TO_V6 | Self::DIALLED_FROM_V6 | Self::DIALLED_TO_V6 => {
+                Some(Family::V6)
+            }
+            _ => None,
+        }
+    }
+
     /// A field of a connection's first packet, before any NAT.
     const fn dialled(key: u32) -> Self {
         Self::Conntrack { key, direction: Some(0) }
     }
 }
 
-/// The `fib` address type of this host's own addresses.
-pub const ADDRESS_LOCAL: u32 = 2;
+/// What `fib` says an address is. The discriminants are the kernel's.
+#[derive(Clone, Copy)]
+pub enum AddressType {
+    Unicast = 1,
+    Local = 2,
+    Broadcast = 3,
+    Multicast = 5,
+}
+
 pub const TCP_SYN: u8 = 0x02;
 pub const TCP_ACK: u8 = 0x10;
 

@@ -198,15 +198,7 @@ fn constant(source: Source, value: &[u8]) -> Value {
 }
 
 fn span(source: Source, span: Span) -> Value {
-    let family = match source {
-        Source::FROM_V4 | Source::TO_V4 | Source::DIALLED_FROM_V4 | Source::DIALLED_TO_V4 => {
-            Some(Family::V4)
-        }
-        Source::FROM_V6 | Source::TO_V6 | Source::DIALLED_FROM_V6 | Source::DIALLED_TO_V6 => {
-            Some(Family::V6)
-        }
-        _ => None,
-    };
+    let family = source.family();
     let one = |number: u128| {
         family.map_or_else(|| json!(number as u64), |family| json!(family.address(number)))
     };

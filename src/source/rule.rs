@@ -124,13 +124,13 @@ pub fn expectation(node: &Node, scope: &mut Scope) -> Result<Expectation, Proble
 
 /// The `defaults` of one document.
 pub fn defaults(document: &Fields) -> Result<Vec<StatedDefault>, Problem> {
-    let fields = document.section("defaults", &["inbound", "outbound", "forward", "published"])?;
+    let fields = document.section("defaults", &Direction::NAMED.map(Direction::name))?;
     let mut stated = Vec::new();
     for direction in Direction::NAMED {
         let read = |node: &Node| {
             Ok(StatedDefault { direction, action: action(node)?, place: node.place() })
         };
-        stated.extend(fields.optional(&direction.to_string(), read)?);
+        stated.extend(fields.optional(direction.name(), read)?);
     }
     Ok(stated)
 }

@@ -73,6 +73,11 @@ impl Traffic {
         fold_balanced(parts, |left, right| &left | &right)
     }
 
+    /// The packets that are in every one of `parts`.
+    pub fn all_of(parts: impl IntoIterator<Item = Self>) -> Self {
+        parts.into_iter().fold(Self::EVERYTHING, |all, part| &all & &part)
+    }
+
     /// Branches on `variable`. The edges may test any variables, even earlier ones.
     pub(super) fn select(variable: Variable, edges: Vec<Edge>) -> Self {
         if edges.iter().all(|(_, then)| then.variable() > variable) {
@@ -212,7 +217,7 @@ impl Traffic {
                 .any(|(_, left, right)| left.leaves_any(operation, right, tried))
     }
 
-    /// The result of `operation`, if it takes no look inside.
+    /// The result of `operation`, if that follows without looking at any edge.
     #[inline]
     fn obvious<'a>(&'a self, operation: Operation, other: &'a Self) -> Option<&'a Self> {
         use {Operation::*, Shape::*};
@@ -227,7 +232,7 @@ impl Traffic {
         }
     }
 
-    /// The two as a key, unless they cannot meet again: each has but one parent.
+    /// The pair as a key of the memo. `None` if each has only one parent, so that they cannot meet again.
     fn recurring_with(&self, other: &Self) -> Option<Pair> {
         let is_shared = |traffic: &Self| matches!(&traffic.0, Shape::Branch(shared) if Rc::strong_count(&shared.0) > 2);
         let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);

@@ -35,6 +35,8 @@ pub enum State {
 impl State {
     pub const ALL: [Self; 5] =
         [Self::Invalid, Self::Established, Self::Related, Self::New, Self::Untracked];
+    /// Those of a packet that has a connection.
+    pub const TRACKED: [Self; 3] = [Self::Established, Self::Related, Self::New];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -50,8 +52,9 @@ impl State {
 /// The status bit of a connection whose destination was rewritten.
 pub const STATUS_DNAT: u8 = 0x20;
 
-/// From here on, fields are left out of descriptions.
+/// The first variable of the fields that a source cannot match, and that descriptions leave out.
 const UNNAMED: Variable = 1 << 62;
+/// The first variable of the fields that say how fast connections are being opened.
 const LOAD: Variable = 1 << 63;
 
 impl Field {
@@ -118,6 +121,12 @@ impl Field {
 
     pub fn is(self, value: impl Into<u128>) -> Traffic {
         self.within(&[Span::one(value)])
+    }
+
+    /// The packets in which the bits of `mask` are exactly `value`. The field is one byte long.
+    pub fn masked_is(self, mask: u8, value: u8) -> Traffic {
+        let byte = Vec::from_iter(self.bytes().map(|byte| byte.masked(mask, 0)));
+        Traffic::reading(&byte, &[Span::one(value)])
     }
 
     /// `spans` are sorted and disjoint.
@@ -198,16 +207,15 @@ impl Traffic {
     /// Every packet that can exist in `direction`.
     pub fn going(direction: Direction) -> Self {
         thread_local! {
-            static GOING: [Traffic; 4] = Direction::NAMED.map(all_going);
+            static GOING: FxHashMap<Direction, Traffic> =
+                Direction::NAMED.into_iter().map(|one| (one, all_going(one))).collect();
         }
-        GOING.with(|going| going[direction as usize].clone())
+        GOING.with(|going| going.get(&direction).cloned().unwrap_or_default())
     }
 
     /// The packets of connections whose destination has been rewritten.
     pub fn after_dnat() -> Self {
-        let bit: Vec<_> = Field::STATUS.bytes().map(|byte| byte.masked(STATUS_DNAT, 0)).collect();
-        &Self::in_states(&[State::New, State::Established, State::Related])
-            & &Self::reading(&bit, &[Span::one(STATUS_DNAT)])
+        &Self::in_states(&State::TRACKED) & &Field::STATUS.masked_is(STATUS_DNAT, STATUS_DNAT)
     }
 
     /// The published packets here, as inbound ones with the address and port that the client dialled.
@@ -231,6 +239,17 @@ impl Traffic {
             & &Self::going(Direction::Inbound)
     }
 
+    /// The packets that a limit of `count` in `seconds`, with `burst` at once, lets by.
+    pub fn below_limit(count: u64, seconds: u64, burst: u32, per_source: bool) -> Self {
+        const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
+        let weekly = count.saturating_mul(SECONDS_PER_WEEK) / seconds.max(1);
+        Self::all_of([
+            Field::RATE.within(&[Span::new(0u8, weekly)]),
+            Field::BURST.within(&[Span::new(0u8, burst)]),
+            if per_source { Self::EVERYTHING } else { Field::CROWDED.is(0u8) },
+        ])
+    }
+
     /// The packets here that would open a connection.
     pub fn new_connections(&self) -> Self {
         self & &Self::in_states(&[State::New])
@@ -248,9 +267,7 @@ impl Traffic {
 
     /// The packets here whose senders are slower than any limit.
     pub fn within_limits(&self) -> Self {
-        [Field::RATE, Field::BURST, Field::CROWDED]
-            .iter()
-            .fold(self.clone(), |traffic, field| &traffic & &field.is(0u8))
+        self & &Self::all_of([Field::RATE, Field::BURST, Field::CROWDED].map(|field| field.is(0u8)))
     }
 
     /// The packets here that do not go over loopback. iptables compares a name only up to its end.

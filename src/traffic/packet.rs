@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Span;
 
+/// The discriminants go into the names of rules' chains, and so into ids: they must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
-    Inbound,
-    Outbound,
-    Forward,
+    Inbound = 0,
+    Outbound = 1,
+    Forward = 2,
     /// Forwarded after DNAT, and known by the address and port that the client dialled.
-    Published,
+    Published = 3,
 }
 
 impl Direction {
@@ -22,16 +23,25 @@ impl Direction {
     pub const ALL: [Self; 3] = [Self::Inbound, Self::Outbound, Self::Forward];
     /// Those that a source can name.
     pub const NAMED: [Self; 4] = [Self::Inbound, Self::Outbound, Self::Forward, Self::Published];
-}
 
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+    /// The one of [`Self::ALL`] that these packets take.
+    pub fn route(self) -> Self {
+        if self == Self::Published { Self::Forward } else { self }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Inbound => "inbound",
             Self::Outbound => "outbound",
             Self::Forward => "forward",
             Self::Published => "published",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -12,9 +12,9 @@ pub struct Probe {
 impl Probe {
     pub fn new(packet: &Packet) -> Self {
         let is_published = packet.direction == Direction::Published;
-        let (way, port, to): (_, _, fn(_) -> _) = match is_published {
-            true => (Direction::Forward, Field::DIALLED_PORT, Field::dialled),
-            false => (packet.direction, Field::PORT, Field::to),
+        let (port, to): (_, fn(_) -> _) = match is_published {
+            true => (Field::DIALLED_PORT, Field::dialled),
+            false => (Field::PORT, Field::to),
         };
         let interface = if packet.direction == Direction::Outbound {
             Field::OUT_INTERFACE
@@ -27,7 +27,7 @@ impl Probe {
             (field(family), number)
         };
         let facts = [
-            Some((Field::DIRECTION, way as u128)),
+            Some((Field::DIRECTION, packet.direction.route() as u128)),
             Some((Field::STATE, State::New as u128)),
             Some((Field::STATUS, if is_published { STATUS_DNAT.into() } else { 0 })),
             Some((Field::PROTOCOL, packet.protocol.0.into())),
@@ -55,10 +55,8 @@ impl Probe {
 
 impl From<&Packet> for Traffic {
     fn from(packet: &Packet) -> Self {
-        Probe::new(packet)
-            .facts
-            .iter()
-            .fold(Self::going(packet.direction), |all, (field, value)| &all & &field.is(*value))
+        let facts = Probe::new(packet).facts.into_iter().map(|(field, value)| field.is(value));
+        &Self::going(packet.direction) & &Self::all_of(facts)
     }
 }
 

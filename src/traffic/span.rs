@@ -1,5 +1,7 @@
 //! Inclusive ranges of ports, addresses and other numbers, and sorted lists of them.
 
+use super::Family;
+
 /// Every number from `first` to `last`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
@@ -27,6 +29,12 @@ impl Span {
         let first = u128::from_be_bytes(std::array::from_fn(|at| *name.get(at).unwrap_or(&0)));
         let free = if is_prefix { largest(16usize.saturating_sub(name.len())) } else { 0 };
         Self::new(first, first + free)
+    }
+
+    /// The block of `family` that holds `address` and has this prefix length.
+    pub fn prefix(family: Family, address: u128, length: u32) -> Self {
+        let free = largest(family.address_bytes()).checked_shr(length).unwrap_or(0);
+        Self::new(address & !free, address | free)
     }
 
     pub fn is_single(self) -> bool {

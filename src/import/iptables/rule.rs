@@ -82,7 +82,7 @@ pub fn read(options: &[Opt], table: &Table, origin: &Origin) -> Result<Vec<Rule>
     Ok(vec![rule.finished()])
 }
 
-/// Whose an option is that we do not know.
+/// What an option that we do not know belongs to.
 #[derive(PartialEq, Eq)]
 enum Owner {
     Nobody,
@@ -174,9 +174,11 @@ impl<'a> Reader<'a> {
                     |state: &str| Problem::new(format!("`{state}` is not a connection state"));
                 any_of(value()?, |state| facts::connection(state).ok_or_else(|| unknown(state)))?
             }
-            "--syn" => facts::tcp_flags(values::tcp_flags("FIN,SYN,RST,ACK")?, TCP_SYN),
+            "--syn" => Field::TCP_FLAGS.masked_is(values::tcp_flags("FIN,SYN,RST,ACK")?, TCP_SYN),
             "--tcp-flags" => match &option.values[..] {
-                [mask, set] => facts::tcp_flags(values::tcp_flags(mask)?, values::tcp_flags(set)?),
+                [mask, set] => {
+                    Field::TCP_FLAGS.masked_is(values::tcp_flags(mask)?, values::tcp_flags(set)?)
+                }
                 _ => return Err(Problem::new("`--tcp-flags` takes two values")),
             },
             "--src-type" | "--dst-type" | "--pkt-type" => {

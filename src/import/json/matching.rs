@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{brief, has_flag, only_entry, text, verdict};
-use crate::import::facts::{self, all_of};
+use crate::import::facts;
 use crate::import::firewall::Rule;
 use crate::policy::catalog;
 use crate::render::Key;
@@ -57,7 +57,9 @@ impl Matcher<'_> {
 
     fn compare(&self, subject: &Subject, operator: &str, right: &Value) -> Option<Traffic> {
         match (operator, subject) {
-            ("in", Subject::TcpFlags(mask)) => Some(!&facts::tcp_flags(mask & flags(right)?, 0)),
+            ("in", Subject::TcpFlags(mask)) => {
+                Some(!&Field::TCP_FLAGS.masked_is(mask & flags(right)?, 0))
+            }
             // `ct state != a,b` compares the whole word, which no one state equals.
             ("==" | "!=", Subject::Named(_))
                 if right.as_array().is_some_and(|all| all.len() > 1) =>
@@ -124,7 +126,7 @@ fn one(subject: &Subject, value: &Value) -> Option<Traffic> {
     match subject {
         Subject::Key(key, family) => Some(key.among(&[(*family, span(*key, *family, value)?)])),
         Subject::IcmpCode => Some(facts::icmp_code(Span::one(u8::try_from(value.as_u64()?).ok()?))),
-        Subject::TcpFlags(mask) => Some(facts::tcp_flags(*mask, flags(value)?)),
+        Subject::TcpFlags(mask) => Some(Field::TCP_FLAGS.masked_is(*mask, flags(value)?)),
         Subject::Named(named) => {
             let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             names
@@ -137,7 +139,7 @@ fn one(subject: &Subject, value: &Value) -> Option<Traffic> {
             let values =
                 value["concat"].as_array().filter(|values| values.len() == subjects.len())?;
             let parts = subjects.iter().zip(values).map(|(subject, value)| one(subject, value));
-            parts.collect::<Option<Vec<_>>>().map(all_of)
+            parts.collect::<Option<Vec<_>>>().map(Traffic::all_of)
         }
     }
 }
@@ -186,13 +188,13 @@ fn implied(left: &Value) -> Traffic {
         Some(("payload", field)) => {
             let header = text(&field["protocol"]);
             let family = family_of(header).map(Traffic::of_family);
-            all_of(
+            Traffic::all_of(
                 family
                     .into_iter()
                     .chain(Protocol::named(header).map(|it| Field::PROTOCOL.is(it.0))),
             )
         }
-        Some(("&" | "concat", Value::Array(parts))) => all_of(parts.iter().map(implied)),
+        Some(("&" | "concat", Value::Array(parts))) => Traffic::all_of(parts.iter().map(implied)),
         _ => Traffic::EVERYTHING,
     }
 }
@@ -205,9 +207,8 @@ fn span(key: Key, family: Option<Family>, value: &Value) -> Option<Span> {
             Span::new(span(key, family, ends.get(0)?)?.first, span(key, family, ends.get(1)?)?.last)
         }
         (Some(("prefix", prefix)), Key::From | Key::To) => {
-            let free = all.checked_shr(u32::try_from(prefix["len"].as_u64()?).ok()?).unwrap_or(0);
-            let address = span(key, family, &prefix["addr"])?.first;
-            Span::new(address & !free, address | free)
+            let length = u32::try_from(prefix["len"].as_u64()?).ok()?;
+            Span::prefix(family?, span(key, family, &prefix["addr"])?.first, length)
         }
         (_, Key::From | Key::To) => {
             let (found, number) = Family::split(value.as_str()?.parse().ok()?);

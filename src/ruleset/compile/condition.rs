@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::ruleset::wire::{Writer, abi};
 use crate::ruleset::{
-    ADDRESS_LOCAL, Comparison, Element, Expr, Raw, Register, Set, SetRef, SetUpdate, Source,
-    TCP_ACK, TCP_SYN, bytes,
+    AddressType, Comparison, Element, Expr, Raw, Register, Set, SetRef, SetUpdate, Source, TCP_ACK,
+    TCP_SYN, bytes,
 };
 use crate::traffic::{Family, STATUS_DNAT, Span, State};
 
@@ -138,7 +138,7 @@ pub fn opens_tcp(opens: bool) -> Vec<Expr> {
 
 /// Whether an address, given by its `fib` type, is this host's own.
 pub fn is_local(address_type: Source) -> Vec<Expr> {
-    equals(address_type, &ADDRESS_LOCAL.to_ne_bytes())
+    equals(address_type, &(AddressType::Local as u32).to_ne_bytes())
 }
 
 /// Whether a packet is a fragment other than the first, and so has no ports.

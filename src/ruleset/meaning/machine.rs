@@ -5,7 +5,8 @@ use super::{Evaluator, Step};
 use crate::policy::Action;
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
-    Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source, Verdict, number,
+    AddressType, Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source,
+    VERDICT_REGISTER, Verdict, number,
 };
 use crate::traffic::{Byte, Family, Field, Span, State, Traffic, largest};
 
@@ -21,8 +22,6 @@ const TESTS: &[&str] = &[
 const FIB_INTERFACE: u32 = 1;
 /// Look up the sender, and give only whether there is a route.
 const FIB_ROUTE_BACK: u32 = 0x01 | 0x20;
-
-const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
 
 pub struct Machine<'a, 't> {
     evaluator: &'a Evaluator<'t>,
@@ -58,17 +57,17 @@ impl<'a, 't> Machine<'a, 't> {
         for (position, expr) in rule.exprs().iter().enumerate() {
             machine.position = position;
             if let Some(step) = machine.execute(expr) {
-                machine.catch_up();
+                machine.apply_comparisons();
                 machine.branches.push((machine.matching.clone(), step));
                 break;
             }
         }
-        machine.catch_up();
+        machine.apply_comparisons();
         machine
     }
 
     /// Takes the comparisons so far into `matching`.
-    fn catch_up(&mut self) {
+    fn apply_comparisons(&mut self) {
         self.comparisons.sort_unstable();
         while let Some((bytes, span)) = self.comparisons.pop() {
             self.matching = self.matching.with_reading(&bytes, &[span]);
@@ -157,7 +156,7 @@ impl<'a, 't> Machine<'a, 't> {
 
     /// For an expression that may accept or drop a packet, or rewrite it for the rules that follow.
     fn do_anything(&mut self) {
-        self.catch_up();
+        self.apply_comparisons();
         let (decides, accepts) = (&self.matching & &self.undecided(0), self.undecided(1));
         self.branches.push((&decides & &accepts, Step::Decide(Action::Allow)));
         self.branches.push((&decides - &accepts, Step::Decide(Action::Deny)));
@@ -201,7 +200,7 @@ impl<'a, 't> Machine<'a, 't> {
         let key = self.read(register, found.key_len as usize);
         let readable = (self.evaluator.cache.trusts_volatile_sets || !found.is_volatile())
             && found.elements.iter().all(|element| element.span().is_some());
-        if into == Some(0) {
+        if into == Some(VERDICT_REGISTER) {
             self.verdict_map(found, readable.then_some(&key));
             return Some(Step::Continue);
         }
@@ -218,7 +217,7 @@ impl<'a, 't> Machine<'a, 't> {
     }
 
     fn verdict_map(&mut self, map: &Set, key: Option<&Vec<Byte>>) {
-        self.catch_up();
+        self.apply_comparisons();
         let mut groups: Vec<(&[u8], Verdict, Vec<Span>)> = Vec::new();
         for element in map.elements.iter() {
             let data = Attrs(element.attrs()).get(abi::element::DATA).unwrap_or_default();
@@ -237,21 +236,16 @@ impl<'a, 't> Machine<'a, 't> {
         }
     }
 
-    /// A limit on what is accepted can be compared with another. Any other limit is a coin toss.
+    /// A limit on what is accepted can be compared with another. Any other may hold or fail.
     fn limit(&mut self, limit: &RateLimit, per_source: bool) {
         let mut later = self.rule.exprs()[self.position + 1..]
             .iter()
             .filter(|expr| !matches!(expr, Expr::Counter { .. }));
         let accepts = matches!(later.next(), Some(Expr::Verdict(Verdict::Accept)));
-        if !accepts || limit.kind != 0 || limit.flags != 0 {
+        if !accepts || !limit.is_plain() {
             return self.require(&self.undecided(0));
         }
-        let weekly = limit.count.saturating_mul(SECONDS_PER_WEEK) / limit.seconds.max(1);
-        self.require(&Field::RATE.within(&[Span::new(0u8, weekly)]));
-        self.require(&Field::BURST.within(&[Span::new(0u8, limit.burst)]));
-        if !per_source {
-            self.require(&Field::CROWDED.is(0u8));
-        }
+        self.require(&Traffic::below_limit(limit.count, limit.seconds, limit.burst, per_source));
     }
 
     fn load(&mut self, source: Source) -> Vec<Byte> {
@@ -266,27 +260,17 @@ impl<'a, 't> Machine<'a, 't> {
                 .collect(),
             Source::CT_STATE => low_byte(Field::STATE, || Byte::constant(0)),
             Source::Conntrack { key, .. } => {
-                self.require(&Traffic::in_states(&[
-                    State::New,
-                    State::Established,
-                    State::Related,
-                ]));
-                match source {
-                    Source::DIALLED_FROM_V4 | Source::DIALLED_TO_V4 => {
-                        self.require(&Field::FAMILY.is(Family::V4 as u8))
-                    }
-                    Source::DIALLED_FROM_V6 | Source::DIALLED_TO_V6 => {
-                        self.require(&Field::FAMILY.is(Family::V6 as u8))
-                    }
-                    _ => {}
+                self.require(&Traffic::in_states(&State::TRACKED));
+                if let Some(family) = source.family() {
+                    self.require(&Traffic::of_family(family));
                 }
                 if source == Source::CT_STATUS {
-                    let mut others = steady(source).into_iter();
+                    let mut others = shared_bytes(source).into_iter();
                     return low_byte(Field::STATUS, || others.next().unwrap_or(Byte::constant(0)));
                 }
                 // The direction, status and addresses stay put while rules run. Marks and labels do not.
                 if matches!(key, 1 | 2 | 7..=12 | 19..=22) {
-                    steady(source)
+                    shared_bytes(source)
                 } else {
                     self.unknown(16)
                 }
@@ -296,7 +280,7 @@ impl<'a, 't> Machine<'a, 't> {
             {
                 field(Field::HAS_ROUTE_BACK)
             }
-            Source::Fib { .. } | Source::IN_INDEX | Source::OUT_INDEX => steady(source),
+            Source::Fib { .. } | Source::IN_INDEX | Source::OUT_INDEX => shared_bytes(source),
             Source::Meta(_) => self.unknown(16),
         }
     }
@@ -360,7 +344,7 @@ impl<'a, 't> Machine<'a, 't> {
 }
 
 /// Bytes that have no name in [`Field`], but are the same for every rule that reads them.
-pub fn steady(source: Source) -> Vec<Byte> {
+pub(super) fn shared_bytes(source: Source) -> Vec<Byte> {
     let field = match source {
         Source::DIALLED_PORT => Field::DIALLED_PORT,
         Source::DIALLED_TO_V4 => Field::dialled(Family::V4),
@@ -373,6 +357,18 @@ pub fn steady(source: Source) -> Vec<Byte> {
         _ => Field::unnamed_run(source, 4),
     };
     field.bytes().collect()
+}
+
+impl Source {
+    /// The packets for which this reads as `value`, a 32-bit number in the host's byte order.
+    pub fn is(self, value: u32) -> Traffic {
+        Traffic::reading(&shared_bytes(self), &[Span::one(number(&value.to_ne_bytes()))])
+    }
+
+    /// The same for [`Self::FROM_TYPE`] and [`Self::TO_TYPE`].
+    pub fn is_type(self, kind: AddressType) -> Traffic {
+        self.is(kind as u32)
+    }
 }
 
 /// A 32-bit number in the host's byte order, of which `field` is the low byte.

@@ -2,46 +2,40 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::machine::steady;
-use crate::ruleset::{ADDRESS_LOCAL, Source, TCP_SYN, number};
+use super::machine::shared_bytes;
+use crate::ruleset::AddressType::{Local, Unicast};
+use crate::ruleset::{Source, TCP_SYN, number};
 use crate::traffic::{Direction, Family, Field, Packet, Protocol, Span, Traffic};
 
 const EPHEMERAL_PORTS: Span = Span { first: 32768, last: 60999 };
 const LOOPBACK_INDEX: u32 = 1;
-const ADDRESS_UNICAST: u32 = 1;
 
 /// New connections between this host and another, for TCP with a plain SYN, whose sender has a
 /// route back. Only those that are `published` have been through DNAT.
 pub fn ordinary(direction: Direction) -> Traffic {
-    let to = is(
-        Source::TO_TYPE,
-        if direction == Direction::Inbound { ADDRESS_LOCAL } else { ADDRESS_UNICAST },
-    );
-    &remote(direction) & &to
+    let to = if direction == Direction::Inbound { Local } else { Unicast };
+    &remote(direction) & &Source::TO_TYPE.is_type(to)
 }
 
-/// The same, but to any kind of address.
+/// Like [`ordinary`], but to any kind of address.
 fn remote(direction: Direction) -> Traffic {
-    let facts = [
-        !&is(Source::IN_INDEX, LOOPBACK_INDEX),
-        !&is(Source::OUT_INDEX, LOOPBACK_INDEX),
-        is(
-            Source::FROM_TYPE,
-            if direction == Direction::Outbound { ADDRESS_LOCAL } else { ADDRESS_UNICAST },
-        ),
-    ];
-    facts.iter().fold(opening(direction).without_loopback(), |all, fact| &all & fact)
+    Traffic::all_of([
+        opening(direction).without_loopback(),
+        !&Source::IN_INDEX.is(LOOPBACK_INDEX),
+        !&Source::OUT_INDEX.is(LOOPBACK_INDEX),
+        Source::FROM_TYPE.is_type(if direction == Direction::Outbound { Local } else { Unicast }),
+    ])
 }
 
-/// The same, between any addresses and over loopback too.
+/// Like [`ordinary`], but between any addresses and over loopback too.
 pub fn opening(direction: Direction) -> Traffic {
-    let facts = [
+    Traffic::all_of([
+        Traffic::going(direction).new_connections(),
         &!&Field::PROTOCOL.is(Protocol::TCP.0) | &Field::TCP_FLAGS.is(TCP_SYN),
-        Traffic::reading(&steady(Source::CT_DIRECTION), &[Span::one(0u8)]),
+        Traffic::reading(&shared_bytes(Source::CT_DIRECTION), &[Span::one(0u8)]),
         if direction == Direction::Published { Traffic::EVERYTHING } else { Field::STATUS.is(0u8) },
         Field::HAS_ROUTE_BACK.is(1u8),
-    ];
-    facts.iter().fold(Traffic::going(direction).new_connections(), |all, fact| &all & fact)
+    ])
 }
 
 /// Traffic that this host sends to itself.
@@ -50,18 +44,13 @@ fn over_loopback(direction: Direction) -> Traffic {
         Direction::Outbound => (Field::OUT_INTERFACE, Source::OUT_INDEX),
         _ => (Field::IN_INTERFACE, Source::IN_INDEX),
     };
-    let name = interface.is(u128::from(u16::from_be_bytes(*b"lo")) << 112);
-    let facts = [
-        name,
-        is(index, LOOPBACK_INDEX),
-        is(Source::TO_TYPE, ADDRESS_LOCAL),
-        is(Source::FROM_TYPE, ADDRESS_LOCAL),
-    ];
-    facts.iter().fold(opening(direction), |all, fact| &all & fact)
-}
-
-fn is(source: Source, value: u32) -> Traffic {
-    Traffic::reading(&steady(source), &[Span::one(number(&value.to_ne_bytes()))])
+    Traffic::all_of([
+        opening(direction),
+        interface.within(&[Span::interfaces(b"lo", false)]),
+        index.is(LOOPBACK_INDEX),
+        Source::TO_TYPE.is_type(Local),
+        Source::FROM_TYPE.is_type(Local),
+    ])
 }
 
 /// `packet` as the first of an ordinary connection, from a sender who is within every limit.
@@ -94,7 +83,7 @@ pub fn unremarkable(traffic: &Traffic) -> Traffic {
     let address = |field: fn(Family) -> Field| {
         // From the ranges that are reserved for protocol assignments and for discarding.
         let in_family = |family: Family, address: u128| {
-            &Field::FAMILY.is(family as u8) & &field(family).is(address)
+            &Traffic::of_family(family) & &field(family).is(address)
         };
         &in_family(Family::V4, 0xc000_0077) | &in_family(Family::V6, 0x100 << 112 | 0x77)
     };

@@ -1,6 +1,5 @@
 //! The iptables extensions that `iptables-nft` puts in its rules, read from their C structures.
 
-use super::machine::steady;
 use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Source, number};
 use crate::traffic::{Family, Field, Span, State, Traffic};
@@ -101,8 +100,7 @@ fn states(mask: u32, untracked: u32) -> Traffic {
 
 fn tcp(info: Info<'_>) -> Option<Traffic> {
     let (option, mask, wanted, inverted) = (info.u8(8)?, info.u8(9)?, info.u8(10)?, info.u8(11)?);
-    let flags: Vec<_> = Field::TCP_FLAGS.bytes().map(|byte| byte.masked(mask, 0)).collect();
-    let flags = unless(inverted & 4 != 0, Traffic::reading(&flags, &[Span::one(wanted)]));
+    let flags = unless(inverted & 4 != 0, Field::TCP_FLAGS.masked_is(mask, wanted));
     (option == 0).then_some(&ports(info, inverted)? & &flags)
 }
 
@@ -130,11 +128,9 @@ fn multiport(info: Info<'_>) -> Option<Traffic> {
 
 fn address_types(info: Info<'_>) -> Option<Traffic> {
     let flags = info.u32(4).filter(|flags| flags & !3 == 0)?;
-    let of_type = |source, mask: u16, inverted: u32| {
-        let types = (0..16u32)
-            .filter(|kind| mask & (1 << kind) != 0)
-            .map(|kind| Span::one(number(&kind.to_ne_bytes())));
-        let listed = Traffic::reading(&steady(source), &Span::merged(types.collect()));
+    let of_type = |source: Source, mask: u16, inverted: u32| {
+        let types = (0..16).filter(|kind| mask & (1 << kind) != 0);
+        let listed = Traffic::union_of(types.map(|kind| source.is(kind)));
         if mask == 0 { Traffic::EVERYTHING } else { unless(flags & inverted != 0, listed) }
     };
     Some(&of_type(Source::FROM_TYPE, info.u16(0)?, 1) & &of_type(Source::TO_TYPE, info.u16(2)?, 2))

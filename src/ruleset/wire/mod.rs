@@ -40,7 +40,9 @@ pub fn fingerprint(write: impl FnOnce(&mut Encoder)) -> Digest {
 }
 
 pub(super) fn rule_fingerprint(exprs: &[Expr], userdata: &[u8]) -> Digest {
-    fingerprint(|encoder| encoder.rule_message(&Binding::named(""), exprs, userdata, 0, |_, _| {}))
+    fingerprint(|encoder| {
+        encoder.rule_message(&Binding::numbered(0), exprs, userdata, 0, |_, _| {})
+    })
 }
 
 /// What an element of a verdict map leads to.

@@ -55,8 +55,9 @@ fn understood(name: &[u8], attrs: Attrs<'_>) -> Option<Expr> {
         }),
         b"cmp" => {
             use Comparison::*;
-            let op = *[Equal, NotEqual, Less, AtMost, Greater, AtLeast]
-                .get(attrs.u32(cmp::OP)? as usize)?;
+            let (all, number) =
+                ([Equal, NotEqual, Less, AtMost, Greater, AtLeast], attrs.u32(cmp::OP)?);
+            let op = all.into_iter().find(|op| *op as u32 == number)?;
             Some(Expr::Compare {
                 register: attrs.u32(cmp::REGISTER)?,
                 op,

@@ -18,10 +18,11 @@ pub enum Purpose {
     Identity,
 }
 
-/// How messages refer to a set or a chain. The kernel has no name yet for an anonymous chain.
+/// How messages refer to a set or a chain: by its name, by a number that holds within one batch, or
+/// by both. The kernel has no name yet for an anonymous chain.
 pub struct Binding {
-    pub name: String,
-    pub id: u32,
+    name: Option<String>,
+    id: Option<u32>,
 }
 
 pub struct Encoder {
@@ -40,15 +41,16 @@ const ELEMENT_LIST_BYTES: usize = 60_000;
 
 impl Binding {
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), id: 0 }
+        Self { name: Some(name.into()), id: None }
     }
 
-    pub fn write_chain(&self, out: &mut Writer, name_attr: u16, id_attr: u16) {
-        if self.name.is_empty() {
-            out.u32(id_attr, self.id)
-        } else {
-            out.text(name_attr, &self.name)
-        }
+    pub(super) fn numbered(id: u32) -> Self {
+        Self { name: None, id: Some(id) }
+    }
+
+    pub(super) fn write(&self, out: &mut Writer, name_attr: u16, id_attr: u16) {
+        self.name.iter().for_each(|name| out.text(name_attr, name));
+        self.id.iter().for_each(|id| out.u32(id_attr, *id));
     }
 }
 
@@ -134,7 +136,7 @@ impl Encoder {
 
     /// Creates a named set with its elements.
     pub fn set(&mut self, set: &Set) {
-        let binding = Binding { name: set.name.clone(), id: self.next_id() };
+        let binding = Binding { id: Some(self.next_id()), ..Binding::named(&set.name) };
         self.bound_set(set, &binding);
     }
 
@@ -172,10 +174,7 @@ impl Encoder {
                 kind,
                 if kind == message::NEW_ELEMENTS { flag::CREATE } else { 0 },
                 |out, purpose| {
-                    out.text(elements::SET, &binding.name);
-                    if binding.id != 0 {
-                        out.u32(elements::SET_ID, binding.id);
-                    }
+                    binding.write(out, elements::SET, elements::SET_ID);
                     out.nest(elements::LIST, |out| {
                         let full = out.bytes.len() + ELEMENT_LIST_BYTES;
                         while out.bytes.len() < full
@@ -208,7 +207,7 @@ impl Encoder {
         let bound = exprs.iter().enumerate().filter_map(|(at, expr)| Some((at, self.bind(expr)?)));
         let bindings: Vec<_> = bound.collect();
         self.message(message::NEW_RULE, flags, |out, purpose| {
-            chain.write_chain(out, rule::CHAIN, rule::CHAIN_ID);
+            chain.write(out, rule::CHAIN, rule::CHAIN_ID);
             out.nest(rule::EXPRESSIONS, |out| {
                 for (at, expr) in exprs.iter().enumerate() {
                     let binding = bindings.iter().find(|(bound, _)| *bound == at);
@@ -233,16 +232,19 @@ impl Encoder {
                 (true, true) => "__set%d".into(),
                 (true, false) => format!("__set{id}"),
             };
-            let binding = Binding { name, id };
+            let binding = Binding { name: Some(name), id: Some(id) };
             self.bound_set(set, &binding);
             return Some(binding);
         }
         let ChainRef::Inline(chain) = expr.chain()? else { return None };
         let id = self.next_id();
-        let binding =
-            Binding { name: if for_kernel { String::new() } else { format!("__chain{id}") }, id };
+        let binding = if for_kernel {
+            Binding::numbered(id)
+        } else {
+            Binding::named(&format!("__chain{id}"))
+        };
         self.message(message::NEW_CHAIN, flag::CREATE, |out, _| {
-            binding.write_chain(out, chain::NAME, chain::ID);
+            binding.write(out, chain::NAME, chain::ID);
             out.u32(chain::FLAGS, CHAIN_IS_ANONYMOUS);
         });
         chain.rules.iter().for_each(|rule| self.rule(&binding, rule, None));
@@ -252,8 +254,7 @@ impl Encoder {
     fn bound_set(&mut self, set: &Set, binding: &Binding) {
         let identity = self.purpose == Purpose::Identity;
         self.message(message::NEW_SET, flag::CREATE, |out, purpose| {
-            out.text(set::NAME, &binding.name);
-            out.u32(set::ID, binding.id);
+            binding.write(out, set::NAME, set::ID);
             out.u32(set::FLAGS, set.flags);
             out.u32(set::KEY_TYPE, set.key_type);
             out.u32(set::KEY_LEN, set.key_len);
@@ -315,6 +316,7 @@ fn element(out: &mut Writer, set: &Set, element: &Element, purpose: Purpose, key
     }
 }
 
+/// Notes in a stored ruleset that the agent made this thing.
 fn mark(out: &mut Writer, purpose: Purpose, ours: bool) {
     if ours && purpose == Purpose::Storage {
         out.put(stored::OURS, &[]);

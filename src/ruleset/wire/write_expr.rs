@@ -3,7 +3,7 @@
 use super::abi::{self, *};
 use super::write::{Binding, Purpose};
 use super::{Attrs, Writer};
-use crate::ruleset::{ChainRef, Expr, SetRef, SetUpdate, Source, Verdict};
+use crate::ruleset::{ChainRef, Expr, SetRef, SetUpdate, Source, VERDICT_REGISTER, Verdict};
 
 /// Writes `expr` as a list item. `binding` names its anonymous set or chain, which was sent before.
 pub fn item(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose: Purpose) {
@@ -97,7 +97,7 @@ fn attributes(out: &mut Writer, expr: &Expr, binding: Option<&Binding>, purpose:
             }
         }
         Expr::Verdict(given) => {
-            out.u32(immediate::INTO, 0);
+            out.u32(immediate::INTO, VERDICT_REGISTER);
             out.nest(immediate::DATA, |out| {
                 out.nest(data::VERDICT, |out| verdict(out, given, binding))
             });
@@ -162,10 +162,7 @@ fn set_name(
 ) {
     match (set, binding) {
         (SetRef::Named(name), _) => out.text(name_attr, name),
-        (SetRef::Inline(_), Some(binding)) => {
-            out.text(name_attr, &binding.name);
-            out.u32(id_attr, binding.id);
-        }
+        (SetRef::Inline(_), Some(binding)) => binding.write(out, name_attr, id_attr),
         (SetRef::Inline(_), None) => {}
     }
 }
@@ -183,7 +180,7 @@ fn verdict(out: &mut Writer, given: &Verdict, binding: Option<&Binding>) {
     match (given.chain(), binding) {
         (Some(ChainRef::Named(name)), _) => out.text(verdict::CHAIN, name),
         (Some(ChainRef::Inline(_)), Some(binding)) => {
-            binding.write_chain(out, verdict::CHAIN, verdict::CHAIN_ID)
+            binding.write(out, verdict::CHAIN, verdict::CHAIN_ID)
         }
         _ => {}
     }
