@@ -77,7 +77,7 @@ impl NewConfig {
     }
 }
 
-/// Links stay as they are: `/srv/current` is meant to move.
+/// Links are not resolved, because one such as `/srv/current` is meant to be repointed.
 fn absolute(path: &Path) -> String {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     word(&path.components().collect::<PathBuf>().to_string_lossy())

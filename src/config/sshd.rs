@@ -18,7 +18,7 @@ const UNIT_FOLDERS: [&str; 5] = [
 
 pub const PROGRAMS: &[&str] = &["sshd", "dropbear"];
 
-/// Where it is `listening` beats what is configured. `root` is `/`, except in tests.
+/// Where sshd is `listening` counts for more than its config. `root` is `/`, except in tests.
 pub fn ports(root: &Path, listening: &[SocketAddr]) -> Vec<u16> {
     // What sshd opens on loopback is an X11 or port forward.
     let reachable = listening.iter().filter(|address| !address.ip().is_loopback());
@@ -121,7 +121,7 @@ fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// What cannot be read tells nothing, and the next way of looking takes over.
+/// A file that cannot be read counts as empty, so that the next source of ports is tried.
 fn text(file: &Path) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
 }

@@ -3,61 +3,18 @@
 use std::collections::BTreeMap;
 
 use super::facts::Scope;
-use super::finding::{Effect, Finding};
+use super::finding::{Effect, Findings};
 use super::firewall::{Firewall, Origin, Rule};
-use super::fit::Fitter;
 use super::walk::{Verdicts, Visit, Walk};
 use crate::input::Problem;
 use crate::policy::Policy;
-use crate::render::Clause;
 use crate::ruleset::{self, Cache, Expr, Step, compile};
-use crate::traffic::{Direction, Family, Traffic};
+use crate::traffic::{Direction, Traffic};
 
 const UNSTATED: &str = "a source cannot state exactly what this matches";
 const CODES: &str = "a source cannot tell the codes of one ICMP type apart";
 const PUBLISHED: &str =
     "what this or any DNAT forwards is `published` traffic, which is open until you close it";
-
-/// Collects findings, one for each rule and effect.
-#[derive(Default)]
-pub struct Findings(BTreeMap<(Origin, Effect), Finding>);
-
-impl Findings {
-    /// `traffic` is named only where `scope` is checked.
-    pub fn add(
-        &mut self,
-        origin: &Origin,
-        effect: Effect,
-        reason: &str,
-        scope: &Scope,
-        traffic: &Traffic,
-    ) {
-        let finding = self.entry(origin, effect, reason);
-        let fitter = Fitter { scope, matters: &scope.checked };
-        let traffic = traffic.possibly();
-        let mut clauses = fitter.cover(&traffic, &traffic, &traffic);
-        // No pattern is exact for an ICMP code or an odd interface name, so name what holds it.
-        let icmp = Traffic::union_of(Family::ALL.map(Traffic::icmp));
-        for coarse in [&icmp, &scope.all] {
-            let unnamed = &traffic - &Traffic::union_of(clauses.iter().map(Clause::traffic));
-            clauses.extend(fitter.cover(coarse, &unnamed, coarse));
-        }
-        finding.traffic.extend(clauses.into_iter().map(|clause| (scope.direction, clause)));
-    }
-
-    pub fn entry(&mut self, origin: &Origin, effect: Effect, reason: &str) -> &mut Finding {
-        self.0.entry((origin.clone(), effect)).or_insert_with(|| Finding {
-            origin: origin.clone(),
-            effect,
-            reason: reason.into(),
-            traffic: Vec::new(),
-        })
-    }
-
-    pub fn into_vec(self) -> Vec<Finding> {
-        self.0.into_values().collect()
-    }
-}
 
 /// What the kernel would do with `policy`.
 pub fn verdicts(policy: &Policy) -> Verdicts {
@@ -120,8 +77,8 @@ pub fn losses(firewall: &Firewall, findings: &mut Findings) {
             findings.entry(&rule.origin, Effect::NotImported, &loss);
         }
     }
-    for (origin, reason) in &firewall.unread {
-        findings.entry(origin, Effect::NotImported, reason);
+    for (place, reason) in &firewall.unread {
+        findings.entry(&Origin { place: place.clone(), text: None }, Effect::NotImported, reason);
     }
 }
 
@@ -141,27 +98,28 @@ fn blame(
     mut report: impl FnMut(&Origin, &str, &Traffic),
 ) {
     // The packets that a rule treats otherwise than the translation assumed.
-    let strays = by_rule(visits, |visit| {
+    let deviations = by_rule(visits, |visit| {
         let (real, assumed) = (&visit.rule.matches, scope.assumed(visit.rule));
         (visit.rule.then != Step::Continue && *real != assumed)
             .then(|| &visit.reaching & &(&(real - &assumed) | &(&assumed - real)))
     });
     let (mut any, mut several) = (Traffic::NOTHING, Traffic::NOTHING);
-    for (_, strayed) in &strays {
-        several = &several | &(&any & strayed);
-        any = &any | strayed;
+    for (_, deviating) in &deviations {
+        several = &several | &(&any & deviating);
+        any = &any | deviating;
     }
 
     // A rule is named if it makes a difference alone, or with others where none does alone.
-    let alone =
-        Vec::from_iter(strays.iter().map(|(_, strayed)| &(strayed - &several) & difference));
+    let alone = Vec::from_iter(
+        deviations.iter().map(|(_, deviating)| &(deviating - &several) & difference),
+    );
     let unexplained = difference - &Traffic::union_of(alone.iter().map(Traffic::possibly));
-    for ((rule, strayed), alone) in strays.iter().zip(&alone) {
-        let part = alone | &(strayed & &unexplained);
+    for ((rule, deviating), alone) in deviations.iter().zip(&alone) {
+        let part = alone | &(deviating & &unexplained);
         if part.overlaps(&scope.checked) {
-            let reason = match &rule.doubts[..] {
+            let reason = match &rule.unstatable[..] {
                 [] => UNSTATED.into(),
-                doubts => format!("a source cannot state {}", doubts.join(" or ")),
+                unstatable => format!("a source cannot state {}", unstatable.join(" or ")),
             };
             report(&rule.origin, &reason, &part);
         }

@@ -11,15 +11,15 @@ use crate::traffic::{Direction, Family, Field, Protocol, STATUS_DNAT, Span, Stat
 /// The packets of one direction that an import is about.
 pub struct Scope {
     pub direction: Direction,
-    /// By the named fields alone.
+    /// All of them, by the fields that a source can match.
     pub all: Traffic,
     /// Those whose verdict must stay the same: not the baseline, and nothing that cannot be sent.
     pub checked: Traffic,
     /// Those of `checked` that rules are fitted to. A source cannot tell ICMP codes apart.
     pub fitted: Traffic,
-    /// Every way that the other facts can be.
+    /// Every value that the other fields can have.
     pub possible: Traffic,
-    /// The way that they are taken to be where a source cannot ask.
+    /// The values that the translation assumes for those fields, since a source cannot test them.
     usual: Traffic,
 }
 
@@ -54,7 +54,7 @@ impl Scope {
             Field::unnamed(Source::CT_DIRECTION).is(0u8),
         ]);
         let (usual_target, any_target) =
-            targets(if direction == Direction::Inbound { near } else { far });
+            destination_types(if direction == Direction::Inbound { near } else { far });
         let status = if firewall.first_dnat().is_some() { STATUS_DNAT } else { 0 };
         let any_status = &Field::STATUS.is(0u8) | &Field::STATUS.is(status);
         let possible = Traffic::all_of([always.clone(), any_target, any_status]);
@@ -69,7 +69,7 @@ impl Scope {
         Self { direction, all, checked, fitted, possible, usual }
     }
 
-    /// What `rule` is taken to match: where a test may go either way, nothing.
+    /// What `rule` is taken to match. A test that may go either way is taken to fail.
     pub fn assumed(&self, rule: &Rule) -> Traffic {
         if rule.matches.possibly() == rule.matches {
             return rule.matches.clone();
@@ -129,7 +129,7 @@ pub fn packet_type(name: &str) -> Option<Traffic> {
 
 /// The usual type of each destination, and every possible one: any IPv4 address may be some
 /// network's broadcast address.
-fn targets(ordinary: AddressType) -> (Traffic, Traffic) {
+fn destination_types(ordinary: AddressType) -> (Traffic, Traffic) {
     let to = |kind| Source::TO_TYPE.is_type(kind);
     let everyone = Key::To.among(&[(Some(Family::V4), Span::one(u32::MAX))]);
     let groups = Key::To.among(&[
@@ -146,19 +146,20 @@ fn targets(ordinary: AddressType) -> (Traffic, Traffic) {
     (usual, possible)
 }
 
-/// What every policy allows, or on a bridge does.
+/// What every policy may allow, even one that closes every direction.
 fn baseline() -> Traffic {
-    let mut sealed = Policy::default();
-    let defaults = &mut sealed.defaults;
+    let mut closed = Policy::default();
+    let defaults = &mut closed.defaults;
     [defaults.outbound, defaults.forward, defaults.published] = [Action::Deny; 3];
-    Cache::default().allowed(&compile(Some(&sealed), &[])).possibly()
+    Cache::default().allowed(&compile(Some(&closed), &[])).possibly()
 }
 
-/// Nothing listens on port 0, each family has its own ICMP, and a name ends at its first zero.
+/// The packets that can exist. Nothing listens on port 0, each family has its own ICMP, and an
+/// interface's name ends at its first zero.
 fn sendable() -> Traffic {
     let protocol = |protocol: Protocol| Field::PROTOCOL.is(protocol.0);
     let ported = (0..=u8::MAX).map(Protocol).filter(|protocol| protocol.has_ports());
-    let mut absurd = vec![
+    let mut impossible = vec![
         &Traffic::union_of(ported.map(protocol)) & &Field::PORT.is(0u8),
         &protocol(Protocol::ICMP) & &Traffic::of_family(Family::V6),
         &protocol(Protocol::ICMPV6) & &Traffic::of_family(Family::V4),
@@ -166,7 +167,7 @@ fn sendable() -> Traffic {
     for field in [Field::IN_INTERFACE, Field::OUT_INTERFACE] {
         let bytes = Vec::from_iter(field.bytes());
         let goes_on = [Span::new(1u8, u8::MAX)];
-        absurd.extend(bytes.windows(2).map(|pair| Traffic::reading(pair, &goes_on)));
+        impossible.extend(bytes.windows(2).map(|pair| Traffic::reading(pair, &goes_on)));
     }
-    !&Traffic::union_of(absurd)
+    !&Traffic::union_of(impossible)
 }

@@ -15,7 +15,7 @@ pub struct Firewall {
     /// The families that the input speaks for. One that has no table is not filtered.
     pub families: BTreeSet<Family>,
     /// What could not even be read, and why.
-    pub unread: Vec<(Origin, String)>,
+    pub unread: Vec<(Place, String)>,
 }
 
 pub struct Table {
@@ -38,8 +38,8 @@ pub struct Rule {
     pub comment: Option<String>,
     pub matches: Traffic,
     /// The tests in `matches` that a source cannot make, by name.
-    pub doubts: Vec<String>,
-    /// Only a rule that accepts keeps one.
+    pub unstatable: Vec<String>,
+    /// Kept only on a rule that accepts, since a source has no other limits.
     pub limit: Option<Limit>,
     pub logs: bool,
     pub stops_tracking: bool,
@@ -52,7 +52,8 @@ pub struct Rule {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
     pub place: Place,
-    pub text: String,
+    /// `None` where no one rule is meant.
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -88,7 +89,7 @@ impl Chain {
 
     pub fn base(name: &str, hook: Hook, drops: bool, place: Place) -> Self {
         let (action, word) = if drops { (Action::Deny, "drop") } else { (Action::Allow, "accept") };
-        let origin = Origin { place, text: format!("policy {word} of chain {name}") };
+        let origin = Origin { place, text: Some(format!("policy {word} of chain {name}")) };
         let policy = Rule { then: Step::Decide(action), ..Rule::new(origin) };
         Self { base: Some((hook, policy)), ..Self::plain(name) }
     }
@@ -101,7 +102,7 @@ impl Rule {
             origin,
             comment: None,
             matches: Traffic::EVERYTHING,
-            doubts: Vec::new(),
+            unstatable: Vec::new(),
             limit: None,
             logs: false,
             stops_tracking: false,
@@ -116,19 +117,19 @@ impl Rule {
 
     /// Adds a test that may hold or fail for any packet.
     pub fn require_unknown(&mut self, what: &str) {
-        self.doubt(what);
-        self.require(&coin(), false);
+        self.note_unstatable(what);
+        self.require(&unknown_condition(), false);
     }
 
-    /// Adds a test that holds only for a sender who is doing too much, or with `negated`, is not.
+    /// Adds a test that can hold only for a sender who exceeds some limit. `negated` turns it round.
     pub fn require_excess(&mut self, what: &str, negated: bool) {
-        self.doubt(what);
-        self.require(&(&facts::under_load() & &coin()), negated);
+        self.note_unstatable(what);
+        self.require(&(&facts::under_load() & &unknown_condition()), negated);
     }
 
-    pub fn doubt(&mut self, what: &str) {
-        if !self.doubts.iter().any(|known| known == what) {
-            self.doubts.push(what.into());
+    pub fn note_unstatable(&mut self, what: &str) {
+        if !self.unstatable.iter().any(|known| known == what) {
+            self.unstatable.push(what.into());
         }
     }
 
@@ -141,7 +142,7 @@ impl Rule {
             Some(limit)
                 if self.then == Step::Decide(Action::Allow) && self.side_effect.is_none() =>
             {
-                self.doubt(LIMIT);
+                self.note_unstatable(LIMIT);
                 let Limit { count, period, burst, per_source } = limit;
                 self.require(
                     &Traffic::below_limit(count.into(), period as u64, burst, per_source),
@@ -177,18 +178,20 @@ pub fn nat(kind: NatKind) -> Step {
     Step::Translate(Translation { kind, to: None })
 }
 
-/// A condition that has nothing to do with any other.
-fn coin() -> Traffic {
-    static TOSSED: AtomicUsize = AtomicUsize::new(0);
-    Traffic::undecided(("coin", TOSSED.fetch_add(1, Relaxed)))
+/// A condition that may hold or fail for any packet, independently of every other.
+fn unknown_condition() -> Traffic {
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    Traffic::undecided(("unknown", MADE.fetch_add(1, Relaxed)))
 }
 
 impl Origin {
     pub fn problem(&self, message: impl Into<String>) -> Problem {
         match (&self.place.file, self.place.line) {
-            (Some(file), Some(line)) => {
-                Problem { line, excerpt: self.text.clone(), ..Problem::in_file(file, message) }
-            }
+            (Some(file), Some(line)) => Problem {
+                line,
+                excerpt: self.text.clone().unwrap_or_default(),
+                ..Problem::in_file(file, message)
+            },
             _ => Problem::in_file(&self.place.to_string(), message),
         }
     }

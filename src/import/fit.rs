@@ -1,4 +1,4 @@
-//! The shortest clauses that cover what they must, and stay within what they may.
+//! Finds short clauses that match all the traffic that is wanted, and none outside a given `room`.
 
 use super::facts::Scope;
 use crate::render::clause::{Clause, as_lists, without_port_zero};
@@ -10,7 +10,7 @@ const SHORT_LIST: usize = 64;
 
 pub struct Fitter<'a> {
     pub scope: &'a Scope,
-    /// Outside this, a clause may match or not.
+    /// The packets that a clause must get right. Any other it may match or not.
     pub matters: &'a Traffic,
 }
 
@@ -22,13 +22,15 @@ impl Fitter<'_> {
         clauses.map(|clause| self.without_implied_family(clause.pattern)).collect()
     }
 
-    /// `pattern` with exceptions for what lies outside `room`, or else `wanted` in other words.
+    /// `pattern` with exceptions for what lies outside `room`, or other clauses for `wanted` if those
+    /// are shorter.
     pub fn fit(&self, pattern: Pattern, wanted: &Traffic, room: &Traffic) -> Vec<Clause> {
         if self.is_within(&pattern.traffic(), room) {
             return vec![Clause { pattern, except: Vec::new() }];
         }
         let pattern = self.trimmed(pattern, wanted);
-        // The rule as its author wrote it is worth some length, unless it was a catch-all.
+        // People know the rule as its author wrote it, so that form may be twice as long. A catch-all
+        // gets no such preference.
         let worth = if pattern.0.keys().all(|key| *key == Key::Family) { 1 } else { 2 };
         let conflict = &pattern.traffic() - room;
         let exceptions = self.patterns(&conflict, &conflict, &!wanted);
@@ -43,7 +45,7 @@ impl Fitter<'_> {
         excepted.filter(|clause| clause.length() <= limit).map_or(reworded, |clause| vec![clause])
     }
 
-    /// Clauses for `needed`, cut along the lines of `shape`, which holds it.
+    /// Clauses that match all of `needed`. They start from the patterns of `shape`, which contains it.
     pub fn cover(&self, shape: &Traffic, needed: &Traffic, room: &Traffic) -> Vec<Clause> {
         let patterns = self.patterns(shape, needed, room);
         let clauses = patterns.iter().flat_map(Clause::stating).map(|clause| {
@@ -92,7 +94,7 @@ impl Fitter<'_> {
         patterns
     }
 
-    /// Drops each key that `room` does not call for.
+    /// Drops each key without which the pattern still stays within `room`.
     fn widened(&self, mut pattern: Pattern, room: &Traffic) -> Pattern {
         use Key::*;
         for key in

@@ -54,8 +54,7 @@ impl Reader<'_> {
         let place = Place::in_chain(&self.table.title(), &chain.name, None);
         let mut read = match &chain.hook {
             Some(hook) if hook.number == Hook::INGRESS => {
-                let origin = Origin { place, text: String::new() };
-                self.firewall.unread.push((origin, BELOW_IP.into()));
+                self.firewall.unread.push((place, BELOW_IP.into()));
                 return;
             }
             Some(hook) => {
@@ -65,7 +64,7 @@ impl Reader<'_> {
         };
         for rule in &chain.rules {
             let place = Place { handle: rule.handle, ..place.clone() };
-            let origin = Origin { place, text: self.evaluator.describe(rule, directions) };
+            let origin = Origin { place, text: Some(self.evaluator.describe(rule, directions)) };
             read.rules.extend(self.rule(rule, origin, directions));
         }
         self.chains.push(read);
@@ -95,10 +94,12 @@ impl Reader<'_> {
                 }
             }
         }
-        // The place goes into its fingerprint, or equal rules would share their unknowns.
+        // The rule's place goes into its fingerprint. Otherwise two equal rules would be taken to pass
+        // or fail their unknown tests together.
         let tests =
             ruleset::Rule::commented(tests, &format!("{:?} {}", rule.handle, self.table.title()));
-        let doubt = rule.exprs().iter().find_map(hard_test).unwrap_or("one of this rule's tests");
+        let unstatable =
+            rule.exprs().iter().find_map(unstatable_test).unwrap_or("one of this rule's tests");
         let rules = self.evaluator.branches(&tests).into_iter().map(|(traffic, then)| {
             if let Some(chain) = then.target().and_then(|name| rule.anonymous_chain(name)) {
                 self.chain(chain, directions);
@@ -106,7 +107,7 @@ impl Reader<'_> {
             let mut rule = Rule { then, ..common.clone() };
             let traffic = self.by_interface_name(traffic);
             if traffic.possibly() != traffic {
-                rule.doubt(doubt);
+                rule.note_unstatable(unstatable);
             }
             rule.require(&traffic, false);
             rule.finished()
@@ -114,7 +115,7 @@ impl Reader<'_> {
         rules.collect()
     }
 
-    /// `iif eth0` as `iifname eth0`, unless something else about the rule is unknown too.
+    /// Reads `iif eth0` as `iifname eth0`, unless something else about the rule is unknown too.
     fn by_interface_name(&self, traffic: Traffic) -> Traffic {
         let matching = (&self.numbering & &traffic).possibly();
         let failing = (&self.numbering - &traffic).possibly();
@@ -135,7 +136,7 @@ fn numbering(interfaces: &Interfaces) -> Traffic {
 }
 
 /// The usual things that a rule reads and a source cannot.
-fn hard_test(expr: &Expr) -> Option<&'static str> {
+fn unstatable_test(expr: &Expr) -> Option<&'static str> {
     let Expr::Load { source, .. } = expr else { return None };
     match *source {
         Source::MARK | Source::CT_MARK => Some("a test of a mark"),

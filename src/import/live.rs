@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::process::Command;
 use std::time::Duration;
 
-use super::firewall::{Firewall, Origin, Place, Table};
+use super::firewall::{Firewall, Place, Table};
 use super::{iptables, kernel};
 use crate::input::{File, Problem};
 use crate::kernel::Kernel;
@@ -12,7 +12,7 @@ use crate::process;
 use crate::ruleset;
 use crate::traffic::Family;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn read() -> Result<Firewall, Problem> {
     let ruleset = Kernel::open().and_then(|mut kernel| kernel.read_others());
@@ -50,28 +50,25 @@ fn legacy(program: &str, family: Family, prefix: &str) -> Result<Firewall, Probl
     Ok(save(program, family)?.unwrap_or_else(|| {
         let place = Place { file: Some(program.into()), ..Place::default() };
         let reason = "legacy tables are loaded, but this program is missing, so they were not read";
-        Firewall {
-            unread: vec![(Origin { place, text: String::new() }, reason.into())],
-            ..Firewall::default()
-        }
+        Firewall { unread: vec![(place, reason.into())], ..Firewall::default() }
     }))
 }
 
 /// `None` if the program is not installed.
 fn save(program: &str, family: Family) -> Result<Option<Firewall>, Problem> {
     for folder in ["", "/usr/sbin/", "/sbin/"] {
-        let why =
-            match process::run(&mut Command::new(format!("{folder}{program}")), None, PATIENCE) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(error) => error.to_string(),
-                Ok(output) if !output.status.success() => {
-                    String::from_utf8_lossy(&output.stderr).trim().into()
-                }
-                Ok(output) => {
-                    let file = File::new(program, &String::from_utf8_lossy(&output.stdout));
-                    return iptables::read(&file, Some(family)).map(Some);
-                }
-            };
+        let why = match process::run(&mut Command::new(format!("{folder}{program}")), None, TIMEOUT)
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            Err(error) => error.to_string(),
+            Ok(output) if !output.status.success() => {
+                String::from_utf8_lossy(&output.stderr).trim().into()
+            }
+            Ok(output) => {
+                let file = File::new(program, &String::from_utf8_lossy(&output.stdout));
+                return iptables::read(&file, Some(family)).map(Some);
+            }
+        };
         return Err(Problem::new(format!("{program} failed: {why}")));
     }
     Ok(None)

@@ -30,9 +30,8 @@ use serde::Serialize;
 use crate::input::{File, Problem};
 use crate::render::{source, yaml};
 use crate::traffic::Direction;
-use check::Findings;
 use facts::Scope;
-use finding::Finding;
+use finding::{Finding, Findings};
 use firewall::Firewall;
 use names::Names;
 #[cfg(any(fuzzing, test))]

@@ -1,8 +1,7 @@
 //! What changes although every new connection keeps its verdict.
 
-use super::check::Findings;
 use super::facts::Scope;
-use super::finding::{Effect, Finding};
+use super::finding::{Effect, Finding, Findings};
 use super::firewall::Firewall;
 use super::walk::{Verdicts, Walk};
 use crate::input::Problem;
@@ -84,7 +83,8 @@ fn request(reply: Pattern) -> Option<Pattern> {
     mirrored.collect::<Option<_>>().map(Pattern)
 }
 
-/// The first few of [`dropped_replies`]. A block list ahead of the usual accept has one a line.
+/// The first few of [`dropped_replies`]. A block list ahead of the accept for replies gives one
+/// for each of its lines, which would bury the other notes.
 pub fn summary(replies: &[Finding]) -> Vec<String> {
     const SHOWN: usize = 3;
     let mut notes = Vec::from_iter(replies.iter().take(SHOWN).map(Finding::to_string));

@@ -25,7 +25,7 @@ struct Kind {
     action: Action,
     comment: Option<String>,
     log: bool,
-    /// A rule with a limit stays alone, or others would use up its allowance.
+    /// A number of its own for a rule with a limit. If it were joined, others would use up its rate.
     limited: Option<usize>,
 }
 
@@ -41,25 +41,26 @@ impl Translation {
         };
         let fitter = Fitter { scope, matters: &scope.fitted };
         let translator = Translator { scope, fitter };
-        let calm = walk(&|rule| scope.assumed(rule))?;
-        let decisions = translator.decisions(&calm);
-        let gates = translator.gates(&decisions);
-        let default = gates.first().map_or(Action::Allow, |(_, action)| *action);
+        let within_limits = walk(&|rule| scope.assumed(rule))?;
+        let decisions = translator.decisions(&within_limits);
+        let closed_chains = translator.closed_chains(&decisions);
+        let default = closed_chains.first().map_or(Action::Allow, |(_, action)| *action);
         let (allows, mut denies): (Vec<_>, Vec<_>) =
             decisions.into_iter().partition(|(action, _)| *action == Action::Allow);
         denies.retain(|(action, visit)| {
             *action != default || translator.whole_families(visit).is_empty()
         });
-        let guarded = Traffic::union_of(denies.iter().map(|(_, visit)| visit.taken.clone()));
+        let denied = Traffic::union_of(denies.iter().map(|(_, visit)| visit.taken.clone()));
 
         let mut rules = Vec::new();
         if default != Action::Allow {
             // An accept in a base chain that is open anyway says nothing about what gets through.
-            let at_gate = |(action, visit): &(Action, Visit<'_>)| {
-                *action == Action::Allow && gates.iter().any(|(stage, _)| *stage == visit.stage)
+            let in_closed_chain = |(action, visit): &(Action, Visit<'_>)| {
+                *action == Action::Allow
+                    && closed_chains.iter().any(|(stage, _)| *stage == visit.stage)
             };
             let limited =
-                allows.into_iter().filter(at_gate).filter(|(_, v)| v.rule.limit.is_some());
+                allows.into_iter().filter(in_closed_chain).filter(|(_, v)| v.rule.limit.is_some());
             let limited = Vec::from_iter(limited);
             // With every limit used up, what still gets through needs a rule that has none.
             let unlimited = |rule: &Rule| match rule.limit {
@@ -68,14 +69,15 @@ impl Translation {
                 }
                 _ => scope.assumed(rule),
             };
-            let flooded = if limited.is_empty() { None } else { Some(walk(&unlimited)?) };
-            let flooded = flooded.as_ref().unwrap_or(&calm);
-            let free = translator.decisions(flooded).into_iter().filter(at_gate).collect();
-            rules = translator.allows(free, &flooded.verdicts.allow, &guarded);
+            let over_limits = if limited.is_empty() { None } else { Some(walk(&unlimited)?) };
+            let over_limits = over_limits.as_ref().unwrap_or(&within_limits);
+            let unlimited_allows =
+                translator.decisions(over_limits).into_iter().filter(in_closed_chain).collect();
+            rules = translator.allows(unlimited_allows, &over_limits.verdicts.allow, &denied);
 
-            let rationed = &calm.verdicts.allow - &flooded.verdicts.allow;
-            let room = &calm.verdicts.allow | &guarded;
-            rules.extend(translator.drafts(limited, &rationed, |_| &room));
+            let only_within_limits = &within_limits.verdicts.allow - &over_limits.verdicts.allow;
+            let room = &within_limits.verdicts.allow | &denied;
+            rules.extend(translator.drafts(limited, &only_within_limits, |_| &room));
         }
 
         // A deny that repeats the default is worth keeping only if an allow reaches into it.
@@ -84,7 +86,9 @@ impl Translation {
         denies.retain(|(action, visit)| {
             *action != default || visit.rule.comment.is_some() || visit.taken.overlaps(&allowed)
         });
-        rules.extend(translator.drafts(denies, &scope.all, |action| calm.verdicts.of(action)));
+        rules.extend(
+            translator.drafts(denies, &scope.all, |action| within_limits.verdicts.of(action)),
+        );
         Ok(Self { default, rules })
     }
 }
@@ -96,20 +100,20 @@ impl Translator<'_> {
         decisions
     }
 
-    /// The base chains that are closed to a family, and how: by their first catch-all.
-    fn gates(&self, decisions: &[(Action, Visit<'_>)]) -> Vec<(usize, Action)> {
-        let (mut settled, mut gates) = (FxHashSet::default(), Vec::new());
+    /// The base chains whose first catch-all for some family refuses, each with that action.
+    fn closed_chains(&self, decisions: &[(Action, Visit<'_>)]) -> Vec<(usize, Action)> {
+        let (mut settled, mut closed_chains) = (FxHashSet::default(), Vec::new());
         for (action, visit) in decisions {
             for family in self.whole_families(visit) {
                 if settled.insert((visit.stage, family)) && *action != Action::Allow {
-                    gates.push((visit.stage, *action));
+                    closed_chains.push((visit.stage, *action));
                 }
             }
         }
-        gates
+        closed_chains
     }
 
-    /// The families that it asks for all of, as a policy or a final `-j REJECT` does.
+    /// The families of which `visit` asks for every packet, as a policy or a final `-j REJECT` does.
     fn whole_families(&self, visit: &Visit<'_>) -> Vec<Family> {
         let is_whole = |family: &Family| {
             let all = &self.scope.fitted & &Traffic::of_family(*family);
@@ -118,16 +122,16 @@ impl Translator<'_> {
         Family::ALL.into_iter().filter(is_whole).collect()
     }
 
-    /// Rules for all of `allowed`. They may reach into `guarded`, where a deny overrules them.
+    /// Rules for all of `allowed`. They may reach into `denied`, where a deny overrules them.
     fn allows(
         &self,
         decisions: Vec<(Action, Visit<'_>)>,
         allowed: &Traffic,
-        guarded: &Traffic,
+        denied: &Traffic,
     ) -> Vec<Draft> {
-        let room = allowed | guarded;
+        let room = allowed | denied;
         let mut drafts = self.drafts(decisions, allowed, |_| &room);
-        // The rest is of a family that meets no gate, and so has no rule of its own.
+        // The rest is of a family that no base chain closes, so the original has no rule that allows it.
         let rest = allowed - &Traffic::union_of(drafts.iter().map(|draft| draft.clause.traffic()));
         if rest.overlaps(&self.scope.fitted) {
             let clauses = self.fitter.cover(allowed, &rest, &room).into_iter();

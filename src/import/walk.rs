@@ -106,7 +106,7 @@ impl<'f> Walk<'f> {
         Ok(Self { visits, verdicts })
     }
 
-    /// The visits that gave some packet a verdict, with all of one rule's made into one.
+    /// The visits that gave some packet a verdict. Several visits to one rule are merged.
     pub fn decisions(&self) -> Vec<(Action, Visit<'f>)> {
         let mut positions = FxHashMap::default();
         let mut decisions: Vec<(Action, Visit<'f>)> = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::spread::Spread;
+use super::expansion::Expansion;
 use super::{Fields, Members, Node, Problem, Warnings, service};
 use crate::policy::{Endpoint, Match, Service, SetName};
 use crate::traffic::{Direction, Family};
@@ -28,7 +28,7 @@ pub struct Scope {
     /// By lower-case name. They take precedence over the built-in ones.
     pub services: BTreeMap<String, Vec<Service>>,
     pub warnings: Warnings,
-    pub(super) spread: Spread,
+    pub(super) expansion: Expansion,
 }
 
 impl Scope {
@@ -48,9 +48,9 @@ impl Scope {
             ));
         }
         let matches = self.read_fields(&fields, rule)?;
-        self.spread
+        self.expansion
             .add_unmultiplied(&matches)
-            .map_err(|excess| node.locate(Problem::new(excess).hint(Spread::HINT)))?;
+            .map_err(|excess| node.locate(Problem::new(excess).hint(Expansion::HINT)))?;
         Ok(matches)
     }
 

@@ -4,6 +4,7 @@
 //! `name: no` is a name and `port: 022` is refused. Every failure is a [`Problem`] with its line.
 
 mod address;
+mod expansion;
 mod fields;
 mod file;
 mod flags;
@@ -12,18 +13,17 @@ mod node;
 mod packet;
 mod problem;
 mod service;
-mod spread;
 mod yaml;
 
 #[cfg(test)]
 mod tests;
 
+pub use expansion::Expansion;
 pub use fields::Fields;
 pub use file::File;
 pub use flags::{match_from_flags, packet_from_flags};
 pub use node::{Entry, Node};
 pub use problem::Problem;
-pub use spread::Spread;
 
 pub(crate) use address::Members;
 pub(crate) use matching::{MATCH_KEYS, Scope};

@@ -13,7 +13,7 @@ use crate::ruleset::{
 use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
 
-/// Each finding costs a walk through the rules, and nobody reads more.
+/// Each finding costs a walk through the rules, so only this many are reported.
 const MOST_FINDINGS: usize = 20;
 
 /// The ordinary new connections in every direction, from senders who are within every limit.

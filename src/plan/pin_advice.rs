@@ -71,7 +71,7 @@ pub fn opened(
         let exits = unpinned(Direction::Inbound, &within(Direction::Inbound));
         let closed = decided(&exits, Role::Default, false).possibly();
         let is_partly_allowed = !decided(&exits, Role::Rule, true).is_empty();
-        // A pin for some senders was written with care. One for everyone may be just the default.
+        // A pin that names its senders is surely meant. One for everyone may be an unedited default.
         let is_for_everyone = closed.for_any_sender() == closed;
         let is_served = listeners.iter().any(|listener| listener.may_be_in(&closed));
         let on_host = if is_partly_allowed || (is_for_everyone && is_served) {

@@ -12,7 +12,7 @@ use super::tree::{self, Kind, Tree};
 use crate::input::Problem;
 
 /// Which files are lists is unknown until the YAML is parsed. Reading this many bytes of other
-/// files on the off chance is cheaper than starting git again.
+/// files in case they are lists is cheaper than starting git again.
 const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 pub struct Commit<'a> {

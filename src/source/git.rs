@@ -34,7 +34,8 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("GIT_NO_REPLACE_OBJECTS", "1"),
 ];
 
-/// These describe the installation. Every other `GIT_*` belongs to whoever called us.
+/// The variables that git may inherit, since they describe its installation. Any other `GIT_*` is
+/// about our caller's own repository.
 const INHERITED: &[&str] = &[
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_NOSYSTEM",
@@ -121,7 +122,7 @@ impl Git {
         })
     }
 
-    /// Completes "cannot ...".
+    /// The action of reading `revision`, worded to follow "cannot" in an error.
     pub fn reading(&self, revision: &str) -> String {
         format!("read `{revision}` in {}", self.folder.display())
     }
@@ -172,7 +173,8 @@ pub fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// What git said about a failure. Some of it comes from the server, so it is tamed.
+/// What git said about a failure. Some of it comes from the server, so it is cut short and
+/// cleared of credentials and control characters.
 pub fn words(output: &Output) -> String {
     let text = without_credentials(&String::from_utf8_lossy(&output.stderr));
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).take(20);

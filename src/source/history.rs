@@ -7,7 +7,7 @@ use super::git::{Git, is_object_id};
 
 /// Each fetch from a mirror of depth 1 adds a cut, and looking behind one takes two runs of git.
 const MAX_CUTS: usize = 64;
-/// As git prints one. A shorter id is too likely to fit some other commit.
+/// The length to which git abbreviates an id. A shorter one is too likely to fit some other commit.
 const SHORTEST_ID: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,7 +32,7 @@ use std::time::Duration;
 pub use error::SourceError;
 pub use origin::{Fetched, Origin};
 
-use crate::input::Spread;
+use crate::input::Expansion;
 use crate::input::{File, Problem};
 use crate::policy::{Action, Addresses, Defaults, Place, Policy, Rule, SetName};
 use crate::traffic::{Direction, Packet};
@@ -101,11 +101,13 @@ impl Source {
             let hint = "rename one, or give them `hosts` that never select the same host";
             return Err(self.problem(&second.place, message).hint(hint));
         }
-        let mut spread = Spread::default();
+        let mut expansion = Expansion::default();
         for rule in &rules {
-            let added =
-                [&rule.matches].into_iter().chain(&rule.except).try_for_each(|one| spread.add(one));
-            added.map_err(|excess| self.problem(&rule.place, excess).hint(Spread::HINT))?;
+            let added = [&rule.matches]
+                .into_iter()
+                .chain(&rule.except)
+                .try_for_each(|one| expansion.add(one));
+            added.map_err(|excess| self.problem(&rule.place, excess).hint(Expansion::HINT))?;
         }
         let sets = self.sets.iter().map(|(name, (_, members))| (name.clone(), members.clone()));
         Ok(Policy { defaults: self.defaults_for(labels)?, sets: sets.collect(), rules })

@@ -90,9 +90,9 @@ impl<'a> Remote<'a> {
     ) -> Result<(), SourceError> {
         let mut command = git.command(["-c", "http.lowSpeedLimit=1"]);
         // If the agent is killed, nobody is left to enforce the time-out but git and ssh.
-        let patience = self.config.timeout.as_secs() + 5;
-        command.args(setting("http.lowSpeedTime", patience.to_string()));
-        command.env("GIT_SSH_COMMAND", self.ssh_command(patience)?);
+        let timeout = self.config.timeout.as_secs() + 5;
+        command.args(setting("http.lowSpeedTime", timeout.to_string()));
+        command.env("GIT_SSH_COMMAND", self.ssh_command(timeout)?);
         if let Some(file) = &self.config.ca_file {
             command.env("GIT_SSL_CAINFO", readable("read `ca_file` at", file)?);
         }
@@ -149,9 +149,9 @@ impl<'a> Remote<'a> {
         Ok(Some(Login { user: user.into(), password: password.into() }))
     }
 
-    fn ssh_command(&self, patience: u64) -> Result<String, SourceError> {
+    fn ssh_command(&self, timeout: u64) -> Result<String, SourceError> {
         let mut line = format!(
-            "ssh -o BatchMode=yes -o ConnectTimeout={patience} -o ServerAliveInterval={patience} \
+            "ssh -o BatchMode=yes -o ConnectTimeout={timeout} -o ServerAliveInterval={timeout} \
              -o ControlPath=none"
         );
         if let Some(file) = &self.config.ssh_key {

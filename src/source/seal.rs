@@ -41,7 +41,7 @@ impl Seal {
             .map_err(SourceError::io("write to", clone))
     }
 
-    /// Whether the clone is as the last fetch left it, once a killed one's litter is gone.
+    /// Whether the clone is as the last fetch left it, after removing what a killed fetch left behind.
     pub fn fits(&self, clone: &Path) -> bool {
         sweep(clone).is_ok() && fingerprint(clone).is_ok_and(|now| now == self.fingerprint)
     }
@@ -63,11 +63,11 @@ fn fingerprint(clone: &Path) -> io::Result<String> {
 
 /// Removes the locks and half-written files of a git that was killed.
 fn sweep(clone: &Path) -> io::Result<()> {
-    let is_litter = |file: &&PathBuf| {
+    let is_leftover = |file: &&PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("tmp_") || name.ends_with(".lock") || name.ends_with(".keep")
     };
-    files_below(clone)?.iter().filter(is_litter).try_for_each(fs::remove_file)
+    files_below(clone)?.iter().filter(is_leftover).try_for_each(fs::remove_file)
 }
 
 pub fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -59,14 +59,14 @@ struct Candidate<'a> {
     table: &'a Table,
     chain: &'a Chain,
     rule: &'a Rule,
-    /// Or why there is none.
+    /// The source rule, or why there is none.
     draft: Result<(Draft, Sets), &'static str>,
 }
 
 impl Adoption {
     pub fn new(host: &Host<'_>) -> Result<Self, Problem> {
         let cache = Cache::default();
-        let unaided = host.plan(host.policy, &cache)?;
+        let without_adopting = host.plan(host.policy, &cache)?;
         let mut candidates = Vec::new();
         for table in &host.live.tables {
             let evaluator = Evaluator::new(table, &cache);
@@ -79,12 +79,12 @@ impl Adoption {
                     rule,
                     draft: hand_rule::draft(table, chain, rule, &evaluator),
                 };
-                // One that the source states already goes with the next sync.
-                candidates.extend(candidate.is_in(&unaided.next).then_some(candidate));
+                // A rule that the source states already needs no adopting: the next sync replaces it.
+                candidates.extend(candidate.is_in(&without_adopting.next).then_some(candidate));
             }
         }
 
-        // Leaving one rule as it is can put another in the same position, so go round again.
+        // Leaving one rule as a hand rule can keep another from being replaced, so this repeats.
         let (body, mut adopted) = loop {
             let (body, adopted, policy) = host.with(&candidates)?;
             let plan = host.plan(&policy, &cache)?;
@@ -115,7 +115,11 @@ impl Adoption {
 
         let mut left = Vec::from_iter(candidates.iter().filter_map(|one| one.leftover(&cache)));
         left.extend(
-            unaided.next.tables.iter().flat_map(|table| other_leftovers(table, host.source)),
+            without_adopting
+                .next
+                .tables
+                .iter()
+                .flat_map(|table| other_leftovers(table, host.source)),
         );
         let mut header =
             vec!["Made by `fwagent adopt` from rules that were added by hand.".to_owned()];

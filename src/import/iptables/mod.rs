@@ -20,8 +20,7 @@ pub fn read(file: &File, family: Option<Family>) -> Result<Firewall, Problem> {
     let mut last = 0;
     for (line, text) in (1..).zip(file.text().lines()) {
         let place = Place { file: Some(file.name().into()), line: Some(line), ..Place::default() };
-        let origin = Origin { place, text: text.trim().into() };
-        reader.line(&origin).map_err(|problem| file.locate(line, problem))?;
+        reader.line(text.trim(), place).map_err(|problem| file.locate(line, problem))?;
         last = line;
     }
     if let Some(table) = reader.open {
@@ -40,8 +39,8 @@ struct Reader {
 }
 
 impl Reader {
-    fn line(&mut self, origin: &Origin) -> Result<(), Problem> {
-        let text = origin.text.as_str();
+    fn line(&mut self, text: &str, place: Place) -> Result<(), Problem> {
+        let origin = &Origin { place, text: Some(text.into()) };
         if text.is_empty() || text.starts_with('#') {
             self.family = announced_family(text).unwrap_or(self.family);
             return Ok(());

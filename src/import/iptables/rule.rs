@@ -87,7 +87,7 @@ pub fn read(options: &[Opt], table: &Table, origin: &Origin) -> Result<Vec<Rule>
 enum Owner {
     Nobody,
     PartlyKnownModule,
-    /// An unknown module, which is doubted as a whole, or the target.
+    /// An unknown module, which is reported as a whole, or the target.
     Accounted,
 }
 
@@ -168,7 +168,7 @@ impl<'a> Reader<'a> {
             "--icmp-type" | "--icmpv6-type" => return Ok(values::icmp_type(value()?, self.family)),
             "--state" | "--ctstate" => {
                 if value()?.contains("NAT") {
-                    self.rule.doubt("whether a connection went through NAT");
+                    self.rule.note_unstatable("whether a connection went through NAT");
                 }
                 let unknown =
                     |state: &str| Problem::new(format!("`{state}` is not a connection state"));
@@ -182,7 +182,7 @@ impl<'a> Reader<'a> {
                 _ => return Err(Problem::new("`--tcp-flags` takes two values")),
             },
             "--src-type" | "--dst-type" | "--pkt-type" => {
-                self.rule.doubt("which addresses are broadcasts");
+                self.rule.note_unstatable("which addresses are broadcasts");
                 let kind = |kind| match name {
                     "--src-type" => facts::address_type_named(Source::FROM_TYPE, kind),
                     "--dst-type" => facts::address_type_named(Source::TO_TYPE, kind),

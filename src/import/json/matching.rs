@@ -34,7 +34,7 @@ impl Matcher<'_> {
         match subject.and_then(|subject| self.compare(&subject, operator, &test["right"])) {
             Some(found) => {
                 if found.possibly() != found {
-                    rule.doubt(&what);
+                    rule.note_unstatable(&what);
                 }
                 rule.require(&found, operator == "!=");
             }

@@ -1,5 +1,5 @@
 //! Reads what `nft -j list ruleset` prints. It goes by plain values, so that a statement that we do
-//! not know is seen and doubted.
+//! not know is reported, and never skipped.
 
 mod matching;
 
@@ -82,10 +82,7 @@ impl<'a> Listing<'a> {
                 }
                 None if listed["hook"].is_null() => Chain::plain(chain_name),
                 None => {
-                    firewall.unread.push((
-                        Origin { place, text: String::new() },
-                        super::kernel::BELOW_IP.into(),
-                    ));
+                    firewall.unread.push((place, super::kernel::BELOW_IP.into()));
                     continue;
                 }
             };
@@ -123,7 +120,7 @@ impl<'a> Listing<'a> {
         let place = self.place(rule, text(&rule["chain"]), rule["handle"].as_u64());
         let statements = rule["expr"].as_array().into_iter().flatten();
         let shown = statements.filter(|statement| statement.get("counter").is_none());
-        Origin { place, text: Vec::from_iter(shown.map(brief)).join(" ") }
+        Origin { place, text: Some(Vec::from_iter(shown.map(brief)).join(" ")) }
     }
 }
 

@@ -41,7 +41,8 @@ pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
             let mut choices = interfaces(matches, direction, view);
             if let Some(family) = family {
                 let (from, to) = view.addresses(family);
-                // No SNAT has happened yet, and this way the sender is the field that all other rules test.
+                // A published packet has met no SNAT yet, so its header still has the sender. Testing
+                // the header lets the rule be compared with all others.
                 let from = if direction == Direction::Published {
                     View::Request.addresses(family).0
                 } else {

@@ -58,7 +58,7 @@ fn accepts(draft: &mut Draft, pin: &Pin, direction: Direction) {
 
 fn counters(draft: &mut Draft, pin: &Pin, direction: Direction) {
     let requests = cases(&pin.matches, direction, View::Request);
-    // A local health check would get through while everyone else is dropped.
+    // Loopback is not counted: a local health check would hide that everyone else is dropped.
     let remote = match direction {
         Direction::Outbound => condition::differs(Source::OUT_INTERFACE, &LOOPBACK),
         _ => condition::differs(Source::IN_INTERFACE, &LOOPBACK),
@@ -76,7 +76,7 @@ fn counters(draft: &mut Draft, pin: &Pin, direction: Direction) {
             let in_family =
                 if case.family.is_none() { condition::family(family) } else { Vec::new() };
             let exprs = [&remote, &in_family, &case.with_protocol_test(&opening), extra].concat();
-            // Last, because a full set ends the rule.
+            // The sender is noted after the counter, because a full set ends the rule.
             let noted = condition::note_sender(
                 family,
                 &unanswered(pin.name.as_str(), family),

@@ -66,7 +66,7 @@ fn draft(rule: &Rule, content: Hash<8>) -> Draft {
     draft
 }
 
-/// The exceptions, the log, and then the verdict for what the limit lets by.
+/// Fills a rule's own chain: the exceptions, the log, and then the verdict for what the limit lets by.
 fn own_chain(draft: &mut Draft, rule: &Rule, direction: Direction, chain: &str) {
     let mut steps = Vec::new();
     for exception in

@@ -1,4 +1,4 @@
-//! Runs one rule's expressions on all packets at once.
+//! The rule evaluator: runs one rule's expressions on all packets at once, register by register.
 
 use super::xt::{self, Target};
 use super::{Evaluator, Step};
@@ -33,7 +33,8 @@ pub struct Machine<'a, 't> {
     /// The last expression that may have overwritten registers.
     clobbered_at: usize,
     family: Option<Family>,
-    /// Not yet part of `matching`: a diagram is quickest to build from its last field up.
+    /// Comparisons that are not yet part of `matching`. They are collected first, because a diagram
+    /// is quickest to build from its last field up.
     comparisons: Vec<(Vec<Byte>, Span)>,
     /// The packets that have got this far in the rule.
     pub matching: Traffic,

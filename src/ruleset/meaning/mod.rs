@@ -48,7 +48,8 @@ pub struct Cache {
     members: RefCell<FxHashMap<MembersKey, Members>>,
 }
 
-/// The elements' address, which stays theirs because the entry keeps them alive, and the key's bytes.
+/// The address of a set's elements, and the bytes that are looked up. The cache's entry keeps the
+/// elements alive, so no other set can get that address.
 type MembersKey = (*const Vec<Element>, Vec<Byte>);
 
 /// Works out the meaning of one table's rules.
@@ -78,7 +79,8 @@ impl Cache {
 
     /// The traffic that `ruleset` drops. It is right only for packets that do not go over loopback.
     ///
-    /// The baseline's test for loopback would stand under every port, and multiply the work.
+    /// The baseline's rule for loopback is left out, because its test would be repeated under every
+    /// port in the diagram and multiply the work.
     pub fn dropped_remotely(&self, ruleset: &Ruleset) -> Traffic {
         let mut dropped = Vec::new();
         for table in &ruleset.tables {

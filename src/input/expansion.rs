@@ -8,18 +8,19 @@ const MAX_ENTRIES: u64 = 10_000_000;
 
 /// The totals of the matches so far.
 #[derive(Default)]
-pub struct Spread {
+pub struct Expansion {
     /// Each becomes one kernel rule.
     combinations: u64,
     /// The addresses and ports that those rules list, at most.
     entries: u64,
 }
 
-impl Spread {
+impl Expansion {
     pub const HINT: &str =
         "a match's lists combine each with each; name one set, a range or `eth*` instead";
 
-    /// For a whole source, which holds every match but compiles only one host's together.
+    /// Checks `matches` by itself, and counts only what it lists. A whole source is read this way,
+    /// because only one host's matches are ever compiled together.
     pub(super) fn add_unmultiplied(&mut self, matches: &Match) -> Result<(), String> {
         Self::default().add(matches)?;
         let ports = matches.services.iter().flat_map(spans).sum::<usize>() as u64;
@@ -48,7 +49,7 @@ impl Spread {
 
 fn combinations(matches: &Match) -> u64 {
     let ways = |direction: &Direction| match direction {
-        // There, each port and each range is tested by itself.
+        // A published rule takes a kernel rule for each port and each range.
         Direction::Published => {
             matches.services.iter().map(|one| each_with_each(spans(one))).sum::<u64>().max(1)
         }
