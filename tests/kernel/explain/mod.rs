@@ -105,6 +105,21 @@ fn a_packet_has_no_out_interface_until_it_is_routed() {
     });
 }
 
+#[test]
+fn after_notrack_a_packet_is_untracked_unless_conntrack_came_first() {
+    scenario(|host| {
+        host.deploy(Source::open());
+        host.add_foreign_chain("filter hook prerouting priority -300", "tcp dport 80 notrack");
+        host.add_foreign_chain("filter hook prerouting priority -150", "tcp dport 81 notrack");
+        host.add_foreign_chain("filter hook input priority 10", "ct state untracked drop");
+
+        host.assert_closed(&[inbound(80)]);
+        assert_explained(host, inbound(80), "deny", "untracked");
+        host.assert_open(&[inbound(81)]);
+        assert_explained(host, inbound(81), "allow", "");
+    });
+}
+
 /// miniupnp 422
 #[test]
 fn a_drop_policy_in_another_table_is_named_as_why_an_allow_or_a_pin_has_no_effect() {
