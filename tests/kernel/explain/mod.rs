@@ -109,6 +109,7 @@ fn a_packet_has_no_out_interface_until_it_is_routed() {
 fn after_notrack_a_packet_is_untracked_unless_conntrack_came_first() {
     scenario(|host| {
         host.deploy(Source::open());
+        host.assert_open(&[inbound(80)]);
         host.add_foreign_chain("filter hook prerouting priority -300", "tcp dport 80 notrack");
         host.add_foreign_chain("filter hook prerouting priority -150", "tcp dport 81 notrack");
         host.add_foreign_chain("filter hook input priority 10", "ct state untracked drop");
