@@ -1,8 +1,8 @@
 //! How two rulesets differ.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::Line;
 use super::hand_edits;
@@ -75,18 +75,21 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
 
 /// The sets of the source that both have, with different members.
 pub fn changed_sets(a: &Ruleset, b: &Ruleset) -> BTreeSet<String> {
-    fn members(ruleset: &Ruleset) -> BTreeMap<&str, Vec<Span>> {
-        let of_set = |set: &Set| {
-            let ours = set.elements.iter().filter(|element| element.ours);
-            Span::merged(ours.filter_map(Element::span).collect())
+    let members = |set: &Set| {
+        let ours = set.elements.iter().filter(|element| element.ours);
+        Span::merged(ours.filter_map(Element::span).collect())
+    };
+    let mut changed = BTreeSet::new();
+    for (table, other) in a.tables.iter().filter_map(|table| Some((table, b.table(&table.name)?))) {
+        let others: FxHashMap<_, _> = other.address_sets().map(|set| (&set.name, set)).collect();
+        let differs = |set: &&Set| {
+            let other = others.get(&set.name).filter(|other| other.elements != set.elements);
+            other.is_some_and(|other| members(other) != members(set))
         };
-        let sets = ruleset.tables.iter().flat_map(Table::address_sets);
-        sets.map(|set| (set.name.as_str(), of_set(set))).collect()
+        let sets = table.address_sets().filter(differs);
+        changed.extend(sets.map(|set| source_set_name(&set.name).to_owned()));
     }
-    let (a, b) = (members(a), members(b));
-    let changed =
-        a.iter().filter(|(name, spans)| b.get(*name).is_some_and(|other| other != *spans));
-    changed.map(|(name, _)| source_set_name(name).to_owned()).collect()
+    changed
 }
 
 /// Whether saving `a` in place of `b` would record nothing new. Counters do not count.

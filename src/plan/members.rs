@@ -23,21 +23,23 @@ pub struct Edits {
     pub remove_hand: bool,
 }
 
+/// The members that come or go as one change. The numbers are hashed into ids.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Part {
-    Gained,
-    Lost,
-    ByHand,
+enum Group {
+    Gained = 0,
+    Lost = 1,
+    ByHand = 2,
 }
 
-const PARTS: [Part; 3] = [Part::Gained, Part::Lost, Part::ByHand];
+const GROUPS: [Group; 3] = [Group::Gained, Group::Lost, Group::ByHand];
 
 /// How one kernel set differs from the source's.
 struct Difference {
     wanted: Arc<Set>,
+    /// The addresses that are in the set whichever changes are made.
     steady: Arc<Vec<Element>>,
-    parts: [Arc<Vec<Element>>; 3],
-    /// How many live members lose an address, by part.
+    groups: [Arc<Vec<Element>>; 3],
+    /// How many live members lose an address, by group.
     removals: [usize; 3],
     /// Whether the same addresses are only written another way.
     regrouped: bool,
@@ -65,52 +67,54 @@ impl Differences {
         Self(differences)
     }
 
-    /// Every member that may come or go, as something undecided.
+    /// Has the evaluator treat each member that may come or go as undecided, so both outcomes count.
     pub fn assumptions(&self) -> Assumptions {
-        self.assuming(|name, part| Traffic::undecided((name, part)))
+        self.assuming(|name, group| Traffic::undecided((name, group)))
     }
 
     pub fn changes(&self, tables: [&Table; 2], feeds: &Feeds, cache: &Cache) -> Vec<Change> {
-        let parts = self.0.iter().flat_map(|(name, sets)| PARTS.map(|part| (name, sets, part)));
-        let changes = parts.filter_map(|(name, sets, part)| {
-            let is_feed = part != Part::ByHand
+        let groups = self.0.iter().flat_map(|(name, sets)| GROUPS.map(|group| (name, sets, group)));
+        let changes = groups.filter_map(|(name, sets, group)| {
+            let is_feed = group != Group::ByHand
                 && feeds.has(name)
-                && is_routine_update(sets, feeds, tables[0]);
-            let mut change = Change { is_feed, ..describe(name, sets, part)? };
-            if is_feed && part == Part::Lost {
+                && is_routine_update(name, sets, feeds, tables[0]);
+            let mut change = Change { is_feed, ..describe(name, sets, group)? };
+            if is_feed && group == Group::Lost {
                 change.line.summary.insert_str(0, "without ");
             }
             Some(Change {
-                scope: Scope::of_all(tables.map(|table| self.scope(table, cache, name, part))),
+                scope: Scope::of_all(tables.map(|table| self.scope(table, cache, name, group))),
                 ..change
             })
         });
         changes.collect()
     }
 
-    fn assuming(&self, guard: impl Fn(&str, Part) -> Traffic) -> Assumptions {
+    fn assuming(&self, guard: impl Fn(&str, Group) -> Traffic) -> Assumptions {
         let sets = self.0.iter().flat_map(|(name, sets)| sets.iter().map(move |set| (name, set)));
         let assumed = sets.map(|(name, set)| {
-            let parts = PARTS.map(|part| (set.parts[part as usize].clone(), guard(name, part)));
+            let groups =
+                GROUPS.map(|group| (set.groups[group as usize].clone(), guard(name, group)));
             (
                 set.wanted.name.clone(),
-                [&[(set.steady.clone(), Traffic::EVERYTHING)], &parts[..]].concat(),
+                [&[(set.steady.clone(), Traffic::EVERYTHING)], &groups[..]].concat(),
             )
         });
         assumed.collect()
     }
 
-    /// What one part of one set does, through every rule of `table` that reaches the set.
-    fn scope(&self, table: &Table, cache: &Cache, name: &str, part: Part) -> Scope {
+    /// What changing one group of a set can do, through every rule of `table` that reaches the set.
+    fn scope(&self, table: &Table, cache: &Cache, name: &str, group: Group) -> Scope {
         let evaluator = |present: bool| {
-            let guard = |set: &str, other| match (set, other) == (name, part) {
+            let guard = |set: &str, other| match (set, other) == (name, group) {
                 true if present => Traffic::EVERYTHING,
                 true => Traffic::NOTHING,
                 false => Traffic::undecided((set, other)),
             };
             Evaluator::assuming(table, cache, self.assuming(guard))
         };
-        let (before, after) = (evaluator(part != Part::Gained), evaluator(part == Part::Gained));
+        let (before, after) =
+            (evaluator(group != Group::Gained), evaluator(group == Group::Gained));
         let users = users_of(
             table,
             self.0[name].iter().flat_map(|set| table.names_of(&set.wanted)).collect(),
@@ -143,14 +147,14 @@ impl Differences {
     }
 }
 
-/// A feed that shrinks by half, or grows over the neighbourhood, is more likely damaged than right.
-fn is_routine_update(sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
-    let name = sets.first().map_or("", |set| source_set_name(&set.wanted.name));
+/// Whether a feed may be updated unattended. One that loses half its members, or newly covers local
+/// networks, is more likely damaged than right.
+fn is_routine_update(name: &str, sets: &[Difference], feeds: &Feeds, live: &Table) -> bool {
     let kernel_sets = live.sets.iter().filter(|set| set.ours && source_set_name(&set.name) == name);
     let members: usize = kernel_sets.clone().map(|set| set.elements.len()).sum();
-    let lost: usize = sets.iter().map(|set| set.removals[Part::Lost as usize]).sum();
+    let lost: usize = sets.iter().map(|set| set.removals[Group::Lost as usize]).sum();
     let comes_near = |set: &Difference| {
-        set.parts[Part::Gained as usize]
+        set.groups[Group::Gained as usize]
             .iter()
             .filter_map(Element::span)
             .any(|member| feeds.covers_something_near(set.wanted.family(), member))
@@ -178,37 +182,37 @@ fn users_of(table: &Table, mut used: FxHashSet<Name>) -> FxHashSet<Name> {
     }
 }
 
-fn describe(name: &str, sets: &[Difference], part: Part) -> Option<Change> {
+fn describe(name: &str, sets: &[Difference], group: Group) -> Option<Change> {
     let mut members: Vec<(Family, Span)> = Vec::new();
     for set in sets {
         let family = set.wanted.family();
         members.extend(
-            set.parts[part as usize].iter().filter_map(Element::span).map(|span| (family, span)),
+            set.groups[group as usize].iter().filter_map(Element::span).map(|span| (family, span)),
         );
     }
     members.sort_unstable();
-    let removals = sets.iter().map(|set| set.removals[part as usize]).sum();
-    let regrouped = part == Part::Gained && sets.iter().any(|set| set.regrouped);
+    let removals = sets.iter().map(|set| set.removals[group as usize]).sum();
+    let regrouped = group == Group::Gained && sets.iter().any(|set| set.regrouped);
     if members.is_empty() && removals == 0 && !regrouped {
         return None;
     }
 
     let listed = listing(members.iter().map(|(family, span)| family.describe(*span)));
-    let (waits_as, edit, summary): (_, fn(_) -> _, _) = match part {
-        Part::Gained if members.is_empty() => {
+    let (waits_as, edit, summary): (_, fn(_) -> _, _) = match group {
+        Group::Gained if members.is_empty() => {
             (None, Edit::AddMembers, format!("regroup the members of set {name}"))
         }
-        Part::Gained => (
+        Group::Gained => (
             None,
             Edit::AddMembers,
             format!("{} into set {name}: {listed}", count(members.len(), "member")),
         ),
-        Part::Lost => (
+        Group::Lost => (
             Some(Kind::Remove),
             Edit::RemoveMembers,
             format!("{} of set {name}: {listed}", count(removals, "member")),
         ),
-        Part::ByHand => (
+        Group::ByHand => (
             Some(Kind::Drift),
             Edit::RemoveHandMembers,
             format!("{} of set {name}: {listed}", count(removals, "member")),
@@ -222,13 +226,13 @@ fn describe(name: &str, sets: &[Difference], part: Part) -> Option<Change> {
     Some(Change {
         key: Digest::of([
             b"members",
-            &[part as u8][..],
+            &[group as u8][..],
             name.as_bytes(),
             &addresses[0].0,
             &addresses[1].0,
         ]),
         waits_as,
-        line: Line { name: (part != Part::ByHand).then(|| name.to_owned()), summary },
+        line: Line { name: (group != Group::ByHand).then(|| name.to_owned()), summary },
         removals,
         edits: sets.iter().map(|set| edit(set.wanted.clone())).collect(),
         ..Change::default()
@@ -244,46 +248,44 @@ pub fn members_digest(members: &[Span]) -> Digest {
 
 impl Difference {
     fn new(live: &Set, wanted: Set) -> Self {
-        let (have, want) = (live.spans(), wanted.spans());
-        let mut parts: [Vec<Element>; 3] = Default::default();
-        let (mut steady, mut removals) = (Vec::new(), [0; 3]);
-        parts[Part::Gained as usize]
+        let [live_only, wanted_only] = unmatched(live, &wanted);
+        let (have, want) = (live_only.spans(), wanted_only.spans());
+        let mut groups: [Vec<Element>; 3] = Default::default();
+        let (mut staying, mut removals) = (Vec::new(), [0; 3]);
+        groups[Group::Gained as usize]
             .extend(want.iter().flat_map(|span| span.without(&have)).map(Element::member));
-        for element in live.elements.iter() {
-            let part = if element.ours { Part::Lost } else { Part::ByHand } as usize;
+        for element in live_only.elements.iter() {
+            let group = if element.ours { Group::Lost } else { Group::ByHand } as usize;
             let lost = element.span().map(|span| span.without(&want));
-            removals[part] += usize::from(lost.as_ref().is_none_or(|lost| !lost.is_empty()));
+            removals[group] += usize::from(lost.as_ref().is_none_or(|lost| !lost.is_empty()));
             if let Some((span, lost)) = element.span().zip(lost) {
-                steady.extend(span.without(&lost).into_iter().map(Element::member));
-                parts[part].extend(lost.into_iter().map(Element::member));
+                staying.extend(span.without(&lost).into_iter().map(Element::member));
+                groups[group].extend(lost.into_iter().map(Element::member));
             }
         }
-        let regrouped = removals == [0; 3] && parts.iter().all(Vec::is_empty);
-        Self {
-            wanted: Arc::new(wanted),
-            steady: Arc::new(steady),
-            parts: parts.map(Arc::new),
-            removals,
-            regrouped,
-        }
+        // A large set that only shrinks or only grows is neither copied nor evaluated once more.
+        let steady = match (groups[Group::Gained as usize].is_empty(), removals == [0; 3]) {
+            (true, _) => wanted.elements.clone(),
+            (false, true) => live.elements.clone(),
+            (false, false) => with_matched(staying, live, &wanted),
+        };
+        let regrouped = removals == [0; 3] && groups.iter().all(Vec::is_empty);
+        Self { wanted: Arc::new(wanted), steady, groups: groups.map(Arc::new), removals, regrouped }
     }
 }
 
 impl Edits {
     pub fn apply(self, set: &mut Set, wanted: &Set) {
-        let (have, want) = (set.spans(), wanted.spans());
+        let [live_only, wanted_only] = unmatched(set, wanted);
+        let (have, want) = (live_only.spans(), wanted_only.spans());
         // These are written as the source writes them. Other live members keep what is left of them.
         let stated: Vec<_> = want
             .iter()
             .copied()
             .filter(|span| self.add || span.without(&have).is_empty())
             .collect();
-        let keeping_comment = |span: &Span| match set.element(Some(*span)) {
-            Some(live) => live.clone().into_ours(),
-            None => Element::member(*span),
-        };
-        let mut elements: Vec<_> = stated.iter().map(keeping_comment).collect();
-        for element in set.elements.iter() {
+        let mut elements: Vec<_> = stated.iter().copied().map(Element::member).collect();
+        for element in live_only.elements.iter() {
             let is_removed = if element.ours { self.remove_ours } else { self.remove_hand };
             let Some(span) = element.span() else {
                 elements.extend((!is_removed).then(|| element.clone()));
@@ -296,7 +298,37 @@ impl Edits {
                     .map(|part| element.narrowed(part)),
             );
         }
-        elements.sort_by_key(|element| (element.span().is_none(), element.span()));
-        set.elements = Arc::new(elements);
+        let has_comments = set.elements.iter().any(|element| !element.attrs().is_empty());
+        set.elements = match elements == *wanted_only.elements && !has_comments {
+            true => wanted.elements.clone(),
+            false => with_matched(elements, set, wanted),
+        };
     }
+}
+
+/// Each set without the members that the other has too. In a large set, few are left.
+fn unmatched(a: &Set, b: &Set) -> [Set; 2] {
+    [(a, b), (b, a)].map(|(set, other)| {
+        let only = matching(set, other).filter(|(_, has)| !has).map(|(member, _)| member.clone());
+        Set { elements: Arc::new(only.collect()), ..set.clone() }
+    })
+}
+
+/// `elements` and the members of `live` that `wanted` has too, in order.
+fn with_matched(mut elements: Vec<Element>, live: &Set, wanted: &Set) -> Arc<Vec<Element>> {
+    let matched = matching(live, wanted).filter(|(_, has)| *has);
+    elements.reserve_exact(live.elements.len());
+    elements.extend(matched.map(|(member, _)| member.clone().into_ours()));
+    elements.sort_by_key(|element| (element.span().is_none(), element.span()));
+    Arc::new(elements)
+}
+
+/// Each member of `set`, and whether `other` has one with exactly its addresses.
+fn matching<'a>(set: &'a Set, other: &'a Set) -> impl Iterator<Item = (&'a Element, bool)> {
+    let mut others = other.elements.iter().filter_map(Element::span).peekable();
+    set.elements.iter().map(move |member| {
+        let Some(span) = member.span() else { return (member, false) };
+        while others.next_if(|other| other.first < span.first).is_some() {}
+        (member, others.next_if_eq(&span).is_some())
+    })
 }
