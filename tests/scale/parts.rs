@@ -172,3 +172,54 @@ fn g9_parts_outlast_an_old_listing_and_lost_state_with_a_broken_source() {
         host.assert_untouched(|| host.sync().settled());
     });
 }
+
+/// Deletes the rule of the deny chain that looks in the last part, and gives that part's name.
+fn delete_the_last_copy(host: &Host) -> String {
+    let listing = host.run("nft --handle list chain inet fwagent input_deny").stdout;
+    let copy = listing.lines().rfind(|line| line.contains("@abusers_v4-")).unwrap();
+    let words = Vec::from_iter(copy.split_whitespace());
+    host.nft(&format!("delete rule inet fwagent input_deny handle {}", words[words.len() - 1]));
+    words.iter().find_map(|word| word.strip_prefix('@')).unwrap().into()
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn g2_a_deleted_copy_of_a_deny_and_a_hand_rule_on_a_part_are_judged_as_the_kernel_runs_them() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        let [stranger, office] =
+            [STRANGER, OFFICE].map(|sender| [inbound(80).from(sender).over(Family::V4)]);
+        write_list(SPLIT, &[STRANGER]);
+        host.deploy(banning(Source::open()));
+        let part = delete_the_last_copy(host);
+        let report = host.sync().waits(&["restrict"]);
+        host.assert_open(&stranger);
+        host.approve(&report);
+        host.assert_closed(&stranger);
+        host.assert_untouched(|| host.sync().settled());
+
+        // With only an allow in the source, it is the hand rule that makes a new member cut traffic.
+        let allowing = Source::open().allow("web", "port: 80, from: abusers");
+        host.deploy(format!("{allowing}sets: {{ abusers: {{ file: abusers.txt }} }}"));
+        host.add_by_hand(&format!("input_deny ip saddr @{part} drop"));
+        write_list(SPLIT, &[STRANGER, OFFICE]);
+        host.commit_work_tree();
+        host.sync().waits(&["drift", "restrict"]);
+        host.assert_open(&office);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_member_that_lies_across_a_cut_is_no_difference() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        write_list(SPLIT, &[]);
+        host.deploy(banning(Source::open()));
+        assert!(host.ruleset().contains("set abusers_v4-11.0.104.44 "));
+        let list = format!("{REPO}/abusers.txt");
+        write(&list, std::fs::read_to_string(&list).unwrap() + "11.0.104.0/24\n");
+        host.deploy(banning(Source::open()));
+
+        let report = host.assert_untouched(|| host.sync().settled());
+        assert!(report.additions.is_empty());
+    });
+}
