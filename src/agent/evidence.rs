@@ -175,7 +175,7 @@ impl Session<'_> {
                 .filter(|_| staged.is_none_or(|staged| staged.since != self.now)),
             ..Evidence::default()
         };
-        let counters = impact.counters.as_ref().filter(|_| item.kind >= Kind::Remove);
+        let counters = impact.counters.as_ref().filter(|_| item.kind.removes());
         if let Some(uses) = counters
             .and_then(|keys| keys.iter().map(|key| usage.of(*key)).collect::<Option<Vec<_>>>())
         {

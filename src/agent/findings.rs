@@ -124,7 +124,7 @@ impl Session<'_> {
 
     /// Without a source to plan against: the hand edits and pins of `plan`, and the rest as last planned.
     pub fn recall_staged(&self, mut staged: Staged) -> Staged {
-        let planned = self.state.staged.iter().filter(|(_, item)| item.kind < Kind::Drift);
+        let planned = self.state.staged.iter().filter(|(_, item)| item.kind.is_from_source());
         staged
             .items
             .extend(planned.map(|(id, item)| {

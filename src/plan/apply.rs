@@ -36,7 +36,7 @@ pub fn apply<'a>(
     next
 }
 
-/// Makes the changes and no others, as a command that names what it does must.
+/// Makes the changes and drops nothing else, for a command that must do only what it names.
 pub fn apply_only<'a>(
     current: &Ruleset,
     desired: &Desired,
@@ -204,7 +204,8 @@ impl<'a> Edits<'a> {
                     chain: chain.name.clone(),
                     fingerprint: rule.fingerprint(),
                 };
-                // Blocks of different directions can be the same rule, each with twins of its own.
+                // Blocks of two directions can have one fingerprint, so a twin goes only with the
+                // block of its own direction.
                 let has_lost_its_block = |block| {
                     let direction =
                         frame_direction(&chain.name).map(|way| rule.twin_direction(way));

@@ -6,7 +6,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::change::Kind;
 use super::staged::{Id, Item, Staged};
 use crate::ruleset::Digest;
 use crate::text::count;
@@ -284,8 +283,7 @@ impl Ledger {
 impl Grant {
     /// What a new host may do unasked: close its default and add its denies, but remove nothing.
     pub fn provisioning(staged: &Staged) -> Self {
-        let is_addition =
-            |item: &&Item| item.kind <= Kind::Restrict && item.hand_edits().next().is_none();
+        let is_addition = |item: &&Item| !item.kind.removes() && item.hand_edits().next().is_none();
         Self(staged.items.iter().filter(is_addition).map(|item| item.id).collect())
     }
 

@@ -9,8 +9,8 @@ use crate::ruleset::names::source_set_name;
 use crate::ruleset::{Digest, Name, Outcome, Role, Set};
 use crate::traffic::Traffic;
 
-/// Why a change waits. Changes that wait together take the last of their kinds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Why a change waits. Changes that wait together take the kind that ranks first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Add,
@@ -22,6 +22,17 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 5] = [Self::Add, Self::Restrict, Self::Remove, Self::Drift, Self::Unpin];
+
+    /// The place of this kind in a listing: the gravest comes first.
+    pub(super) fn rank(self) -> u8 {
+        match self {
+            Self::Unpin => 0,
+            Self::Drift => 1,
+            Self::Remove => 2,
+            Self::Restrict => 3,
+            Self::Add => 4,
+        }
+    }
 
     /// Whether a change of this kind takes a rule, a member or a pin away.
     pub fn removes(self) -> bool {
@@ -36,7 +47,13 @@ impl Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["add", "restrict", "remove", "drift", "unpin"][*self as usize])
+        f.pad(match self {
+            Self::Add => "add",
+            Self::Restrict => "restrict",
+            Self::Remove => "remove",
+            Self::Drift => "drift",
+            Self::Unpin => "unpin",
+        })
     }
 }
 
@@ -65,11 +82,11 @@ pub struct Change {
     pub crowds_a_limit: bool,
     /// How many rules and set members it removes.
     pub removals: usize,
-    /// The key of the change that keeps the part of this one's traffic that is to stay.
+    /// For the removal of a rule's old version, the key of the change that installs the new one.
     pub relies_on: Option<Digest>,
     pub edits: Vec<Edit>,
     pub scope: Scope,
-    /// What the rules that it replaces accept. From now on that is accepted at another place.
+    /// What the rules that it replaces accept. A new place in the chain can put that behind a limit.
     pub takes_over: Traffic,
 }
 
@@ -114,8 +131,8 @@ pub struct HandRule {
 }
 
 impl Change {
-    /// Whether it is free to go, and known to cut nothing but what a feed may. The scope does not
-    /// tell that for a change of the frame or of hand edits, where the order of rules matters.
+    /// Whether the change does not wait, and is a feed's or is known to cut nothing. An empty scope
+    /// does not prove that for the frame or for hand edits, because there the order of rules matters.
     pub fn needs_no_judging(&self) -> bool {
         let is_in_any_order = self.role != Some(Role::Frame) && !self.touches_hand_edits();
         self.waits_as.is_none()
@@ -146,7 +163,7 @@ impl Change {
 impl Scope {
     /// What putting `after` in the place of `before` can do.
     pub fn between(before: &Outcome, after: &Outcome) -> Self {
-        // Where a packet goes after leaving a chain is not known here.
+        // The fate of a packet that leaves a chain is not known here, so it counts both ways.
         let rerouted = &(&before.leave - &after.leave) | &(&after.leave - &before.leave);
         Self {
             opens: &(&(&after.accept - &before.accept) | &(&before.drop - &after.drop)) | &rerouted,

@@ -199,7 +199,7 @@ impl Finder<'_> {
     }
 }
 
-/// Pieces that the kernel would not let go of one by one.
+/// One change for pieces that refer to each other, which the kernel cannot delete one by one.
 fn combine(pieces: Vec<Change>) -> Change {
     let mut keys: Vec<_> = pieces.iter().map(|piece| piece.key).collect();
     keys.sort();

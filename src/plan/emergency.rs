@@ -7,7 +7,7 @@ use super::pins;
 use crate::layout;
 use crate::policy::{Action, Match};
 use crate::render::InWords;
-use crate::ruleset::names::{base_chain, frame_direction, source_set_name, suffix};
+use crate::ruleset::names::{base_chain, frame_direction, set_family, source_set_name};
 use crate::ruleset::{
     Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
     unremarkable,
@@ -67,7 +67,7 @@ impl Emergency {
     /// Says of each set which of its members the rule leaves out.
     pub fn gaps(&self) -> Vec<String> {
         let gap = |set: &String| {
-            let family = if set.ends_with(suffix(Family::V4)) { "IPv4" } else { "IPv6" };
+            let family = if set_family(set) == Some(Family::V4) { "IPv4" } else { "IPv6" };
             format!(
                 "no rule uses set {} for {family}, so its {family} members are not loaded and are left out; name them by address",
                 source_set_name(set)
@@ -92,7 +92,8 @@ impl Emergency {
                 exit.action.is_some_and(|action| (action == Action::Allow) != allows)
             }) {
                 let winner = match exit.rule.as_ref().map(|rule| rule.unit()) {
-                    // Everyone expects loopback and neighbour discovery to go on.
+                    // The baseline is not reported: nobody expects a block to stop loopback or
+                    // neighbour discovery.
                     Some(Some(unit)) if unit.role == Role::Frame => continue,
                     Some(Some(unit)) if unit.role == Role::Pin => format!("pin {}", unit.name),
                     Some(Some(unit)) => format!("rule {}", unit.name),
@@ -138,7 +139,7 @@ impl Emergency {
             || Family::ALL.into_iter().any(is_all_dropped)
     }
 
-    /// The connections that a block may not be about. Nothing knows an open connection's interface.
+    /// The connections that a block might not match. Conntrack does not record their interfaces.
     pub fn may_spare(&self) -> Traffic {
         (!&self.traffic.possibly()).without_loopback()
     }

@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use crate::policy::{Action, Addresses, Policy, Rule, SetName};
+use crate::ruleset::names::holds_denies;
 use crate::ruleset::{Set, Table};
 use crate::traffic::{Family, Span};
 
@@ -49,13 +50,14 @@ impl Feeds {
     }
 }
 
-/// Whether, in the kernel too, nothing but our own denies and those of `block` matches on `set`.
+/// Whether only our deny rules and those of `block` look in `set`, so that no member opens anything
+/// by being in it.
 pub(super) fn only_denies_use(table: &Table, set: &Set) -> bool {
     let names = table.names_of(set);
     let mut users =
         table.rules().filter(|(_, rule)| rule.references().iter().any(|name| names.contains(name)));
     users.all(|(chain, rule)| match rule.unit() {
-        Some(unit) => chain.name.ends_with("_deny") && unit.action != Action::Allow,
+        Some(unit) => holds_denies(&chain.name) && unit.action != Action::Allow,
         None => rule.is_of_a_block(),
     })
 }

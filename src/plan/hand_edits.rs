@@ -10,7 +10,7 @@ use super::desired::Desired;
 use super::staged::Id;
 use crate::ruleset::{Cache, Rule, Ruleset, Table};
 
-/// Those that `allow` and `block` have made.
+/// The rules that `allow` and `block` have made.
 pub fn emergency_rules(ruleset: &Ruleset) -> Vec<(Id, Line)> {
     let made_here =
         ruleset.rules().filter(|(.., rule)| rule.is_by_hand() && rule.is_compiled_here());
@@ -19,13 +19,13 @@ pub fn emergency_rules(ruleset: &Ruleset) -> Vec<(Id, Line)> {
     changes(ruleset).filter(|change| change.edits.iter().all(is_made_here)).map(listed).collect()
 }
 
-/// Those that `after` has and `before` lacks.
+/// The hand edits that `after` has and `before` lacks.
 pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<(Id, Line)> {
     let known: BTreeSet<_> = changes(before).map(|change| change.key).collect();
     changes(after).filter(|change| !known.contains(&change.key)).map(listed).collect()
 }
 
-/// `ruleset` without those that have one of these `ids`.
+/// `ruleset` without the hand edits that have one of these `ids`.
 pub fn without(ruleset: &Ruleset, ids: &[Id]) -> Ruleset {
     if ids.is_empty() {
         return ruleset.clone();
@@ -35,7 +35,7 @@ pub fn without(ruleset: &Ruleset, ids: &[Id]) -> Ruleset {
 }
 
 fn changes(ruleset: &Ruleset) -> impl Iterator<Item = Change> + use<> {
-    // Most hosts have none, and finding that out by comparison would copy every large set.
+    // Most hosts have no hand edit, and this test is much quicker than a comparison.
     let changes = match ruleset.tables.iter().all(Table::is_all_ours) {
         true => Vec::new(),
         false => super::planner::differences(ruleset, &Desired::new(None, &[]), &Cache::default()),

@@ -14,17 +14,17 @@ use crate::ruleset::names::{Slot, frame_direction};
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset, opening};
 use crate::traffic::{Direction, Traffic};
 
-/// Items times rules. Past this, items are judged together rather than each alone.
+/// Once items times rules exceeds this, judging each item alone is too slow, so they go together.
 const WORK_FOR_EXACTNESS: usize = 200_000;
 
-/// All of the traffic here is new connections.
+/// The effect of approving one item on new connections.
 pub struct Impact {
     pub closes: Traffic,
     /// What it closes and what it opens, in words.
     pub words: [Option<String>; 2],
-    /// What it closes or, if something else covers that, what its rules accept.
+    /// What the item closes or, if other rules keep all of that open, what its rules accept.
     pub admits: Traffic,
-    /// The [`counters`] of the rules that go, unless something goes that has none.
+    /// The [`counters`] of the rules that it removes. `None` if it removes anything without one.
     pub counters: Option<Vec<Digest>>,
     /// Whether those rules also count traffic that stays allowed under the same name.
     pub is_partial: bool,

@@ -66,7 +66,7 @@ fn overlay_rules(
     let mut rules: Vec<Vec<Rule>> =
         std::iter::once(Vec::new()).chain(saved.iter().map(|rule| vec![rule.clone()])).collect();
     for (rule, at) in live.iter().zip(&twins) {
-        // The live twin has the handle and the counters that keep it in place.
+        // The live twin is taken for its handle and counters, so that the kernel keeps the rule.
         if let Some(at) = *at {
             rules[at + 1][0] = rule.clone();
             rules[at + 1][0].owner = saved[at].owner.clone();
@@ -85,7 +85,8 @@ fn overlay_rules(
     rules.concat()
 }
 
-/// `nft -f` compiles a listing of our rules in its own way, so they are known by what they say.
+/// Pairs the rules that `nft -f` has loaded from a listing of ours. It compiles them in its own way,
+/// so they are recognised by their comment and their effect rather than by their fingerprint.
 fn pair_reloaded(
     twins: &mut [Option<usize>],
     saved: &[Rule],

@@ -1,5 +1,6 @@
 //! From what is desired, what is live and what was last seen, to what may change and what must wait.
 
+mod adoption;
 pub mod advice;
 mod apply;
 mod approval;
@@ -27,7 +28,7 @@ mod rollback;
 mod safety;
 mod shared_limits;
 mod staged;
-mod succession;
+mod unit_changes;
 mod units;
 mod upgrade;
 

@@ -124,7 +124,8 @@ fn take_owners(chain: &mut Chain, known: &[Rule]) {
         }
     }
     for (at, owner) in moved {
-        // Pins are put first anyway. Slot 0 is also that of source rules, whose order is free.
+        // A rule in slot 0 may stand anywhere: it is a pin, which is moved to the front later, or a
+        // source rule, whose order is free.
         let slot = |rule: &Rule| rule.slot().filter(|slot| *slot > 0);
         let in_order = owner.slot == 0
             || (chain.rules[..at].iter().filter_map(slot).all(|earlier| earlier <= owner.slot)

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::pins;
+use crate::ruleset::names::is_before_chain;
 use crate::ruleset::senders::{self, Unanswered};
 use crate::ruleset::{Cache, Evaluator, PROTECTED_TABLE, Role, Ruleset, ordinary};
 use crate::traffic::{Direction, Family, Field, Span, Traffic};
@@ -33,11 +34,8 @@ pub fn tallies(live: &Ruleset) -> Vec<Tally> {
             tallies.push(Tally { name: pin.name.clone(), unanswered, ..Tally::default() });
         }
         for tally in tallies.iter_mut().filter(|tally| tally.name == pin.name) {
-            let count = if chain.name.starts_with("before_") {
-                &mut tally.arrived
-            } else {
-                &mut tally.passed
-            };
+            let count =
+                if is_before_chain(&chain.name) { &mut tally.arrived } else { &mut tally.passed };
             *count = count.saturating_add(rule.packets().unwrap_or(0));
         }
     }

@@ -103,7 +103,7 @@ fn guarded(
     let (mut places, owner) = (vec![Vec::new(); unguarded.rules.len() + 1], guard_owner());
     let after_pins = unguarded.rules.partition_point(|rule| rule.role() == Some(Role::Pin));
     for (twin, mut new) in pair(&wanted, &old).into_iter().zip(wanted) {
-        // An accept ends the chain, so it must not keep a pin from the NAT that it needs.
+        // A guard's accept ends the chain, so it goes behind any NAT that the pin needs.
         let at = hook.is_nat().then(|| last_translation(&evaluator, &unguarded, &new)).flatten();
         new.owner = Some(owner.clone());
         places[at.map_or(after_pins, |at| at + 1)].push(twin.map_or(new, |twin| old[twin].clone()));

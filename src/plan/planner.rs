@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::change::{Change, Edit};
 use super::safety::Safety;
-use super::succession::Side;
+use super::unit_changes::Compared;
 use super::units::Units;
-use super::{Desired, Grant, Item, Kind, Line, Staged, apply, drift, members, succession};
+use super::{Desired, Grant, Item, Kind, Line, Staged, apply, drift, members, unit_changes};
 use crate::render::InWords;
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset};
 use crate::traffic::Traffic;
 
-/// One change can clear the way for another, but never for long.
+/// Applying one change can make another safe, so planning repeats, at most this often.
 const MOST_ROUNDS: usize = 4;
 
 /// What may go ahead without approval, if it is safe.
@@ -27,14 +27,14 @@ pub enum Unattended {
 pub struct Plan {
     /// What the kernel should hold after this pass.
     pub next: Ruleset,
-    /// What goes in by itself.
+    /// The changes that need no approval.
     pub additions: Vec<Line>,
     /// The staged items that were granted.
     pub granted: Vec<Item>,
     pub staged: Staged,
     /// Whether anything changes besides pins, feeds and formalities.
     pub changes_policy: bool,
-    /// The most that its updates of feeds can close. `None` if it makes none.
+    /// The most traffic that the plan's updates of feeds can close. `None` if it updates none.
     pub closed_by_feeds: Option<Traffic>,
     /// The sets that gain members by themselves as an ordinary addition, not as an update of a feed.
     pub extended_sets: BTreeSet<String>,
@@ -53,7 +53,7 @@ pub enum PlanError {
 }
 
 impl Plan {
-    /// `base` is an [`Observation::base`].
+    /// `base` is a logical ruleset, such as [`super::Observation::base`].
     pub fn new(
         base: &Ruleset,
         desired: &Desired,
@@ -125,7 +125,7 @@ impl Plan {
         self.staged.items.iter().chain(&self.granted).flat_map(Item::hand_edits).collect()
     }
 
-    /// The most that it can close, by approval or by a feed.
+    /// The most traffic that the plan can close, by approval or by a feed.
     pub fn may_close(&self) -> Traffic {
         Traffic::union_of(
             self.granted.iter().map(Item::may_close).chain(self.closed_by_feeds.clone()),
@@ -169,7 +169,8 @@ impl Plan {
                 Unattended::PinsOnly => change.role == Some(Role::Pin),
             };
             let safety = Safety::new(&self.next, desired, cache);
-            // Judged even if they may not go, so that one that cuts traffic is staged as such.
+            // Changes that may not go unattended are judged too, so that one which cuts traffic is
+            // staged as `restrict` rather than as `add`.
             let mut next = safety.settle(&mut changes);
             let mut kept_back = changes
                 .iter_mut()
@@ -190,7 +191,7 @@ impl Plan {
                 return self
                     .staged
                     .items
-                    .sort_by_key(|item| (std::cmp::Reverse(item.kind), !item.is_default()));
+                    .sort_by_key(|item| (item.kind.rank(), !item.is_default()));
             };
             self.next = next;
             let shown = made.into_iter().filter(|change| !change.is_formality);
@@ -219,15 +220,15 @@ pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -
         return Vec::new();
     };
     let sets = members::Differences::new(live_table, desired);
-    let side = |ruleset, table| Side {
+    let compared = |ruleset, table| Compared {
         units: Units::of(ruleset),
         table,
         evaluator: Evaluator::assuming(table, cache, sets.assumptions()),
     };
-    let (live, wanted) = (side(current, live_table), side(&desired.ruleset, desired_table));
+    let (live, wanted) = (compared(current, live_table), compared(&desired.ruleset, desired_table));
 
     let mut changes =
-        succession::changes(&live, &wanted, |role| role == Role::Pin || desired.has_policy());
+        unit_changes::changes(&live, &wanted, |role| role == Role::Pin || desired.has_policy());
     changes.extend(sets.changes([live_table, desired_table], &desired.feeds, cache));
     let adopted = changes.iter().flat_map(|change| &change.edits).filter_map(|edit| match edit {
         Edit::RemoveHandRule(rule) => Some(rule),
@@ -243,7 +244,7 @@ pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -
     changes
 }
 
-/// A plan for `desired` can be made only if this passes.
+/// Fails if a hand-made set has the name of one that `desired` needs. No plan can be made then.
 pub fn check_sets(base: &Ruleset, desired: &Desired) -> Result<(), PlanError> {
     let hand_made =
         base.table(POLICY_TABLE).into_iter().flat_map(|table| &table.sets).filter(|set| !set.ours);

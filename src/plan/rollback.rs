@@ -11,7 +11,7 @@ use crate::ruleset::{Role, Rule, Ruleset, Set, Table, compile};
 /// `snapshot`, plus the pins of `current` and, unless `exact`, what was added to that by hand.
 /// The sets named in `feeds` keep their current members.
 ///
-/// A pin that was given up since comes back too, since giving it up may be what went wrong.
+/// A pin that was given up after the snapshot comes back too, because giving it up may be what went wrong.
 pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[String]) -> Ruleset {
     let is_pin = |rule: &Rule| rule.role().is_some_and(Role::keeps_pins_open);
     let (mut next, mut snapshot) = (Ruleset::default(), snapshot.clone());

@@ -28,21 +28,20 @@ impl<'a> Safety<'a> {
     /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
     /// Gives the result of the others, if there are any.
     pub fn settle(&self, changes: &mut [Change]) -> Option<Ruleset> {
-        // With nothing left waiting, the result is what was asked for, so it opens no more than that.
-        if !changes.is_empty() && changes.iter().all(Change::needs_no_judging) {
-            let next = apply(self.current, self.desired, &*changes);
-            if !self.may_crowd_a_limit(&next, changes.iter()) {
-                return Some(next);
-            }
-        }
         let remote = Traffic::EVERYTHING.without_loopback();
         loop {
+            // With nothing left waiting, the result is what was asked for, so it cannot leak.
+            let is_harmless = changes.iter().all(Change::needs_no_judging);
             let mut free: Vec<_> =
                 changes.iter_mut().filter(|change| change.waits_as.is_none()).collect();
             if free.is_empty() {
                 return None;
             }
             let next = apply(self.current, self.desired, free.iter().map(|change| &**change));
+            let limits = (!self.limits().is_empty()).then(|| SharedLimits::of(&next, self.cache));
+            if is_harmless && !limits.as_ref().is_some_and(|after| self.may_crowd(after, &free)) {
+                return Some(next);
+            }
             // A pin opens only itself, and must go in whatever else is wrong.
             free.retain(|change| change.role != Some(Role::Pin));
             if free.is_empty() {
@@ -53,7 +52,8 @@ impl<'a> Safety<'a> {
                 free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect(),
             );
             let (cut, leaked) = (&(&dropped - self.dropped()) - &by_feeds, self.leaked(&dropped));
-            let newcomers = self.newcomers(&next, &dropped, &free);
+            let newcomers =
+                limits.map(|after| self.newcomers(&after, &dropped, &free)).unwrap_or_default();
             if !cut.overlaps(&remote) && leaked.is_empty() && newcomers.is_empty() {
                 return Some(next);
             }
@@ -83,29 +83,23 @@ impl<'a> Safety<'a> {
         self.limits.get_or_init(|| SharedLimits::of(self.current, self.cache))
     }
 
-    fn may_crowd_a_limit<'c>(
-        &self,
-        next: &Ruleset,
-        changes: impl Iterator<Item = &'c Change>,
-    ) -> bool {
-        let opens = || {
-            Traffic::union_of(
-                changes.filter(|change| !change.is_feed).map(|change| change.scope.opens.clone()),
-            )
-        };
-        !self.limits().is_empty()
-            && !self.limits().are_untouched_by(&SharedLimits::of(next, self.cache), &opens())
+    /// A quick test of whether `changes`, which lead to the limits `after`, may give one new users.
+    fn may_crowd(&self, after: &SharedLimits, changes: &[&mut Change]) -> bool {
+        let others = changes.iter().filter(|change| !change.is_feed);
+        let opens = Traffic::union_of(others.map(|change| change.scope.opens.clone()));
+        !self.limits().are_untouched_by(after, &opens)
     }
 
-    /// Who would newly share a limit in `next`, apart from senders that a feed no longer lists.
-    fn newcomers(&self, next: &Ruleset, dropped: &Traffic, changes: &[&mut Change]) -> Traffic {
-        if self.limits().is_empty() {
-            return Traffic::NOTHING;
-        }
-        let after = SharedLimits::of(next, self.cache);
+    /// Who would newly share one of the limits `after`, apart from senders that a feed no longer lists.
+    fn newcomers(
+        &self,
+        after: &SharedLimits,
+        dropped: &Traffic,
+        changes: &[&mut Change],
+    ) -> Traffic {
         let feeds = changes.iter().filter(|change| change.is_feed);
         let freed = Traffic::union_of(feeds.map(|feed| feed.scope.opens.possibly()));
-        &self.limits().newcomers(&after, [self.dropped(), dropped]) - &freed
+        &self.limits().newcomers(after, [self.dropped(), dropped]) - &freed
     }
 
     /// What is dropped once `changes` alone are made, if there are any.
@@ -116,10 +110,11 @@ impl<'a> Safety<'a> {
         self.cache.dropped_remotely(&apply(self.current, self.desired, changes))
     }
 
-    /// Groups waiting changes so that any choice of whole groups stays within the bound.
+    /// Groups waiting changes so that no choice of whole groups allows traffic that both the live
+    /// rules and the source drop.
     ///
-    /// All of them together give exactly what the source asks for. So whatever one opens beyond
-    /// the bound, others close again, and it goes with every change that closes some of it.
+    /// All the changes together give exactly what the source asks for. So if one opens such traffic,
+    /// others close it again, and the opener is grouped with each of those.
     pub fn group(&self, changes: Vec<Change>) -> Vec<Vec<Change>> {
         let mut groups = Groups::new(changes.len());
         let positions: rustc_hash::FxHashMap<_, _> =
@@ -165,7 +160,7 @@ impl<'a> Safety<'a> {
         self.dropped.get_or_init(|| self.cache.dropped_remotely(self.current))
     }
 
-    /// What is neither allowed now nor asked for, and would get through if only `dropped` did not.
+    /// The traffic that is dropped now and by the source, but not by rules that drop only `dropped`.
     pub fn leaked(&self, dropped: &Traffic) -> Traffic {
         self.unwanted_in(&(self.dropped() - dropped))
     }

@@ -7,14 +7,15 @@ use rustc_hash::FxHashMap;
 
 use super::pins;
 use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Evaluator, Expr, POLICY_TABLE, Role, Rule, Ruleset, Verdict, order};
+use crate::ruleset::{Cache, Evaluator, LimitScope, POLICY_TABLE, Role, Rule, Ruleset, order};
 use crate::traffic::{Field, Traffic};
 
 pub struct SharedLimits(Vec<Limit>);
 
 #[derive(Default, PartialEq)]
 struct Limit {
-    /// The new connections that it matches. A rule that spares it some of them may go at any time.
+    /// The new connections that it matches. Those that an earlier rule allows count too, because
+    /// that rule may be removed at any time.
     users: Traffic,
     /// Those of them that no rule ahead of it allows freely.
     drawing: Traffic,
@@ -25,7 +26,7 @@ struct Limit {
 impl SharedLimits {
     pub fn of(ruleset: &Ruleset, cache: &Cache) -> Self {
         let Some(table) = ruleset.table(POLICY_TABLE) else { return Self(Vec::new()) };
-        if !table.rules().any(|(_, rule)| accepts_within_a_limit(rule)) {
+        if !table.rules().any(|(_, rule)| has_shared_limit(rule)) {
             return Self(Vec::new());
         }
         let (evaluator, pinned) = (Evaluator::new(table, cache), pins::traffic(ruleset, cache));
@@ -37,7 +38,7 @@ impl SharedLimits {
             let free = free.entry(&chain.name).or_default();
             let key = match rule.target().filter(|target| limiting.contains(*target)) {
                 Some(target) => (target, None),
-                None if accepts_within_a_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
+                None if has_shared_limit(rule) => (&*chain.name, Some(rule.fingerprint())),
                 None => {
                     free.extend(
                         order::holds_source_rules(chain).then(|| evaluator.rule(rule).accept),
@@ -114,9 +115,8 @@ impl Limit {
     }
 }
 
-fn accepts_within_a_limit(rule: &Rule) -> bool {
-    matches!(rule.exprs().last(), Some(Expr::Verdict(Verdict::Accept)))
-        && rule.exprs().iter().any(|expr| matches!(expr, Expr::Limit(_)))
+fn has_shared_limit(rule: &Rule) -> bool {
+    rule.accepts_within() == Some(LimitScope::Shared)
 }
 
 /// The packets of slow senders that are in `traffic` once others have used up the shared limits.

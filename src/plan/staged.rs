@@ -24,8 +24,8 @@ pub struct Staged {
 
 impl Item {
     pub(super) fn new(mut changes: Vec<Change>) -> Self {
-        changes.sort_by_key(|change| (std::cmp::Reverse(change.waits_as), change.key));
         let kind_of = |change: &Change| change.waits_as.unwrap_or(Kind::Add);
+        changes.sort_by_key(|change| (kind_of(change).rank(), change.key));
         let mut line = changes.first().map(|lead| lead.line.clone()).unwrap_or_default();
         for other in changes.iter().skip(1).take(5) {
             let verb = if kind_of(other).removes() { "removing" } else { "adding" };

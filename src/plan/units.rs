@@ -46,7 +46,7 @@ impl<'a> Units<'a> {
 }
 
 impl UnitRules<'_> {
-    /// What the unit does to the traffic that reaches it. `judge` is the policy table's.
+    /// What the unit does to the traffic that reaches it. `evaluator` is the policy table's.
     pub fn outcome(&self, evaluator: &Evaluator<'_>) -> Outcome {
         let entries = self
             .rules
@@ -64,6 +64,7 @@ impl UnitRules<'_> {
         }
     }
 
+    /// Whether no kernel rule of `other`, which is the same unit in another ruleset, is missing.
     pub fn has_all_of(&self, other: &UnitRules<'_>) -> bool {
         let count =
             |unit: &UnitRules<'_>| unit.rules.iter().filter(|(.., rule)| !rule.is_partial).count();

@@ -8,7 +8,7 @@ use crate::ruleset::{
     Chain, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, compile, order, senders,
 };
 
-/// Says whether there was anything to do.
+/// Rewrites the outdated rules of `ruleset`, and says whether it had any.
 pub fn upgrade(ruleset: &mut Ruleset) -> bool {
     let mut was_outdated =
         ruleset.table_mut(PROTECTED_TABLE).is_some_and(senders::count_instead_of_deleting);

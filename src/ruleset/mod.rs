@@ -20,6 +20,6 @@ pub use json::to_json;
 pub use meaning::*;
 pub use nat::{Destination, Nat, NatKind, Translation};
 pub use references::Name;
-pub use rule::{Owner, Role, Rule, Unit, pair};
+pub use rule::{LimitScope, Owner, Role, Rule, Unit, pair};
 pub use table::*;
 pub use transaction::{Echo, Transaction, by_name};

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::references::{self, Name};
-use super::{ChainRef, Digest, Expr, Raw, Source, wire};
+use super::{ChainRef, Digest, Expr, Raw, Source, Verdict, wire};
 use crate::policy::Action;
 
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ struct Body {
     exprs: Box<[Expr]>,
     userdata: Raw,
     fingerprint: Digest,
-    /// Most rules name nothing, and every pass asks.
+    /// Kept because every pass asks for them. Most rules name nothing.
     references: Box<[Name]>,
 }
 
@@ -48,7 +48,7 @@ pub struct Unit {
     pub summary: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Pin,
@@ -68,6 +68,13 @@ impl Role {
     pub fn keeps_pins_open(self) -> bool {
         matches!(self, Self::Pin | Self::Guard)
     }
+}
+
+/// Whose packets use up a rate limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LimitScope {
+    Shared,
+    PerSender,
 }
 
 /// The type of a comment in a rule's user data.
@@ -163,6 +170,18 @@ impl Rule {
             [Expr::Load { source: Source::IN_INTERFACE | Source::OUT_INTERFACE, .. }, ..]
         );
         tests_interface && self.role() == Some(Role::Frame)
+    }
+
+    /// Its rate limit, if it accepts what is within one.
+    pub fn accepts_within(&self) -> Option<LimitScope> {
+        let [tests @ .., Expr::Verdict(Verdict::Accept)] = self.exprs() else { return None };
+        let limits = |exprs: &[Expr]| exprs.iter().any(|expr| matches!(expr, Expr::Limit(_)));
+        if limits(tests) {
+            return Some(LimitScope::Shared);
+        }
+        let limits_each =
+            |expr: &Expr| matches!(expr, Expr::SetUpdate(update) if limits(&update.exprs));
+        tests.iter().any(limits_each).then_some(LimitScope::PerSender)
     }
 
     /// The packets and bytes that its first counter has seen.

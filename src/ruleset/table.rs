@@ -107,7 +107,7 @@ impl Ruleset {
         self.tables.iter_mut().find(|table| table.name == name)
     }
 
-    /// For a record of what was sent, whose rules' handles are not known.
+    /// Takes the tables' handles from `live`, so that a record of what was sent names those tables.
     pub fn with_table_handles_of(mut self, live: &Self) -> Self {
         for table in &mut self.tables {
             table.handle = live.table(&table.name).map_or(0, |live| live.handle);

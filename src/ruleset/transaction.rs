@@ -13,7 +13,7 @@ const REFILL_FROM: usize = 2000;
 /// The kernel takes quadratic time to list a chain. So if a policy table with at least this many
 /// rules gains few, only those are read back.
 const ECHO_FROM: usize = 1000;
-/// The answers must fit in a socket's buffer.
+/// The repeated rules must all fit in the socket's buffer.
 const MOST_ECHOES: usize = 16;
 
 /// The body of one kernel batch.
@@ -132,7 +132,7 @@ fn same_unkeyed(old: &Set, new: &Set) -> bool {
     !(unkeyed(old) || unkeyed(new)) || old.fingerprint() == new.fingerprint()
 }
 
-/// Says whether it asks for echoes.
+/// Encodes the edits from `old` to `new`, and says whether the kernel is to repeat the new rules.
 fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
     encoder.enter(new);
     let (old_chains, new_chains) =

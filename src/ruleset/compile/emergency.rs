@@ -1,13 +1,15 @@
 //! The rules of `allow` and `block`. They belong to whoever typed the command, like any hand rule.
 
-use super::cases::Case;
-use super::cases::{View, cases};
+use super::cases::{Case, View, cases};
 use super::names::{base_chain, opposite, rule_chain};
 use super::{LOOPBACK, condition, frame, verdict};
 use crate::policy::{Action, Match};
 use crate::ruleset::{Digest, Expr, Rule, Source};
 use crate::traffic::{Direction, State};
 
+/// These start the comments by which the rules are known again.
+const ALLOW_COMMENT: &str = "allow: ";
+const BLOCK_COMMENT: &str = "block: ";
 const TWIN_COMMENT: &str = "block: open connections of ";
 
 /// Each rule with the name of its chain. A block has twins in the base chains, ahead of the
@@ -25,7 +27,8 @@ pub fn rules(
         .chars()
         .map(|c| if c.is_control() || "\"\\$".contains(c) { ' ' } else { c })
         .collect();
-    let comment = format!("{}: {reason}", if action == Action::Allow { "allow" } else { "block" });
+    let comment =
+        String::from(if action == Action::Allow { ALLOW_COMMENT } else { BLOCK_COMMENT }) + &reason;
     let answers = if action == Action::Allow { matches.answers() } else { Vec::new() };
     let mut rules = Vec::new();
     let all = std::iter::once(matches).chain(&answers);
@@ -77,7 +80,7 @@ fn twin(block: &Rule, passing: Direction, is_reply: bool, matching: Vec<Expr>) -
 }
 
 impl Rule {
-    /// The fingerprint of the `block` rule that this one stands and falls with.
+    /// For a twin, the fingerprint of its `block` rule. The two are removed together.
     pub fn twin_of(&self) -> Option<Digest> {
         self.comment().filter(|_| self.is_by_hand())?.strip_prefix(TWIN_COMMENT)?.parse().ok()
     }
@@ -98,14 +101,15 @@ impl Rule {
 
     /// Whether `block` added it, as its rule or as a twin of that.
     pub fn is_of_a_block(&self) -> bool {
-        self.is_by_hand() && self.comment().is_some_and(|comment| comment.starts_with("block: "))
+        self.is_by_hand()
+            && self.comment().is_some_and(|comment| comment.starts_with(BLOCK_COMMENT))
     }
 
     /// Whether the agent compiled it, as opposed to `nft`.
     pub fn is_compiled_here(&self) -> bool {
         !self.is_by_hand()
             || self.comment().is_some_and(|comment| {
-                comment.starts_with("allow: ") || comment.starts_with("block: ")
+                comment.starts_with(ALLOW_COMMENT) || comment.starts_with(BLOCK_COMMENT)
             })
     }
 }

@@ -6,20 +6,20 @@ use crate::policy::{Action, SetName};
 use crate::ruleset::{Chain, Hash, Hook, Set};
 use crate::traffic::{Direction, Family};
 
-/// The parts of a base chain, in order. Their numbers are stored with the rules.
+/// The sections of a base chain. Rules stand in the order of these numbers, which are stored with them.
 #[derive(Clone, Copy)]
 pub enum Slot {
-    Pin,
-    Guard,
-    Baseline,
-    Invalid,
-    PublishedDenies,
-    PublishedAllows,
-    PublishedDefault,
-    Denies,
+    Pin = 0,
+    Guard = 1,
+    Baseline = 2,
+    Invalid = 3,
+    PublishedDenies = 4,
+    PublishedAllows = 5,
+    PublishedDefault = 6,
+    Denies = 7,
     /// Also that part of the baseline which a deny rule overrides.
-    Allows,
-    Default,
+    Allows = 8,
+    Default = 9,
 }
 
 /// Starts the comment of every rule of a pin.
@@ -30,16 +30,13 @@ pub const COUNTING_COMMENT: &str = "count only, for a staged change";
 const COUNTING_PREFIX: &str = "_trial_";
 
 pub fn base_chain(direction: Direction) -> Chain {
-    let direction = direction.min(Direction::Forward);
-    let number = match direction {
-        Direction::Inbound => Hook::INPUT,
-        Direction::Outbound => Hook::OUTPUT,
-        Direction::Forward | Direction::Published => Hook::FORWARD,
+    let (number, direction) = match direction {
+        Direction::Inbound => (Hook::INPUT, direction),
+        Direction::Outbound => (Hook::OUTPUT, direction),
+        Direction::Forward | Direction::Published => (Hook::FORWARD, Direction::Forward),
     };
-    Chain {
-        hook: Some(Hook::filter(number, 0)),
-        ..plain_chain(format!("hook_{}", stem(direction)))
-    }
+    let name = format!("hook_{}", stem(direction));
+    Chain { hook: Some(Hook::filter(number, 0)), ..plain_chain(name) }
 }
 
 /// The chain that holds a direction's rules with `action`.
@@ -87,8 +84,17 @@ pub fn is_for_counting(chain_or_set: &str) -> bool {
 
 /// The direction of a base chain or a rule chain, which are always in the policy table.
 pub fn frame_direction(chain: &str) -> Option<Direction> {
-    let name = chain.strip_prefix("hook_").or(chain.strip_suffix("_deny")).unwrap_or(chain);
-    Direction::NAMED.into_iter().find(|direction| stem(*direction) == name)
+    direction_of(chain.strip_prefix("hook_").or(chain.strip_suffix("_deny")).unwrap_or(chain))
+}
+
+/// Whether it is the [`rule_chain`] of some direction's deny rules.
+pub fn holds_denies(chain: &str) -> bool {
+    chain.strip_suffix("_deny").and_then(direction_of).is_some()
+}
+
+/// Whether it is the [`before_chain`] of some direction.
+pub fn is_before_chain(chain: &str) -> bool {
+    chain.strip_prefix("before_").and_then(direction_of).is_some()
 }
 
 pub fn plain_chain(name: String) -> Chain {
@@ -102,6 +108,12 @@ pub fn set_name(set: &SetName, family: Family) -> String {
 /// The source's name for a kernel set made by [`set_name`].
 pub fn source_set_name(kernel_name: &str) -> &str {
     kernel_name.rsplit_once('_').map_or(kernel_name, |(name, _)| name)
+}
+
+/// The family that the name of one of our sets ends in.
+pub fn set_family(kernel_name: &str) -> Option<Family> {
+    let (_, end) = kernel_name.rsplit_once('_')?;
+    Family::ALL.into_iter().find(|family| end == suffix(*family))
 }
 
 /// The name of the part of `whole` that starts at `first`. `nft` allows no colon in a name.
@@ -143,6 +155,10 @@ fn stem(direction: Direction) -> &'static str {
         Direction::Forward => "forward",
         Direction::Published => "published",
     }
+}
+
+fn direction_of(name: &str) -> Option<Direction> {
+    Direction::NAMED.into_iter().find(|direction| stem(*direction) == name)
 }
 
 pub fn default_slot(direction: Direction) -> Slot {

@@ -5,7 +5,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::frame_direction;
-use crate::ruleset::{Chain, Digest, Expr, Rule, Table, Verdict};
+use crate::ruleset::{Chain, Digest, Rule, Table};
 
 /// The rules that are, or jump to, a hand rule.
 pub struct HandEdits {
@@ -49,7 +49,8 @@ pub fn put_limits_last(table: &mut Table) -> bool {
     has_moved
 }
 
-/// Gives like hosts like chains, whatever their history. Around hand edits, place matters more.
+/// Sorts the rules by name, so that hosts with one source have the same chains whatever their history.
+/// In a chain with a hand edit, the rules without a limit stay where they are.
 ///
 /// The order of rules with a limit decides who draws on which. So the live ones keep theirs, and only
 /// one that `is_new`, and is judged for it, finds its place by name.
@@ -80,16 +81,8 @@ pub fn sort_by_name(
 
 /// The names of the rules' own chains that accept within a limit, shared or for each sender.
 pub fn limiting_chains(table: &Table) -> FxHashSet<String> {
-    let is_limit = |expr: &Expr| match expr {
-        Expr::SetUpdate(update) => update.exprs.iter().any(|expr| matches!(expr, Expr::Limit(_))),
-        expr => matches!(expr, Expr::Limit(_)),
-    };
-    let limits = |rule: &Rule| {
-        matches!(rule.exprs().last(), Some(Expr::Verdict(Verdict::Accept)))
-            && rule.exprs().iter().any(is_limit)
-    };
     let own = table.chains.iter().filter(|chain| frame_direction(&chain.name).is_none());
-    names(own.filter(|chain| chain.rules.iter().any(limits)))
+    names(own.filter(|chain| chain.rules.iter().any(|rule| rule.accepts_within().is_some())))
 }
 
 pub fn holds_source_rules(chain: &Chain) -> bool {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::condition::Key;
-use super::names::{PIN_COMMENT, slug, suffix};
+use super::names::{PIN_COMMENT, set_family, slug, suffix};
 use crate::ruleset::wire::{Attrs, abi};
 use crate::ruleset::{Element, Expr, Hash, Name, Rule, SetRef, SetUpdate, Table};
 use crate::traffic::Family;
@@ -45,9 +45,10 @@ fn stem(pin: &str, family: Family) -> String {
 pub fn count_instead_of_deleting(table: &mut Table) -> bool {
     let mut needed = BTreeMap::new();
     for rule in table.chains.iter_mut().flat_map(|chain| &mut chain.rules) {
-        if let Some((counting, set)) = counting(rule) {
-            let is_v4 = set.ends_with(suffix(Family::V4));
-            needed.insert(set, if is_v4 { Family::V4 } else { Family::V6 });
+        if let Some((counting, set)) = counting(rule)
+            && let Some(family) = set_family(&set)
+        {
+            needed.insert(set, family);
             *rule = counting;
         }
     }
