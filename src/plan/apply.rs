@@ -6,8 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Edit, HandRule};
 use super::desired::Desired;
+use super::member_edits::MemberEdits;
 use super::ownership::absent;
-use super::{members, pins};
+use super::pins;
 use crate::ruleset::names::frame_direction;
 use crate::ruleset::{
     Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, order,
@@ -20,7 +21,7 @@ struct Edits<'a> {
     hand_rules: FxHashSet<&'a HandRule>,
     named: FxHashSet<(&'a str, &'a Name)>,
     policies: FxHashSet<(&'a str, &'a str)>,
-    members: FxHashMap<&'a str, (&'a Set, members::Edits)>,
+    members: FxHashMap<&'a str, (&'a Set, MemberEdits)>,
 }
 
 /// Makes the changes, and drops whatever nothing uses any more.
@@ -126,8 +127,8 @@ impl<'a> Edits<'a> {
         all
     }
 
-    fn members_of(&mut self, wanted: &'a Set) -> &mut members::Edits {
-        &mut self.members.entry(&wanted.name).or_insert((wanted, members::Edits::default())).1
+    fn members_of(&mut self, wanted: &'a Set) -> &mut MemberEdits {
+        &mut self.members.entry(&wanted.name).or_insert((wanted, MemberEdits::default())).1
     }
 
     fn install(&self, table: &mut Table, wanted: &Table) {

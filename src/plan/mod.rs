@@ -16,6 +16,7 @@ pub mod hand_edits;
 mod impact;
 mod landing;
 mod lint;
+mod member_edits;
 mod members;
 mod merge;
 mod observe;
