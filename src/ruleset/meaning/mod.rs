@@ -208,7 +208,9 @@ impl<'t> Evaluator<'t> {
     /// the kernel refuses loops, but two merged tables could hold one.
     fn called(&self, caller: &Rule, name: &str) -> Outcome {
         let enter = |chain: &Chain| {
-            self.calls.enter(name, &chain.rules, || self.chain(chain)).unwrap_or_default()
+            let outcome = self.calls.enter(name, &chain.rules, || self.chain(chain));
+            // The caller never asks what returned, so narrowing that for each call would be wasted.
+            Outcome { leave: Traffic::NOTHING, ..outcome.unwrap_or_default() }
         };
         if let Some(chain) = caller.anonymous_chain(name) {
             return enter(chain);

@@ -115,7 +115,10 @@ impl Outcome {
             accept: &self.accept | &(&(&next.accept - &self.drop) - &self.leave),
             drop: &self.drop | &(&(&next.drop - &self.accept) - &self.leave),
             leave: &self.leave | &self.undecided(&next.leave),
-            diverted: &self.diverted | &self.passed_on(&next.diverted),
+            diverted: match next.diverted.is_empty() {
+                true => self.diverted,
+                false => &self.diverted | &self.passed_on(&next.diverted),
+            },
         }
     }
 
