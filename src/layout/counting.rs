@@ -2,6 +2,8 @@
 //!
 //! They decide nothing, so they are taken out before planning and put back before the commit.
 
+use rustc_hash::FxHashSet;
+
 use crate::ruleset::names::{COUNTING_COMMENT, is_for_counting, tally_chain};
 use crate::ruleset::tally::{self, Counted};
 use crate::ruleset::{Chain, Hash, Name, Role, Rule, Table, pair};
@@ -61,8 +63,15 @@ impl Counting {
         let edited = table.chains.iter().filter(|chain| is_edited(chain));
         let edited: Vec<_> = edited.map(|chain| chain.name.clone()).collect();
         let is_intact = |chain: &str| edited.iter().all(|edited| edited != chain);
+        // A set that only counting rules use may have been tidied away, and the kernel would refuse them.
+        let sets = FxHashSet::from_iter(table.sets.iter().map(|set| set.name.clone()));
+        let is_there = |used: &Name| match used {
+            Name::Set(set) => sets.contains(set),
+            Name::Chain(chain) => is_intact(chain),
+            Name::Object(..) => true,
+        };
         for own in self.0.chains.iter().filter(|own| is_intact(&own.name)) {
-            let rules = own.rules.iter().filter(|rule| rule.target().is_none_or(is_intact));
+            let rules = own.rules.iter().filter(|rule| rule.references().iter().all(is_there));
             let Some(chain) = table.chains.iter_mut().find(|chain| chain.name == own.name) else {
                 let new = || Chain { rules: rules.cloned().collect(), ..own.emptied() };
                 table.chains.extend(is_for_counting(&own.name).then(new));
