@@ -12,11 +12,12 @@ use crate::config::Config;
 use crate::import::{self, Import};
 use crate::input::{File, Problem};
 use crate::kernel::{Commits, conntrack};
+use crate::plan::records::Snapshot;
 use crate::policy::{Addresses, Policy};
 use crate::ruleset::wire::{self, Message};
 use crate::ruleset::{Cache, Evaluator, Ruleset, Transaction, compile, to_json};
 use crate::source::{Source, SourceError};
-use crate::store::{self, Snapshot, approvals};
+use crate::store::{self, approvals};
 use crate::traffic::{Family, Span};
 
 /// A YAML file, as a config and as a source, which is then checked and compiled.

@@ -29,6 +29,8 @@ mod store;
 mod agent;
 mod import;
 
+mod daemon;
+
 mod cli;
 
 #[cfg(any(fuzzing, test))]

@@ -1,283 +1,159 @@
-//! The one way into the kernel: snapshot, journal, commit, read back, record.
+//! The way into the kernel: journal, snapshot, commit, read back, record.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::execute::{DAEMON_PATIENCE, Executor};
 use super::report::Effect;
-use super::session::Session;
-use super::{AgentError, both_at_once, connections};
-use crate::kernel::{Generation, KernelError, Known};
-use crate::layout::{self, Layout};
-use crate::plan::{Id, distance, has_landed, is_same_record, recall, rule_counts};
-use crate::progress;
-use crate::ruleset::{Digest, POLICY_TABLE, Ruleset, Table, Transaction};
-use crate::store::{Entry, Image, Journal, Occasion, Probation, Seen, Snapshot};
+use super::threads::both_at_once;
+use super::{AgentError, connections, heap, probes};
+use crate::kernel::{KernelError, Known, Receipt};
+use crate::plan::records::{Journal, Snapshot, State};
+use crate::plan::{Commit, Host, Write, distance, has_landed, recall, rule_counts};
+use crate::ruleset::{POLICY_TABLE, Ruleset, Table};
+use crate::store::{Image, StoreError};
+use crate::{layout, progress};
 
-/// How many snapshots are kept when there is no config to say.
-const RETAIN_WITHOUT_CONFIG: usize = usize::MAX;
+/// How long the daemon waits, once, for a probe that has no earlier result to go by.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 
-pub struct Commit {
-    pub next: Ruleset,
-    pub layout: Layout,
-    pub occasion: Occasion,
-    pub entry: Entry,
-    pub spent: Vec<(Digest, BTreeSet<Id>)>,
-    /// Its `snapshot` is filled in here, unless it has one.
-    pub probation: Option<Probation>,
-    /// For a rollback, the snapshot that it restores.
-    pub restored: Option<String>,
-    /// The hand edits that it adds or, if it revokes them, removes.
-    pub hand_edits: Vec<Id>,
-    /// For an apply, the feeds whose members a plain rollback of it leaves.
-    pub feeds: Vec<String>,
-    /// Whether it also updates one of those.
-    pub updates_feeds: bool,
-    /// Whether sets that have grown too large are cut into parts. A rescue leaves them as they are.
-    pub splits_sets: bool,
-}
-
-impl Commit {
-    pub fn new(next: Ruleset, occasion: Occasion, entry: Entry, layout: Layout) -> Self {
-        Self {
-            next,
-            layout,
-            occasion,
-            entry,
-            spent: Vec::new(),
-            probation: None,
-            restored: None,
-            hand_edits: Vec::new(),
-            feeds: Vec::new(),
-            updates_feeds: false,
-            splits_sets: false,
-        }
-    }
-}
-
-impl Session<'_> {
-    /// What it takes to get from the kernel's tables to `next`, locked or not as they should be.
-    pub fn transaction(&self, next: &mut Ruleset) -> Transaction {
-        let wants_lock = self.agent.config.as_ref().ok().map(|config| config.lock);
-        for table in &mut next.tables {
-            let live =
-                self.observed.live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
-            table.flags = match (self.agent.is_daemon, wants_lock) {
-                (true, Some(true)) => Table::LOCKED,
-                (true, _) => 0,
-                // A lock ends with its socket, so a single command neither takes one nor breaks one.
-                (false, Some(false)) if live & Table::OWNED == 0 => 0,
-                (false, _) => live,
-            };
-        }
-        Transaction::between(&self.observed.live, next)
-    }
-
-    /// Makes the kernel hold `commit.next`, and says whether that took a change.
-    pub fn commit(&mut self, commit: Commit) -> Result<bool, AgentError> {
-        let Commit {
-            next,
-            layout,
-            occasion,
-            mut entry,
-            spent,
-            mut probation,
-            restored,
-            hand_edits,
-            feeds,
-            updates_feeds,
-            splits_sets,
-        } = commit;
-        let with = |layout: Layout| {
-            if splits_sets { layout.splitting_large_sets() } else { layout }.down(&next)
-        };
-        let has_trials = layout.has_counting_rules() || self.observed.layout.has_counting_rules();
-        let (as_counted, mut next) =
-            (has_trials.then(|| with(layout.counting_like(&self.observed.layout))), with(layout));
-        let transaction = self.transaction(&mut next);
-        let only_counts = transaction.is_empty()
-            || as_counted.is_some_and(|mut next| self.transaction(&mut next).is_empty());
-        if self.is_dry {
-            self.report.changed |= !only_counts;
-            return Ok(!only_counts);
-        }
-        if only_counts {
-            return self.adjust_trials(next, &transaction).map(|()| false);
-        }
-
-        progress::step("saving a snapshot");
-
-        let (id, commit) = (self.agent.store.snapshots.next_id(), self.state.commit.clone());
-        let snapshot = Snapshot {
-            id,
-            time: self.now,
-            commit,
-            reason: format!("before {}", entry.message),
-            occasion,
-            restored,
-            feeds,
-            updates_feeds,
-            revived: if occasion == Occasion::Rollback { hand_edits.clone() } else { Vec::new() },
-        };
-        entry.snapshot = Some(snapshot.id.clone());
-        if let Some(new) = probation.as_mut().filter(|new| new.snapshot.is_empty()) {
-            new.snapshot = snapshot.id.clone();
-        }
-        let (is_repair, seen_before) =
-            (occasion == Occasion::Repair, self.agent.store.seen_stamp());
-        let mut journal = Journal {
-            entry,
-            spent,
-            probation,
-            is_repair,
-            occasion: Some(occasion),
-            hand_edits,
-            seen_before,
-        };
-        // A disabled host keeps its last seen tables, to go back to.
-        let records_tables = occasion != Occasion::Disable;
-        let released = self.release_journal();
-        // The journal comes first: without it, the snapshot of a change that was never made would
-        // stay, and be what `rollback` goes back to.
-        let store = &self.agent.store;
-        let before = self.observed.layout.down(&self.observed.base);
-        let (noted, image) = both_at_once(
-            || match released {
-                Ok(()) if records_tables => store.save_pending(&journal, &next),
-                other => other,
-            },
-            || Image::new(&snapshot, &before),
-        );
-        let saved = store.snapshots.save(&snapshot.id, image);
-        journal.entry.snapshot.take_if(|_| saved.is_err());
-        match saved.and(noted) {
-            Err(error) if matches!(occasion, Occasion::Apply | Occasion::Feed) => {
+impl Executor<'_> {
+    pub(super) fn commit(&mut self, commit: Commit, host: &mut Host) -> Result<(), AgentError> {
+        heap::release_unused();
+        let passing = self.passing(&commit.probes);
+        let store = &self.recorder.agent.store;
+        let (snapshot, mut journal) =
+            commit.records(store.snapshots.next_id(), passing, store.seen_stamp());
+        match self.write_ahead(&commit, &snapshot, &mut journal) {
+            Err(error) if commit.needs_its_records() => {
                 return Err(self.abandon(&snapshot, error.into()));
             }
-            // A full disk must not stop a rollback or a repair.
-            other => self.tolerate(other),
+            written => self.recorder.tolerate(written),
         }
 
         progress::step("committing");
-        let had_no_rules = self
-            .observed
-            .live
-            .table(POLICY_TABLE)
-            .is_none_or(|table| table.rules().next().is_none());
-        let is_confirmed = match self.send(&transaction, &mut next) {
-            Ok(is_confirmed) => is_confirmed,
-            // The next turn finds out from the journal.
+        let is_remembered = commit.is_remembered();
+        let Commit { write, mut next, starts_conntrack, .. } = commit;
+        let receipt = match self.write(write, &mut next, &host.tables.live) {
+            Ok(receipt) => receipt,
+            // The next pass finds out from the journal.
             Err(error @ KernelError::Unclear) => {
-                self.agent.effects.insert(Effect::Unknown);
+                self.effects.insert(Effect::Unknown);
                 return Err(error.into());
             }
             Err(error) => return Err(self.abandon(&snapshot, error.into())),
         };
-        drop(transaction);
-        self.report.changed = true;
-        self.agent.effects.insert(if is_repair { Effect::Repaired } else { Effect::RulesChanged });
-        if records_tables {
-            // Conntrack may have started only with these rules.
-            self.report
-                .warnings
-                .extend(had_no_rules.then(connections::track_older).and_then(Result::err));
-            self.read_back(next, is_confirmed);
+        // The change is in the kernel, so nothing from here on may fail it.
+        self.effects.insert(if journal.is_repair {
+            Effect::Repaired
+        } else {
+            Effect::RulesChanged
+        });
+        self.recorder.warn(starts_conntrack.then(connections::track_older).and_then(Result::err));
+        let seen = is_remembered.then(|| self.read_back(next, receipt, host));
+        host.state.record(&journal);
+        self.recorder.finish_journal(&host.state, seen.as_ref(), Some(journal.entry));
+        if let Some((restored, seen)) = snapshot.restored.as_ref().zip(seen) {
+            self.secure_rollback(restored, &seen);
         }
-        self.settle(journal);
-        // Otherwise the next boot would bring back what has just been rolled back.
-        if let Some(restored) = snapshot
-            .restored
-            .as_ref()
-            .filter(|_| !self.report.warnings.is_empty() && !self.is_seen_saved())
-        {
-            let linked = self.agent.store.link_seen_to(restored);
-            self.tolerate(linked);
-        }
-        let retain =
-            self.agent.config.as_ref().map_or(RETAIN_WITHOUT_CONFIG, |config| config.retain);
-        let on_probation = self.state.probation.iter().map(|probation| &probation.snapshot);
-        let needed: Vec<_> = on_probation.chain(&snapshot.restored).map(String::as_str).collect();
-        let pruned = self.agent.store.snapshots.prune(retain, &needed);
-        self.tolerate(pruned);
-        Ok(true)
-    }
-
-    /// Count-only rules decide nothing, so changing only them takes no snapshot and no log entry.
-    fn adjust_trials(
-        &mut self,
-        mut next: Ruleset,
-        transaction: &Transaction,
-    ) -> Result<(), AgentError> {
-        if !transaction.is_empty() {
-            let is_confirmed = self.send(transaction, &mut next)?;
-            self.read_back(next, is_confirmed);
-            let saved =
-                self.seen.iter().try_for_each(|seen| self.agent.store.save_seen(&seen.ruleset));
-            self.tolerate(saved);
-        } else if !next.tables.is_empty() {
-            self.remember(next);
-        }
+        self.prune_snapshots(&snapshot, &host.state);
         Ok(())
     }
 
-    fn is_seen_saved(&self) -> bool {
-        let saved = self.agent.store.seen().ok().flatten();
-        saved
-            .filter(|_| !self.agent.store.is_seen_only_spare())
-            .zip(self.seen.as_ref())
-            .is_some_and(|(saved, seen)| distance(&saved.ruleset, &seen.ruleset) == 0)
+    pub(super) fn recount(
+        &mut self,
+        write: Write,
+        mut next: Ruleset,
+        host: &mut Host,
+    ) -> Result<(), AgentError> {
+        let receipt = self.write(write, &mut next, &host.tables.live)?;
+        let seen = self.read_back(next, receipt, host);
+        self.recorder.tolerate(self.recorder.agent.store.save_seen(&seen));
+        Ok(())
     }
 
-    /// Says whether the kernel's answer confirms the policy's rules, so that they need no listing.
-    fn send(&mut self, transaction: &Transaction, next: &mut Ruleset) -> Result<bool, KernelError> {
-        let echoes;
-        (self.generation, echoes) = match self.agent.kernel.commit(transaction, self.generation) {
-            Err(KernelError::Unclear) => (self.look_for(next)?, Vec::new()),
-            answer => answer?,
+    /// Runs the probes with these `names`. In the daemon, one that is slow now goes by its last result.
+    fn passing(&mut self, names: &BTreeSet<String>) -> BTreeSet<String> {
+        let agent = &mut *self.recorder.agent;
+        let Ok(config) = &agent.config else { return BTreeSet::new() };
+        let all_known = names.iter().all(|name| agent.probes.contains_key(name));
+        let patience = agent.patience(if all_known { DAEMON_PATIENCE } else { FIRST_PATIENCE });
+        agent.probes.extend(probes::run(config, |name| names.contains(name), patience));
+        let passes = |name: &&String| {
+            agent.probes.entry(name.to_string()).or_insert(Err("it did not answer".into())).is_ok()
         };
-        Ok(next.table_mut(POLICY_TABLE).is_some_and(|table| transaction.confirm(table, &echoes)))
+        names.iter().filter(passes).cloned().collect()
     }
 
-    /// Finds out from the tables whether a commit that got no answer was made. If it was, gives their
-    /// generation. If not, the turn starts again.
-    fn look_for(&mut self, next: &Ruleset) -> Result<Generation, KernelError> {
-        let reading = self.agent.kernel.read(None).map_err(|_| KernelError::Unclear)?;
+    /// Saves the journal, and then the snapshot. In the other order, a crash could leave the snapshot
+    /// of a change that was never made, and `rollback` would go back to that.
+    fn write_ahead(
+        &mut self,
+        commit: &Commit,
+        snapshot: &Snapshot,
+        journal: &mut Journal,
+    ) -> Result<(), StoreError> {
+        progress::step("saving a snapshot");
+        let (released, store) = (self.recorder.release_journal(), &self.recorder.agent.store);
+        let (noted, image) = both_at_once(
+            || match released {
+                Ok(()) if commit.is_remembered() => store.save_pending(journal, &commit.next),
+                other => other,
+            },
+            || Image::new(snapshot, &commit.before),
+        );
+        let saved = store.snapshots.save(&snapshot.id, image);
+        journal.entry.snapshot.take_if(|_| saved.is_err());
+        saved.and(noted)
+    }
+
+    /// Drops the snapshot and the journal of a commit that was not made.
+    fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
+        let recorder = &mut self.recorder;
+        let cleared = (recorder.agent.store.snapshots.discard(&snapshot.id))
+            .and_then(|()| recorder.release_journal())
+            .and_then(|()| recorder.agent.store.clear_pending());
+        recorder.tolerate(cleared);
+        error
+    }
+
+    /// If the kernel gives no answer, its tables show whether the commit from `live` was made. If it
+    /// was not, the pass starts again.
+    fn write(
+        &mut self,
+        write: Write,
+        next: &mut Ruleset,
+        live: &Ruleset,
+    ) -> Result<Receipt, KernelError> {
+        let (kernel, read_at) = (&mut self.recorder.agent.kernel, write.generation());
+        let reading = match kernel.commit(write, next) {
+            Err(KernelError::Unclear) => kernel.read(None).map_err(|_| KernelError::Unclear)?,
+            answer => return answer,
+        };
         let was_made = match next.tables.is_empty() {
             true => reading.ruleset.tables.is_empty(),
-            false => has_landed(Some(&self.observed.live), next, &reading.ruleset, false),
+            false => has_landed(Some(live), next, &reading.ruleset, false),
         };
-        if was_made && reading.generation != self.generation {
-            Ok(reading.generation)
-        } else {
-            Err(KernelError::Stale)
-        }
+        let receipt = Receipt { generation: reading.generation, confirms_rules: false };
+        (was_made && reading.generation != read_at).then_some(receipt).ok_or(KernelError::Stale)
     }
 
-    /// The policy table of `next`, with only those sets that the commit has not touched.
-    fn untouched(&self, next: &Ruleset) -> Option<Table> {
-        let (before, mut after) =
-            (self.observed.live.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?.clone());
-        after.sets.retain(|set| {
-            before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
-        });
-        Some(after)
-    }
-
-    fn read_back(&mut self, next: Ruleset, is_confirmed: bool) {
+    /// Brings `host` up to date with the kernel, and gives the tables to keep as last seen.
+    fn read_back(&mut self, next: Ruleset, receipt: Receipt, host: &mut Host) -> Ruleset {
         progress::step("reading back");
-        let untouched = self.untouched(&next);
-        let known = untouched.as_ref().map(|table| Known {
-            generation: self.generation,
-            table,
-            with_rules: is_confirmed,
-        });
-        let mut live = match self.agent.kernel.read(known) {
+        let Receipt { generation, confirms_rules: with_rules } = receipt;
+        let untouched = untouched(&host.tables.live, &next);
+        let known = untouched.as_ref().map(|table| Known { generation, table, with_rules });
+        self.reading.generation = generation;
+        let mut live = match self.recorder.agent.kernel.read(known) {
             Ok(reading) => {
-                self.generation = reading.generation;
-                self.has_old_counters &= reading.has_old_counters;
+                self.reading.generation = reading.generation;
+                self.reading.has_old_counters &= reading.has_old_counters;
                 reading.ruleset
             }
             Err(error) => {
-                self.report.warnings.push(format!("the change could not be read back: {error}"));
+                self.recorder.warnings.push(format!("the change could not be read back: {error}"));
                 Ruleset::default()
             }
         };
@@ -286,38 +162,47 @@ impl Session<'_> {
                 recall(table, next);
             }
         }
-        let is_as_sent = distance(&live, &next) == 0;
-        self.observed.live = live.clone();
-        // If someone has been quicker, the next pass takes their change for what it is: drift.
-        let ruleset = if is_as_sent { live } else { next.with_table_handles_of(&live) };
-        if !is_as_sent {
-            self.report.warnings.push("the tables differ from what was just committed".into());
-        }
-        self.count_rules(rule_counts(&ruleset));
-        self.has_seen_it_all = is_as_sent;
-        (self.observed.base, self.observed.layout) = layout::up(ruleset.clone());
-        self.seen = Some(Seen { ruleset, same_boot: true });
+        let seen = if distance(&live, &next) == 0 {
+            self.reading.exact.insert(live.clone()).clone()
+        } else {
+            // Someone has been quicker, and the next pass takes their change for what it is: drift.
+            self.recorder.warnings.push("the tables differ from what was just committed".into());
+            next.with_table_handles_of(&live)
+        };
+        host.alerts.count_rules(&mut host.state, rule_counts(&seen));
+        (host.tables.base, host.tables.layout) = layout::up(seen.clone());
+        host.tables.live = live;
+        seen
     }
 
-    /// Records tables that needed no change, since hand edits in them must survive a flush too.
-    fn remember(&mut self, ruleset: Ruleset) {
-        let ruleset = ruleset.with_table_handles_of(&self.observed.live);
-        if self
-            .seen
-            .as_ref()
-            .is_none_or(|seen| !seen.same_boot || !is_same_record(&seen.ruleset, &ruleset))
-        {
-            let saved = self.agent.store.save_seen(&ruleset);
-            self.tolerate(saved);
+    /// If the tables could not be saved, the snapshot that was `restored` stands in for them.
+    /// Otherwise the next boot would bring back what has just been rolled back.
+    fn secure_rollback(&mut self, restored: &str, seen: &Ruleset) {
+        let store = &self.recorder.agent.store;
+        let is_saved = || {
+            let saved = store.seen().ok().flatten().filter(|_| !store.is_seen_only_spare());
+            saved.is_some_and(|saved| distance(&saved.ruleset, seen) == 0)
+        };
+        if self.recorder.has_failed_to_write && !is_saved() {
+            self.recorder.tolerate(store.link_seen_to(restored));
         }
-        (self.seen, self.has_seen_it_all) = (Some(Seen { ruleset, same_boot: true }), true);
     }
 
-    fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
-        let cleared = (self.agent.store.snapshots.discard(&snapshot.id))
-            .and_then(|()| self.release_journal())
-            .and_then(|()| self.agent.store.clear_pending());
-        self.tolerate(cleared);
-        error
+    /// Without a config to say how many to keep, those from before applies and commands all stay.
+    fn prune_snapshots(&mut self, newest: &Snapshot, state: &State) {
+        let agent = &self.recorder.agent;
+        let retain = agent.config.as_ref().map_or(usize::MAX, |config| config.retain);
+        let on_probation = state.probation.iter().map(|probation| &probation.snapshot);
+        let needed: Vec<_> = on_probation.chain(&newest.restored).collect();
+        self.recorder.tolerate(agent.store.snapshots.prune(retain, &needed));
     }
+}
+
+/// The policy table of `next`, with only those sets that the commit has not touched.
+fn untouched(before: &Ruleset, next: &Ruleset) -> Option<Table> {
+    let (before, mut after) = (before.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?.clone());
+    after.sets.retain(|set| {
+        before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
+    });
+    Some(after)
 }

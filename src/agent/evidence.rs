@@ -7,10 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::connections::{self, Flow};
-use super::session::Session;
 use crate::config::init::ssh_ports;
 use crate::kernel::sockets::{self, OpenSocket};
-use crate::plan::{Impact, Item, Kind, advice};
+use crate::plan::{Host, Impact, Item, Kind, advice};
 use crate::ruleset::Ruleset;
 use crate::ruleset::tally::Counted;
 use crate::store::Usage;
@@ -135,41 +134,44 @@ fn listener(socket: &OpenSocket) -> (Listener, Probe) {
     )
 }
 
-impl Session<'_> {
+/// What the pass knows of the host's past, and of its other tables.
+pub(super) struct History<'a> {
+    pub host: &'a Host,
+    pub usage: &'a Usage,
+    pub others: &'a Ruleset,
+    pub now: Timestamp,
+}
+
+impl History<'_> {
     /// One for each of `items`.
-    pub fn evidence(
-        &self,
-        items: &[Item],
-        impacts: &[Impact],
-        usage: &Usage,
-        others: &Ruleset,
-    ) -> Vec<Evidence> {
+    pub fn evidence(&self, items: &[Item], impacts: &[Impact]) -> Vec<Evidence> {
         let surroundings = Surroundings::new(impacts);
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {
-            let mut evidence = self.history(item, impact, usage);
+            let mut evidence = self.of(item, impact);
             evidence.look_around(&impact.admits, &surroundings);
             if item.has(Kind::Restrict) && at < MOST_COMPARED {
                 evidence.accepted_elsewhere =
-                    advice::accepted_elsewhere(others, &impact.closes.without_loopback());
+                    advice::accepted_elsewhere(self.others, &impact.closes.without_loopback());
             }
-            evidence.in_use = evidence.judge(item, impact, self.now);
+            evidence.in_use = evidence.is_in_use(item, impact, self.now);
             evidence
         };
         items.iter().zip(impacts).enumerate().map(gather).collect()
     }
 
-    fn history(&self, item: &Item, impact: &Impact, usage: &Usage) -> Evidence {
-        let staged = self.state.staged.get(&item.id);
-        let sighting = item.hand_edits().find_map(|key| self.state.ledger.drift.get(&key));
+    fn of(&self, item: &Item, impact: &Impact) -> Evidence {
+        let staged = self.host.state.staged.get(&item.id);
+        let sighting = item.hand_edits().find_map(|key| self.host.state.ledger.drift.get(&key));
         let mut evidence = Evidence {
             commit: staged
                 .and_then(|staged| staged.commit.clone())
-                .filter(|_| item.kind != Kind::Drift && item.kind != Kind::Unpin),
+                .filter(|_| item.kind.is_from_source()),
             added: sighting.map(|sighting| sighting.time),
             added_by: sighting.and_then(|sighting| sighting.by.clone()),
             // Counting that began in this very pass has seen nothing yet.
             would_drop: self
-                .observed
+                .host
+                .tables
                 .layout
                 .counted(item.id)
                 .filter(|_| staged.is_none_or(|staged| staged.since != self.now)),
@@ -177,7 +179,7 @@ impl Session<'_> {
         };
         let counters = impact.counters.as_ref().filter(|_| item.kind.removes());
         if let Some(uses) = counters
-            .and_then(|keys| keys.iter().map(|key| usage.of(*key)).collect::<Option<Vec<_>>>())
+            .and_then(|keys| keys.iter().map(|key| self.usage.of(*key)).collect::<Option<Vec<_>>>())
         {
             evidence.packets = Some(uses.iter().map(|used| used.packets).sum());
             evidence.last_used = uses.iter().filter_map(|used| used.last_used).max();
@@ -209,7 +211,7 @@ impl Evidence {
     }
 
     /// Says `false` only where something has been counting.
-    fn judge(&self, item: &Item, impact: &Impact, now: Timestamp) -> Option<bool> {
+    fn is_in_use(&self, item: &Item, impact: &Impact, now: Timestamp) -> Option<bool> {
         let would_drop = self.would_drop.as_ref().map(|counted| counted.packets > 0);
         if self.connections.is_some_and(|open| open > 0) || would_drop == Some(true) {
             return Some(true);

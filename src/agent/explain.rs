@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Agent, AgentError, Fetch, Wanted};
+use super::{Agent, AgentError, wanted};
 use crate::kernel::sockets::has_legacy_tables;
+use crate::plan::Fetch;
 use crate::policy::Action;
 use crate::ruleset::{Cache, Evaluator, Exit, PROTECTED_TABLE, Role, Stop, Trace};
 use crate::traffic::{Direction, Packet, Protocol};
@@ -43,8 +44,8 @@ pub struct Step {
 impl Agent {
     pub fn explain(&mut self, packet: &Packet) -> Result<Explanation, AgentError> {
         let wanted = match &self.config {
-            Ok(config) => Wanted::load(config, Fetch::NotTried, None),
-            Err(_) => Wanted::pins_only(None),
+            Ok(config) => wanted::load(config, Fetch::NotTried, None),
+            Err(_) => wanted::pins_only(None),
         };
         let (mut ours, others) = self.all_tables(&wanted)?;
         // Unless someone has edited it, the protected table only counts.

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use jiff::{SignedDuration, Timestamp};
+
+use super::Agent;
 use super::report::PinReport;
-use super::session::Session;
-use crate::kernel::{conntrack, sockets};
+use crate::kernel::conntrack::Occupancy;
+use crate::kernel::sockets;
+use crate::plan::Host;
 use crate::plan::pins::{self, Tally};
+use crate::plan::records::{Alert, AlertKind, PinCount};
 use crate::policy::Pin;
 use crate::render::prose::numbers;
-use crate::ruleset::senders;
-use crate::store::{Alert, AlertKind, PinCount};
+use crate::ruleset::{Ruleset, senders};
 use crate::text::listing;
 
-/// The percentages of conntrack's limit at which `conntrack-full` starts and ends.
-const NEARLY_FULL: u64 = 90;
-const ROOMY: u64 = 80;
+/// The percentage of conntrack's limit from which its table counts as full.
 /// A full table makes room now and then, so a look may find it just short of its limit.
 const FULL: u64 = 98;
 
@@ -27,38 +29,33 @@ enum Obstruction {
     Found(String),
 }
 
-impl Session<'_> {
-    /// A full table drops new connections before any rule sees them, those to the pins too.
-    pub fn watch_conntrack(&mut self) {
-        self.report.conntrack = conntrack::occupancy();
-        let is_firing =
-            self.state.alerts.iter().any(|alert| alert.kind == AlertKind::ConntrackFull);
-        let threshold = if is_firing { ROOMY } else { NEARLY_FULL };
-        if let Some(table) = self.report.conntrack.filter(|table| table.is_at_least(threshold)) {
-            let message = format!(
-                "the conntrack table has {} of at most {} entries, and when full drops new connections, to the pins too; raise net.netfilter.nf_conntrack_max",
-                table.entries, table.limit
-            );
-            self.alerts.push(Alert::new(AlertKind::ConntrackFull, message));
-        }
-    }
-
+impl Agent {
     /// Compares each pin's counters with those of the last look.
-    pub fn watch_pins(&mut self) {
-        let mut counts = BTreeMap::new();
-        for tally in pins::tallies(&self.observed.live) {
-            let before = self.state.pins.get(&tally.name).cloned().unwrap_or_default();
+    pub(super) fn watch_pins(
+        &mut self,
+        host: &mut Host,
+        conntrack: Option<Occupancy>,
+        now: Timestamp,
+    ) -> Vec<PinReport> {
+        let (mut counts, mut reports) = (BTreeMap::new(), Vec::new());
+        for tally in pins::tallies(&host.tables.live) {
+            let before = host.state.pins.get(&tally.name).cloned().unwrap_or_default();
             // Restored counters are those of an earlier look, and nobody has tried the pin again.
             let is_restored = tally.arrived < before.arrived || tally.passed < before.passed;
             let mut count =
                 PinCount { arrived: tally.arrived, passed: tally.passed, ..before.clone() };
             if count != before {
-                count.time = self.now;
+                count.time = now;
             }
             if is_restored || tally.passed > before.passed {
                 (count.blocked, count.is_suspect) = (None, false);
             } else if tally.arrived > before.arrived {
-                match self.obstruction(&tally, &before) {
+                match self.obstruction(
+                    &host.tables.live,
+                    &tally,
+                    now.duration_since(before.time),
+                    conntrack,
+                ) {
                     Obstruction::None => {}
                     // A ban that has been lifted since looks just the same, but only once.
                     Obstruction::Unseen if !before.is_suspect => count.is_suspect = true,
@@ -69,7 +66,7 @@ impl Session<'_> {
                 }
             }
 
-            let pins = self.agent.config.iter().flat_map(|config| &config.pins);
+            let pins = self.config.iter().flat_map(|config| &config.pins);
             let label = pins
                 .filter(|pin| pin.name.as_str() == tally.name)
                 .find_map(ports)
@@ -77,26 +74,27 @@ impl Session<'_> {
             if let Some(why) = &count.blocked {
                 let message =
                     format!("no connection to pin {} ({label}) gets through: {why}", tally.name);
-                self.alerts.push(Alert::new(AlertKind::PinBlocked, message).on(&tally.name));
+                host.alerts.raise(Alert::new(AlertKind::PinBlocked, message).on(&tally.name));
             }
             let (arrived, passed, blocked) = (count.arrived, count.passed, count.blocked.is_some());
-            self.report.pins.push(PinReport {
-                name: tally.name.clone(),
-                label,
-                arrived,
-                passed,
-                blocked,
-            });
+            reports.push(PinReport { name: tally.name.clone(), label, arrived, passed, blocked });
             counts.insert(tally.name, count);
         }
-        self.state.pins = counts;
+        host.state.pins = counts;
         let first_port = |pin: &PinReport| pin.label.split([',', '-']).next()?.parse::<u16>().ok();
-        self.report.pins.sort_by_key(first_port);
+        reports.sort_by_key(first_port);
+        reports
     }
 
-    /// What stops every connection, given that some arrived since `before` and none passed.
-    fn obstruction(&mut self, tally: &Tally, before: &PinCount) -> Obstruction {
-        let window = self.now.duration_since(before.time).unsigned_abs().as_secs() + 1;
+    /// What stops every connection, given that some arrived in the last `window` and none passed.
+    fn obstruction(
+        &mut self,
+        live: &Ruleset,
+        tally: &Tally,
+        window: SignedDuration,
+        conntrack: Option<Occupancy>,
+    ) -> Obstruction {
+        let window = window.unsigned_abs().as_secs() + 1;
         let recent: Vec<_> = tally
             .unanswered
             .senders
@@ -108,11 +106,11 @@ impl Session<'_> {
             // The two counters are read a moment apart, and a packet passed in between.
             return Obstruction::None;
         }
-        if self.report.conntrack.is_some_and(|table| table.is_at_least(FULL)) {
+        if conntrack.is_some_and(|table| table.is_at_least(FULL)) {
             return Obstruction::Found("the conntrack table is full".into());
         }
-        let others = self.agent.kernel.read_others().unwrap_or_default();
-        let obstacles = pins::obstacles(&self.observed.live, &others, &tally.name, &recent);
+        let others = self.kernel.read_others().unwrap_or_default();
+        let obstacles = pins::obstacles(live, &others, &tally.name, &recent);
         if !recent.is_empty() && obstacles.banned == recent.len() && !tally.unanswered.is_full {
             return Obstruction::None;
         }

@@ -1,6 +1,6 @@
 //! The checks that run before and after an apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
@@ -10,15 +10,11 @@ use std::{io, thread};
 use super::http;
 use super::threads::spawn_reporting;
 use crate::config::{Config, Location, Probe, SourceConfig, Target};
+use crate::plan::{FETCH_PROBE, ProbeResults};
 use crate::process;
 use crate::source::Origin;
 
-/// The built-in probe: a fresh contact with the git server.
-pub const FETCH: &str = "fetch of the source";
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// By probe name. An error says why it failed.
-pub type Results = BTreeMap<String, Result<(), String>>;
 
 type Check = Box<dyn FnOnce() -> Result<(), String> + Send>;
 
@@ -29,7 +25,11 @@ static UNATTENDED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 ///
 /// Those that outlast `patience` are left out. So are those that outlasted it before and still run,
 /// or a hung probe would cost a thread for each apply.
-pub fn run(config: &Config, wanted: impl Fn(&str) -> bool, patience: Option<Duration>) -> Results {
+pub fn run(
+    config: &Config,
+    wanted: impl Fn(&str) -> bool,
+    patience: Option<Duration>,
+) -> ProbeResults {
     let (done, finished) = mpsc::channel();
     let start = |name: &str, check: Check| {
         if patience.is_some() && !unattended().insert(name.into()) {
@@ -46,13 +46,13 @@ pub fn run(config: &Config, wanted: impl Fn(&str) -> bool, patience: Option<Dura
     for probe in config.verify.iter().filter(|probe| wanted(&probe.name)).cloned() {
         start(&probe.name.clone(), Box::new(move || check(&probe)));
     }
-    if wanted(FETCH) && matches!(config.source.location, Location::Url(_)) {
+    if wanted(FETCH_PROBE) && matches!(config.source.location, Location::Url(_)) {
         let source = SourceConfig {
             timeout: config.source.timeout.min(FETCH_TIMEOUT),
             ..config.source.clone()
         };
         let origin = Origin::new(&source, &config.paths.state);
-        start(FETCH, Box::new(move || origin.reachable().map_err(|error| error.to_string())));
+        start(FETCH_PROBE, Box::new(move || origin.reachable().map_err(|error| error.to_string())));
     }
     drop(done);
     match patience.map(|patience| Instant::now() + patience) {

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
+use super::execute::Outcome;
 use crate::kernel::conntrack::Occupancy;
-use crate::plan::{Id, Impact, Item, Kind, Line, Staged};
-use crate::store::{Alert, AlertKind, Hold, LastChange};
+use crate::plan::records::{Alert, AlertKind, Hold, LastChange};
+use crate::plan::{ApprovalReport, Id, Impact, Item, Kind, Line, Observed, Staged};
 use crate::traffic::Direction;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,22 +104,6 @@ pub struct ItemReport {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ApprovalReport {
-    pub file: String,
-    pub state: ApprovalState,
-    pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ApprovalState {
-    Waiting,
-    Spent,
-    Expired,
-    Rejected,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PinReport {
     pub name: String,
     /// Its ports, or its name if it has none.
@@ -129,6 +114,38 @@ pub struct PinReport {
 }
 
 impl Report {
+    pub(super) fn new(host: String, observed: &Observed, outcome: &Outcome) -> Self {
+        let (summary, state, hold) = (&outcome.summary, &outcome.host.state, &outcome.host.hold);
+        Self {
+            host,
+            commit: summary.commit.clone(),
+            held: hold.is_some(),
+            hold: hold.clone(),
+            changed: summary.changed,
+            additions: summary.additions.clone(),
+            removed: summary.removed.clone(),
+            kept: summary.kept.clone(),
+            approvals: summary.approvals.clone(),
+            alerts: state.alerts.clone(),
+            warnings: [&observed.warnings[..], &summary.warnings].concat(),
+            notes: summary.notes.clone(),
+            hints: summary.hints.clone(),
+            pins: outcome.health.pins.clone(),
+            conntrack: outcome.health.conntrack,
+            rules: state.rule_counts.clone(),
+            drift: summary.drift,
+            last_change: state.last_change.clone(),
+            undo: summary.undo.clone(),
+            has_lost_hand_edits: state.has_lost_hand_edits,
+            last_feed_update: state.last_feed_update.clone(),
+            last_good_sync: state.last_good_sync,
+            confirm_by: state.deadline(),
+            verifying: outcome.host.probes_due().is_some(),
+            error: summary.error.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn failure(error: impl ToString) -> Self {
         Self { error: Some(error.to_string()), ..Self::default() }
     }
@@ -139,7 +156,7 @@ impl Report {
     }
 
     /// This report, together with the change that an `earlier` pass made for the same request.
-    pub(super) fn following(self, earlier: Self) -> Self {
+    pub fn following(self, earlier: Self) -> Self {
         Self {
             changed: true,
             effects: &earlier.effects | &self.effects,
@@ -152,7 +169,7 @@ impl Report {
     }
 
     /// This report of an apply, once its probes or its deadline have given a `verdict`.
-    pub(super) fn judged(self, verdict: &Self) -> Self {
+    pub fn judged(self, verdict: &Self) -> Self {
         if verdict.error.is_none() {
             return Self { verifying: false, ..self };
         }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::config::{Config, Paths};
 use crate::input::Problem;
+use crate::plan::CommandLine;
 use crate::ruleset::names::slug;
 
 /// Where the config is, and what the command line overrides.
@@ -20,8 +21,12 @@ impl Setup {
 
     /// The command line that does `arguments` to this same host, wherever it is pasted.
     pub fn command(&self, arguments: &str) -> String {
+        self.command_line().of(arguments)
+    }
+
+    pub fn command_line(&self) -> CommandLine {
         let config = Some(&self.config).filter(|config| *config != Path::new(Self::DEFAULT_CONFIG));
-        let mut line = format!("fwagent {arguments}");
+        let mut line = String::new();
         for (option, path) in [("--config", config), ("--state-dir", self.state_dir.as_ref())] {
             let Some(path) = path.map(|path| absolute(path)) else { continue };
             line += &format!(
@@ -29,7 +34,7 @@ impl Setup {
                 shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()
             );
         }
-        line
+        CommandLine(line)
     }
 
     /// The file's name is new each time, or pasting this would overwrite the rules adopted before.

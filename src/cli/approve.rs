@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use super::args::Approve;
 use super::host;
 use super::output::{Failure, Output};
-use crate::agent::daemon::control::{Contact, contact};
-use crate::agent::report::{ApprovalState, Effect, ItemReport};
-use crate::agent::{Report, Request, Setup};
-use crate::plan::{Approval, Kind, Target};
-use crate::store::{AlertKind, approvals};
+use crate::agent::report::{Effect, ItemReport};
+use crate::agent::{Report, Setup};
+use crate::daemon::control::{Contact, contact};
+use crate::plan::records::AlertKind;
+use crate::plan::{Approval, ApprovalState, Request, Target};
+use crate::store::approvals;
 
 pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
     let config = setup.load()?;
@@ -54,10 +55,9 @@ pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
     }
 
     let path = approvals::write(&config.paths.approvals, &approval)?;
-    let file = path.display().to_string();
+    let file = approvals::label(&path);
     let mut report = host::submit(setup, &Request::Apply { file: Some(file.clone()) });
-    let ruling =
-        report.approvals.iter().find(|ruling| ruling.file == file.escape_debug().to_string());
+    let ruling = report.approvals.iter().find(|ruling| ruling.file == file);
     if ruling.is_none_or(|ruling| ruling.state != ApprovalState::Spent) {
         let reason = ruling.map_or("it was not seen", |ruling| &ruling.reason);
         report.error =
@@ -70,7 +70,7 @@ pub fn run(setup: &Setup, args: Approve) -> Result<Output, Failure> {
 /// Takes back the file of an approval that failed, or the next pass would act on it.
 fn withdraw(setup: &Setup, file: &Path, items: &[&ItemReport], report: &mut Report) {
     let withdrawn = approvals::withdraw(file);
-    report.approvals.retain(|ruling| Path::new(&ruling.file) != file);
+    report.approvals.retain(|ruling| ruling.file != approvals::label(file));
     // A daemon acts on a file as soon as it sees it. This look waits for any pass that has begun.
     let staged = host::submit(setup, &Request::Status).staged;
     let waits = |item: &&ItemReport| {
@@ -119,6 +119,7 @@ fn is_meant(items: &[&ItemReport]) -> bool {
         && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }
 
+/// The staged items that `target` covers. If it misses any that it names, says what went wrong.
 fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport>, Failure> {
     let Some(staged) = status.staged.as_ref().filter(|_| status.can_approve) else {
         let broken = status.alerts.iter().find(|alert| alert.kind == AlertKind::SourceError);
@@ -126,29 +127,24 @@ fn covered<'a>(target: &Target, status: &'a Report) -> Result<Vec<&'a ItemReport
             broken.map_or("nothing is waiting for approval".into(), |alert| alert.message.clone()),
         ));
     };
-    match target {
-        Target::Plan(id) if staged.items.iter().any(|item| item.id == *id) => {
-            Err(Failure(format!("{id} is an item, not a plan; name it with --item")))
+    let items = staged.items.iter().filter(|item| target.covers(staged.plan, item.id, item.kind));
+    let items: Vec<_> = items.collect();
+    let is_staged = |id| staged.items.iter().any(|item| item.id == id);
+    let mistake = match target {
+        Target::Items(ids) => {
+            let missing = ids.iter().find(|id| !is_staged(**id));
+            missing.map(|id| format!("no item {id} waits here; see `fwagent status`"))
         }
-        Target::Plan(id) if *id != staged.plan => Err(Failure(format!(
+        Target::Plan(id) if is_staged(*id) => {
+            Some(format!("{id} is an item, not a plan; name it with --item"))
+        }
+        Target::Plan(id) if *id != staged.plan => Some(format!(
             "plan {id} is not what waits here: the plan is now {}; see `fwagent status`",
             staged.plan
-        ))),
+        )),
         Target::Plan(_) => {
-            match Vec::from_iter(staged.items.iter().filter(|item| item.kind != Kind::Unpin)) {
-                items if items.is_empty() => {
-                    Err(Failure("a pin is given up only by its own id: use --item".into()))
-                }
-                items => Ok(items),
-            }
+            items.is_empty().then(|| "a pin is given up only by its own id: use --item".into())
         }
-        Target::Items(ids) => {
-            let find = |id| {
-                staged.items.iter().find(|item| item.id == id).ok_or_else(|| {
-                    Failure(format!("no item {id} waits here; see `fwagent status`"))
-                })
-            };
-            ids.iter().copied().map(find).collect()
-        }
-    }
+    };
+    mistake.map_or(Ok(items), |mistake| Err(Failure(mistake)))
 }

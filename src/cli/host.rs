@@ -6,9 +6,11 @@ use nix::unistd::{User, getuid};
 
 use super::output::{Exit, Output};
 use super::show::{self, Headings};
-use crate::agent::daemon::control::{Call, Contact, contact};
 use crate::agent::report::Effect;
-use crate::agent::{Agent, Report, Request, Setup};
+use crate::agent::{Agent, Report, Setup};
+use crate::daemon::control::{Call, Contact, contact};
+use crate::daemon::warnings;
+use crate::plan::Request;
 
 pub fn run(setup: &Setup, request: Request) -> Output {
     output(setup, &request, submit(setup, &request))
@@ -23,7 +25,8 @@ pub fn submit(setup: &Setup, request: &Request) -> Report {
 }
 
 fn send(setup: &Setup, request: &Request) -> Report {
-    let daemon = if request.is_dry() { Contact::NoDaemon } else { contact(&setup.paths()) };
+    let paths = setup.paths();
+    let daemon = if request.is_dry() { Contact::NoDaemon } else { contact(&paths) };
     match daemon {
         Contact::Ready(connection) => {
             crate::progress::step("waiting for the daemon");
@@ -34,7 +37,10 @@ fn send(setup: &Setup, request: &Request) -> Report {
         ),
         Contact::NoDaemon => {}
     }
-    Agent::open(setup).map_or_else(Report::failure, |mut agent| agent.run_alone(request, &user()))
+    let alone = Agent::open(setup).map(|mut agent| agent.run_alone(request, &user()));
+    let mut report = alone.unwrap_or_else(Report::failure);
+    report.warnings.extend(warnings::of_running_daemon(&paths));
+    report
 }
 
 pub fn output(setup: &Setup, request: &Request, mut report: Report) -> Output {

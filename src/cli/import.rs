@@ -11,7 +11,7 @@ use crate::import::adopt::{Adoption, Host};
 use crate::import::{self, Import};
 use crate::input::{File, Problem};
 use crate::kernel::Kernel;
-use crate::plan::{Desired, LastSeen, Observation};
+use crate::plan::{Desired, Observation};
 use crate::store::Store;
 
 const LARGEST_FILE: u64 = 256 << 20;
@@ -49,10 +49,9 @@ pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
         let _lock = store.lock(None)?;
         (store.seen()?, kernel.read(None)?.ruleset)
     };
-    let last =
-        seen.as_ref().map(|seen| LastSeen { ruleset: &seen.ruleset, same_boot: seen.same_boot });
     let live =
-        Observation::new(live, last, &Desired::new(Some(&policy), &config.pins).ruleset).base;
+        Observation::new(live, seen.as_ref(), &Desired::new(Some(&policy), &config.pins).ruleset)
+            .base;
     let (pins, labels) = (&config.pins, &config.labels);
     let adoption =
         Adoption::new(&Host { live: &live, source: &source, policy: &policy, pins, labels })?;

@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::agent::daemon::log;
+use crate::daemon::log;
 use journal::Journal;
 
 /// A command prints its alerts and changes as its result, so it does not log them as well.

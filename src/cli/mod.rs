@@ -19,7 +19,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::agent::{Request, Setup, daemon};
+use crate::agent::Setup;
+use crate::daemon;
+use crate::plan::Request;
 use crate::policy::Action;
 use crate::progress;
 use args::{Cli, Command};

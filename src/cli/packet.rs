@@ -5,8 +5,9 @@ use clap::Args;
 use super::host;
 use super::output::{Failure, Output, bold, green, red, yellow};
 use crate::agent::explain::Verdict;
-use crate::agent::{Agent, Request, Setup};
+use crate::agent::{Agent, Setup};
 use crate::input::packet_from_flags;
+use crate::plan::Request;
 use crate::policy::Action;
 
 #[derive(Args)]

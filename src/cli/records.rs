@@ -3,7 +3,8 @@
 use super::output::{Failure, Output, bold, green, red, yellow};
 use crate::agent::Setup;
 use crate::plan::Line;
-use crate::store::{Entry, Store};
+use crate::plan::records::Entry;
+use crate::store::Store;
 
 pub fn snapshots(setup: &Setup) -> Result<Output, Failure> {
     let store = Store::new(&setup.paths());

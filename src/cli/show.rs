@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 
 use super::output::{bold, dim, green, red, roughly, since, yellow};
-use crate::agent::report::{ApprovalState, ItemReport, StagedReport};
+use crate::agent::report::{ItemReport, StagedReport};
 use crate::agent::{Report, Setup};
+use crate::plan::ApprovalState;
+use crate::plan::records::{AlertKind, Hold, HoldKind, LastChange};
 use crate::plan::{Kind, Line};
-use crate::store::{AlertKind, Hold, HoldKind, LastChange};
 use crate::text::count;
 
 const BY_HAND: &str = "(added by hand)";
@@ -236,7 +237,7 @@ fn alerts(report: &Report) -> Vec<String> {
         | AlertKind::ApprovalRejected
         | AlertKind::PruneThreshold
         | AlertKind::Held => false,
-        AlertKind::Drift if alert.topic.is_empty() => report.staged.is_none(),
+        AlertKind::Drift if alert.topic.is_none() => report.staged.is_none(),
         _ => report.error.as_ref() != Some(&alert.message),
     });
     section(

@@ -18,8 +18,9 @@ pub use monitor::Commits;
 pub use reset::reset;
 pub use watch::Watch;
 
+use crate::plan::Write;
 use crate::ruleset::wire::abi::{generation, message};
-use crate::ruleset::{Echo, INET, Ruleset, Table, Transaction};
+use crate::ruleset::{Generation, INET, POLICY_TABLE, Ruleset, Table, Transaction};
 use crate::traffic::Family;
 use batch::Mode;
 use socket::Socket;
@@ -66,21 +67,6 @@ impl From<Errno> for KernelError {
     }
 }
 
-/// Counts the commits to all tables of a network namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Generation(u32);
-
-impl Generation {
-    pub fn is_before(self, other: Self) -> bool {
-        (other.0.wrapping_sub(self.0) as i32) > 0
-    }
-
-    /// The count skips 0, which in a batch means "any".
-    fn next(self) -> Self {
-        Self(self.0.checked_add(1).unwrap_or(1))
-    }
-}
-
 pub struct Kernel {
     /// A locked table belongs to this socket.
     socket: Socket,
@@ -96,6 +82,13 @@ pub struct Reading {
     pub generation: Generation,
     /// Whether the policy's rules were known, and so were not listed.
     pub has_old_counters: bool,
+}
+
+/// The kernel's answer to a commit.
+pub struct Receipt {
+    pub generation: Generation,
+    /// Whether the answer shows the policy's rules, so that they need no listing.
+    pub confirms_rules: bool,
 }
 
 impl Kernel {
@@ -157,12 +150,12 @@ impl Kernel {
         Err(KernelError::Stale)
     }
 
-    /// Commits unless our tables have changed since `read_at`. Gives the generation that it made.
-    pub fn commit(
-        &mut self,
-        transaction: &Transaction,
-        mut read_at: Generation,
-    ) -> Result<(Generation, Vec<Echo>), KernelError> {
+    /// The only way to change the kernel. It fails if our tables have changed since they were read.
+    ///
+    /// `next` is what the tables become. Its new rules get their handles, if the kernel repeats them.
+    pub fn commit(&mut self, write: Write, next: &mut Ruleset) -> Result<Receipt, KernelError> {
+        tracing::debug!(authority = ?write.authority(), "committing");
+        let (transaction, mut read_at) = (write.transaction(), write.generation());
         self.watch.take_if(|watch| !self.keeps_watch && !watch.has_heard_any());
         for _ in 0..COMMIT_ATTEMPTS {
             match batch::send(&mut self.socket, transaction, Mode::Commit(read_at)) {
@@ -181,7 +174,10 @@ impl Kernel {
                     if let Some(watch) = &mut self.watch {
                         watch.committed(read_at.next());
                     }
-                    return Ok((read_at.next(), echoes));
+                    let policy = next.table_mut(POLICY_TABLE);
+                    let confirms_rules =
+                        policy.is_some_and(|table| transaction.confirm(table, &echoes));
+                    return Ok(Receipt { generation: read_at.next(), confirms_rules });
                 }
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::change::Kind;
 use super::staged::{Id, Item, Staged};
 use crate::ruleset::Digest;
 use crate::text::count;
@@ -31,13 +32,19 @@ pub enum Target {
     Items(BTreeSet<Id>),
 }
 
+pub struct ApprovalFile {
+    pub path: String,
+    /// An error says why the file is rejected.
+    pub content: Result<Approval, String>,
+}
+
 /// What has been seen, and what each approval was spent on.
 ///
 /// Order is kept by counting looks at the host rather than by the clock, which can jump.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     looks: u64,
-    /// It replaces a lost ledger, so the files of its first look may have been spent.
+    /// Whether this replaces a lost ledger. If so, the files of its first look may have been spent.
     is_replacement: bool,
     pub drift: BTreeMap<Digest, Sighting>,
     contents: BTreeMap<Digest, Record>,
@@ -56,9 +63,9 @@ struct Record {
     look: u64,
     first_seen: Timestamp,
     spent_on: BTreeSet<Id>,
-    /// It was there when the ledger was lost, so it may have been spent.
+    /// Whether the file was there when the ledger was lost, and so may have been spent.
     void: bool,
-    /// It stays so, even if the clock is set back.
+    /// An approval that has expired stays expired, even if the clock is set back.
     #[serde(default)]
     expired: bool,
 }
@@ -71,7 +78,7 @@ impl Record {
     }
 }
 
-pub struct Terms {
+pub(super) struct Terms {
     pub now: Timestamp,
     pub ttl: Duration,
     pub threshold: usize,
@@ -80,7 +87,7 @@ pub struct Terms {
 }
 
 #[must_use]
-pub enum Ruling {
+pub(super) enum Ruling {
     Grants(Grant),
     Waiting(String),
     Spent(String),
@@ -88,9 +95,19 @@ pub enum Ruling {
     Rejected(String),
 }
 
-/// Leave to make staged changes. Only an approval, or `sync --provision`, gives it.
+/// Permission to apply some staged items. Only an approval, or `sync --provision`, gives it.
 #[derive(Clone, Debug, Default)]
-pub struct Grant(BTreeSet<Id>);
+pub(super) struct Grant(BTreeSet<Id>);
+
+impl Target {
+    /// Whether it names this `item` of the staged `plan`. A pin is given up only by its own id.
+    pub fn covers(&self, plan: Id, item: Id, kind: Kind) -> bool {
+        match self {
+            Self::Plan(id) => *id == plan && kind != Kind::Unpin,
+            Self::Items(ids) => ids.contains(&item),
+        }
+    }
+}
 
 impl Approval {
     pub fn of(target: Target) -> Self {
@@ -127,17 +144,6 @@ impl Approval {
         Digest::of(stated.into_iter().flatten())
     }
 
-    /// The staged items that it names.
-    pub fn covered<'s>(&self, staged: &'s Staged) -> Vec<&'s Item> {
-        match &self.target {
-            Target::Plan(id) if *id == staged.id() => staged.in_plan().collect(),
-            Target::Plan(_) => Vec::new(),
-            Target::Items(ids) => {
-                staged.items.iter().filter(|item| ids.contains(&item.id)).collect()
-            }
-        }
-    }
-
     /// Why it may not make this many removals, if it may not.
     pub fn objection(&self, removals: usize, threshold: usize) -> Option<String> {
         match self.max_removals {
@@ -155,7 +161,7 @@ impl Approval {
 
 impl Ledger {
     /// Records one look. The kernel must have been read before the files were.
-    pub fn look<'a>(
+    pub(super) fn look<'a>(
         &mut self,
         hand_edits: &BTreeSet<Digest>,
         approvals: impl IntoIterator<Item = &'a Approval>,
@@ -201,7 +207,7 @@ impl Ledger {
     }
 
     /// Keeps a clock that goes back from renewing an approval, or from putting off its end for long.
-    pub fn age(&mut self, approval: &Approval, now: Timestamp, ttl: Duration) {
+    pub(super) fn age(&mut self, approval: &Approval, now: Timestamp, ttl: Duration) {
         if let Some(record) =
             self.contents.get_mut(&approval.content()).filter(|record| !record.expired)
         {
@@ -211,7 +217,7 @@ impl Ledger {
     }
 
     /// Judges an approval that [`Ledger::look`] has seen.
-    pub fn rule_on(&self, approval: &Approval, staged: &Staged, terms: &Terms) -> Ruling {
+    pub(super) fn rule_on(&self, approval: &Approval, staged: &Staged, terms: &Terms) -> Ruling {
         let Some(record) = self.contents.get(&approval.content()) else {
             return Ruling::Waiting("it has not been looked at yet".into());
         };
@@ -220,8 +226,11 @@ impl Ledger {
                 "the record of what it was spent on is lost; write it again with a new `nonce`";
             return Ruling::Expired(reason.into());
         }
-        let mut covered = approval.covered(staged);
-        covered.retain(|item| !record.spent_on.contains(&item.id));
+        let plan = staged.id();
+        let covered = staged.items.iter().filter(|item| {
+            approval.target.covers(plan, item.id, item.kind) && !record.spent_on.contains(&item.id)
+        });
+        let covered: Vec<_> = covered.collect();
         let deadline = record.deadline(approval, terms.ttl);
         let is_expired = record.expired || terms.now >= deadline;
         if !record.spent_on.is_empty() && (covered.is_empty() || is_expired) {
@@ -236,7 +245,7 @@ impl Ledger {
         if covered.is_empty() {
             return Ruling::Waiting(match approval.target {
                 Target::Plan(id) if staged.in_plan().next().is_some() => {
-                    format!("it names plan {id}, but the plan here is {}", staged.id())
+                    format!("it names plan {id}, but the plan here is {plan}")
                 }
                 Target::Plan(id) => format!("plan {id} is not staged here"),
                 Target::Items(_) => "none of its items is staged here".into(),
@@ -269,7 +278,7 @@ impl Ledger {
         Ruling::Grants(Grant(timely.iter().map(|item| item.id).collect()))
     }
 
-    pub fn spend(&mut self, content: Digest, items: &BTreeSet<Id>) {
+    pub(super) fn spend(&mut self, content: Digest, items: &BTreeSet<Id>) {
         if let Some(record) = self.contents.get_mut(&content) {
             record.spent_on.extend(items);
         }

@@ -12,18 +12,18 @@ use crate::layout::{self, Layout};
 use crate::ruleset::{POLICY_TABLE, Role, Ruleset, Table, compile};
 use crate::traffic::Direction;
 
-/// The agent's tables as the last pass left them, with their owners.
-#[derive(Clone, Copy)]
-pub struct LastSeen<'a> {
-    pub ruleset: &'a Ruleset,
-    /// Handles start again at each boot.
+/// Our tables as the last pass left them: in the kernel's form, with their owners.
+#[derive(Clone)]
+pub struct Seen {
+    pub ruleset: Ruleset,
+    /// Whether the handles still hold. They start again at each boot.
     pub same_boot: bool,
 }
 
 pub struct Observation {
     /// What the kernel holds, with owners.
     pub live: Ruleset,
-    /// The same, with lost tables put back and the pins first.
+    /// The logical ruleset of that, with lost tables put back and the pins first.
     pub base: Ruleset,
     /// What the kernel has besides `base`.
     pub layout: Layout,
@@ -41,7 +41,7 @@ pub struct LostTable {
 }
 
 impl Observation {
-    pub fn new(mut live: Ruleset, last: Option<LastSeen<'_>>, desired: &Ruleset) -> Self {
+    pub fn new(mut live: Ruleset, last: Option<&Seen>, desired: &Ruleset) -> Self {
         let (mut base, mut lost_tables, mut deleted) = (Ruleset::default(), Vec::new(), Vec::new());
         for empty in compile(None, &[]).tables {
             let seen = last.and_then(|last| last.ruleset.table(&empty.name));

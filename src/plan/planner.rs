@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::approval::Grant;
 use super::change::{Change, Edit};
 use super::safety::Safety;
 use super::unit_changes::Compared;
 use super::units::Units;
-use super::{Desired, Grant, Item, Kind, Line, Staged, apply, drift, members, unit_changes};
+use super::{Desired, Item, Kind, Line, Staged, apply, drift, members, unit_changes};
 use crate::render::InWords;
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset};
 use crate::traffic::Traffic;
@@ -75,7 +76,7 @@ impl Plan {
     }
 
     /// The plan once the items of `grant` go ahead too.
-    pub fn with(
+    pub(super) fn with(
         &self,
         grant: &Grant,
         desired: &Desired,

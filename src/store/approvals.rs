@@ -10,7 +10,7 @@ use nix::libc;
 
 use super::{StoreError, files};
 use crate::input::{File, Node, Problem};
-use crate::plan::{Approval, Target};
+use crate::plan::{Approval, ApprovalFile, Target};
 use crate::render::yaml::quoted;
 
 const LARGEST: u64 = 1 << 20;
@@ -25,12 +25,6 @@ const KEYS: &[&str] = &[
     "confirm_within",
     "cut_connections",
 ];
-
-pub struct ApprovalFile {
-    pub path: String,
-    /// Or why it is rejected.
-    pub content: Result<Approval, String>,
-}
 
 /// Every `*.yaml` and `*.yml` in `folder`, by name.
 pub fn read_all(folder: &Path) -> Vec<ApprovalFile> {
@@ -56,9 +50,14 @@ pub fn read_all(folder: &Path) -> Vec<ApprovalFile> {
         .and_then(|found| trust("its folder", &found));
     let read = |path: PathBuf| ApprovalFile {
         content: folder_trust.clone().and_then(|()| read(&path)),
-        path: path.display().to_string().escape_debug().to_string(),
+        path: label(&path),
     };
     paths.into_iter().map(read).collect()
+}
+
+/// How reports and the log name an approval file.
+pub fn label(path: &Path) -> String {
+    path.display().to_string().escape_debug().to_string()
 }
 
 pub fn write(folder: &Path, approval: &Approval) -> Result<PathBuf, StoreError> {

@@ -5,82 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use super::{StoreError, files};
-use crate::plan::{Id, Line};
+use crate::plan::records::Entry;
 use crate::text::count;
 
-const VERSION: u32 = 1;
 /// At this size the log starts again, and the one before it is kept.
 const ROTATE_AT: u64 = 8 << 20;
-/// A first sync of 100,000 rules should not push everything else out.
-const LINES_KEPT: usize = 200;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub version: u32,
-    pub time: Timestamp,
-    /// `apply`, `repair`, `stage`, `drift`, `rollback`, `undo`, `hold`, `resume` and so on.
-    pub event: String,
-    pub by: String,
-    pub message: String,
-    #[serde(default)]
-    pub commit: Option<String>,
-    /// The snapshot from just before.
-    #[serde(default)]
-    pub snapshot: Option<String>,
-    #[serde(default)]
-    pub added: Vec<Line>,
-    #[serde(default)]
-    pub removed: Vec<Line>,
-    #[serde(default)]
-    pub staged: Vec<Line>,
-    #[serde(default)]
-    pub approvals: Vec<Approved>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Approved {
-    pub file: String,
-    pub approver: Option<String>,
-    pub reason: Option<String>,
-    pub items: Vec<Id>,
-}
-
-impl Entry {
-    pub fn new(event: &str, by: &str, message: impl Into<String>) -> Self {
-        Self {
-            version: VERSION,
-            time: Timestamp::now(),
-            event: event.into(),
-            by: by.into(),
-            message: message.into(),
-            commit: None,
-            snapshot: None,
-            added: Vec::new(),
-            removed: Vec::new(),
-            staged: Vec::new(),
-            approvals: Vec::new(),
-        }
-    }
-
-    pub fn with_lines(self, added: &[Line], removed: &[Line]) -> Self {
-        Self { added: abridged(added), removed: abridged(removed), ..self }
-    }
-
-    pub fn with_staged(self, staged: &[Line]) -> Self {
-        Self { staged: abridged(staged), ..self }
-    }
-}
-
-fn abridged(lines: &[Line]) -> Vec<Line> {
-    let more = lines.len().checked_sub(LINES_KEPT).filter(|more| *more > 0);
-    let more =
-        more.map(|more| Line { name: Some("...".into()), summary: format!("and {more} more") });
-    lines.iter().take(LINES_KEPT).cloned().chain(more).collect()
-}
 
 pub struct Audit {
     pub(super) folder: PathBuf,

@@ -54,7 +54,7 @@ fn ending(checksum: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::State;
+    use crate::plan::records::State;
 
     #[test]
     fn a_flipped_bit_is_noticed_or_changes_nothing() {

@@ -2,12 +2,11 @@
 
 pub mod approvals;
 mod audit;
-mod clock;
+pub mod boot;
 mod files;
 mod image;
 mod json;
 mod snapshots;
-mod state;
 pub mod undelivered;
 mod usage;
 
@@ -21,21 +20,18 @@ use std::time::Duration;
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
-pub use audit::{Approved, Audit, Entry};
-pub use clock::Boot;
+pub use audit::Audit;
 pub use files::{create_private_dir, write_atomically};
 pub use image::Image;
 #[cfg(any(fuzzing, test))]
 pub use image::decode as decode_image;
-pub use snapshots::{Occasion, Snapshot, Snapshots};
-pub use state::{
-    Alert, AlertKind, Hold, HoldKind, Journal, LastChange, PinCount, Probation, StagedAt, State,
-};
+pub use snapshots::Snapshots;
 pub use usage::Usage;
 
 use crate::config::Paths;
+use crate::plan::Seen;
+use crate::plan::records::{Hold, HoldKind, Journal, Stamp, State};
 use crate::ruleset::{Digest, Ruleset};
-use clock::boot_id;
 
 const STATE: &str = "state.json";
 const USAGE: &str = "usage.json";
@@ -89,22 +85,12 @@ fn plain(error: &io::Error) -> String {
     }
 }
 
-/// The agent's tables after the last pass.
-pub struct Seen {
-    pub ruleset: Ruleset,
-    pub same_boot: bool,
-}
-
 #[derive(Serialize, Deserialize)]
 struct SeenHeader {
     /// Absent where a snapshot stands in.
     #[serde(default)]
     boot: String,
 }
-
-/// Changes whenever a file does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(u64, u64, i64, i64);
 
 pub struct Store {
     folder: PathBuf,
@@ -211,7 +197,7 @@ impl Store {
             Ok(Some(spare)) => Some(spare),
             _ => image::read(&self.folder.join(LAST_SEEN))?,
         };
-        Ok(found.map(|(header, ruleset)| Seen { ruleset, same_boot: header.boot == boot_id() }))
+        Ok(found.map(|(header, ruleset)| Seen { ruleset, same_boot: header.boot == boot::id() }))
     }
 
     pub fn seen_stamp(&self) -> Option<Stamp> {
@@ -222,7 +208,7 @@ impl Store {
 
     /// If this fails, a spare copy in the run folder serves until the disk takes it or the host stops.
     pub fn save_seen(&self, ruleset: &Ruleset) -> Result<(), StoreError> {
-        let (header, spare) = (SeenHeader { boot: boot_id() }, self.spare_seen());
+        let (header, spare) = (SeenHeader { boot: boot::id() }, self.spare_seen());
         let save_spare = || {
             files::create_private_dir(&self.run)
                 .and_then(|()| Image::new(&header, ruleset).write(&spare))

@@ -13,8 +13,9 @@ use serde_json::json;
 
 use super::Report;
 use crate::config::{Alerts, Paths};
+use crate::plan::records::Alert;
+use crate::store::StoreError;
 use crate::store::undelivered::{Heading, Missed, Receiver, Record, Undelivered};
-use crate::store::{Alert, StoreError};
 use crate::text::count;
 use queue::{Message, Queue};
 use target::Target;

@@ -9,7 +9,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
-use crate::agent::daemon::log;
+use crate::daemon::log;
 
 const SOCKET: &str = "/run/systemd/journal/socket";
 /// A value is cut to this many bytes, so that its entry fits in one datagram.

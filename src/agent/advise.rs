@@ -1,0 +1,95 @@
+//! Making the report of a pass, with the advice and the evidence that a person wants.
+
+use std::collections::BTreeSet;
+
+use super::evidence::{self, History};
+use super::execute::Outcome;
+use super::report::{Effect, Report, StagedReport};
+use super::{Agent, host_name};
+use crate::plan::{Item, Observed, Request, Subject, advice, pin_advice};
+use crate::progress;
+
+impl Agent {
+    pub(super) fn report(
+        &mut self,
+        request: &Request,
+        observed: &Observed,
+        outcome: &Outcome,
+        effects: &BTreeSet<Effect>,
+    ) -> Report {
+        let mut report = Report::new(host_name(self.config.as_deref().ok()), observed, outcome);
+        let state = &outcome.host.state;
+        match request {
+            Request::Resume { dry_run } => {
+                let note = match (effects.contains(&Effect::HoldEnded), *dry_run && report.held) {
+                    (true, _) => "The hold has ended.",
+                    (false, true) => "This would end the hold.",
+                    (false, false) => "The host was not held.",
+                };
+                report.notes.insert(0, note.into());
+            }
+            Request::Rollback { dry_run: false, .. } if outcome.summary.changed => {
+                let before = state.last_change.as_ref().and_then(|change| change.snapshot.as_ref());
+                let undo = before.map(|id| self.setup.command(&format!("rollback --to {id}")));
+                report.hints.extend(undo.map(|command| format!("Undo this:        {command}")));
+            }
+            _ => {}
+        }
+        if let Some(subject) = &outcome.summary.subject {
+            self.advise(&mut report, request, subject, observed, outcome);
+        }
+        report
+    }
+
+    fn advise(
+        &mut self,
+        report: &mut Report,
+        request: &Request,
+        subject: &Subject,
+        observed: &Observed,
+        Outcome { host, health, .. }: &Outcome,
+    ) {
+        let (plan, desired, cache) = match subject {
+            Subject::Emergency { rule, matches, is_new } => {
+                let others = self.kernel.read_others().unwrap_or_default();
+                report.warnings.extend(rule.defeats(matches, &others));
+                let keep = format!("Keep it:  {}", self.setup.adopt_command(&report.host));
+                return match is_new {
+                    true => report.hints.push(keep),
+                    false => report.notes.push("That rule is there already.".into()),
+                };
+            }
+            Subject::Plan { plan, recalled, desired, cache } => {
+                let threshold = observed.settings.as_ref().map_or(0, |it| it.alert_threshold);
+                let since = |item: &Item| host.state.staged.get(&item.id).map(|it| it.since);
+                let waiting = recalled.as_ref().unwrap_or(&plan.staged);
+                report.staged = StagedReport::of(waiting, threshold, since);
+                report.can_approve = desired.has_policy();
+                (plan, desired, cache)
+            }
+        };
+        // Nobody reads the report of the daemon's own passes.
+        if matches!(request, Request::Apply { file: None }) {
+            return;
+        }
+        let (others, warnings) =
+            (self.kernel.read_others().unwrap_or_default(), &mut report.warnings);
+        warnings.extend(advice::voided(&plan.next, &others));
+        warnings.extend(advice::bypassing(&plan.next, &others));
+        warnings.extend(advice::dead_hand_rules(&plan.next, cache, |it| self.setup.command(it)));
+        warnings.extend(pin_advice::unguarded(&plan.next, &others, cache));
+        if matches!(request, Request::Plan | Request::Status) && desired.has_policy() {
+            warnings.extend(pin_advice::overridden(&desired.ruleset, cache));
+            let services = evidence::services();
+            warnings.extend(pin_advice::opened(&desired.ruleset, &others, &services, cache));
+        }
+        if let Some(staged) = &mut report.staged {
+            progress::step("gathering evidence");
+            let impacts = plan.impacts(desired, cache);
+            let history =
+                History { host, usage: &health.usage, others: &others, now: observed.now };
+            staged.describe(&impacts);
+            staged.add_evidence(history.evidence(&plan.staged.items, &impacts));
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Carrying out a decision, step by step. No choices are left.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::monitor::Health;
+use super::observe::Recent;
+use super::recorder::Recorder;
+use super::report::Effect;
+use super::{Agent, AgentError, connections};
+use crate::kernel::KernelError;
+use crate::plan::records::{Alert, Hold};
+use crate::plan::{
+    Action, Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Runner, Step,
+    Summary,
+};
+use crate::ruleset::{Generation, Ruleset};
+use crate::store::StoreError;
+
+/// How long the daemon lets a slow probe or alert receiver delay an apply.
+pub(super) const DAEMON_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a single command waits for `prune-threshold` to go out before it acts.
+const ALERT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Executor<'a> {
+    pub recorder: Recorder<'a>,
+    /// What has been done that outlasts the command, in all attempts at its pass.
+    pub effects: &'a mut BTreeSet<Effect>,
+    pub reading: Reading,
+    pub now: Timestamp,
+    /// The active alerts, if some have been sent ahead of the end.
+    alerted: Option<Vec<Alert>>,
+}
+
+/// How current the tables of a decision's [`Host`] are.
+pub(super) struct Reading {
+    pub generation: Generation,
+    pub has_old_counters: bool,
+    /// The last seen tables, if they are what the kernel holds, to the last handle.
+    pub exact: Option<Ruleset>,
+}
+
+pub(super) struct Outcome {
+    pub host: Host,
+    /// With the notes and warnings of the steps added.
+    pub summary: Summary,
+    pub health: Health,
+    /// `false` for a dry run.
+    pub is_recorded: bool,
+}
+
+pub(super) enum Interruption {
+    /// An attempt has failed, and changed nothing. Another decision may find a way on.
+    Failed(Failure),
+    Abort(AgentError),
+}
+
+impl From<StoreError> for Interruption {
+    fn from(error: StoreError) -> Self {
+        Self::Abort(error.into())
+    }
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(
+        agent: &'a mut Agent,
+        observed: &Observed,
+        effects: &'a mut BTreeSet<Effect>,
+    ) -> Self {
+        let Observed { generation, has_old_counters, now, .. } = *observed;
+        Self {
+            recorder: Recorder::new(agent, observed.records.state.clone().unwrap_or_default()),
+            reading: Reading { generation, has_old_counters, exact: None },
+            alerted: None,
+            effects,
+            now,
+        }
+    }
+
+    pub fn execute(&mut self, decision: Decision) -> Result<Outcome, Interruption> {
+        let Decision { steps, ending, host, summary } = decision;
+        let (health, is_recorded) = (Health::default(), ending == Ending::Record);
+        let mut outcome = Outcome { host, summary, health, is_recorded };
+        let mut hold_before = None;
+        for step in steps {
+            self.perform(step, &mut outcome, &mut hold_before)?;
+        }
+        match ending {
+            Ending::Refuse(why) => return Err(Interruption::Abort(AgentError::Refused(why))),
+            Ending::Forget => drop(outcome.host.alerts.update(&mut outcome.host.state.alerts)),
+            Ending::Record => self.record(&mut outcome),
+        }
+        outcome.summary.warnings.append(&mut self.recorder.warnings);
+        Ok(outcome)
+    }
+
+    /// `hold_before` is the hold to go back to if the next attempt fails, once there is one.
+    fn perform(
+        &mut self,
+        step: Step,
+        Outcome { host, summary, health, .. }: &mut Outcome,
+        hold_before: &mut Option<Option<Hold>>,
+    ) -> Result<(), Interruption> {
+        let recorder = &mut self.recorder;
+        let store = &recorder.agent.store;
+        match step {
+            Step::SecureSeen => recorder.tolerate(store.secure_seen()),
+            Step::DiscardJournal { snapshot } => {
+                snapshot.iter().try_for_each(|id| store.snapshots.discard(id))?;
+                store.clear_pending()?;
+            }
+            Step::FinishJournal(recovered) => recorder.recover(*recovered),
+            Step::SaveLedger(ledger) => {
+                let saved = recorder.save_ledger(ledger);
+                recorder.tolerate(saved);
+            }
+            Step::SaveState(state) => recorder.save_state(&state)?,
+            Step::SaveSeen(tables) => recorder.tolerate(store.save_seen(&tables)),
+            Step::Unchanged(tables) => self.reading.exact = Some(tables),
+            Step::Log(entry) => recorder.log(entry),
+            Step::AlertFirst(alerts) => {
+                self.alerted = Some(self.send(&alerts, &host.state.alerts));
+                let agent = &self.recorder.agent;
+                agent.notifier.flush(agent.patience(DAEMON_PATIENCE).unwrap_or(ALERT_PATIENCE));
+            }
+            Step::HoldFirst { hold, previous } => {
+                *hold_before = Some(previous);
+                let held = self.set_hold(&hold);
+                self.recorder.tolerate(held);
+            }
+            Step::EndHold(ledger) => {
+                recorder.save_ledger(ledger)?;
+                recorder.agent.store.clear_hold()?;
+                self.effects.insert(Effect::HoldEnded);
+            }
+            Step::Try(attempt, action) => {
+                let previous = hold_before.take();
+                if let Err(error) = self.attempt(action, host) {
+                    return Err(self.give_up(attempt, error, previous)?);
+                }
+            }
+            Step::TrackConnections => recorder.warn(connections::track_older().err()),
+            Step::CutConnections { closed, spared, pinned } => {
+                match connections::cut(&closed, &spared, &pinned) {
+                    Ok(note) => summary.notes.push(note),
+                    Err(warning) => recorder.warnings.push(warning),
+                }
+            }
+            Step::Undone => drop(self.effects.insert(Effect::Undone)),
+            Step::OfferNoUndo => host.state.offer_no_undo(),
+            Step::Monitor { needs_counters } => *health = self.monitor(host, needs_counters),
+        }
+        Ok(())
+    }
+
+    fn attempt(&mut self, action: Action, host: &mut Host) -> Result<(), AgentError> {
+        match action {
+            Action::Check { change, way_back } => {
+                let kernel = &mut self.recorder.agent.kernel;
+                kernel.check(&change)?;
+                way_back.iter().try_for_each(|it| kernel.check(it)).map_err(AgentError::NoWayBack)
+            }
+            Action::SetHold(hold) => Ok(self.set_hold(&hold)?),
+            Action::Recount(write, next) => self.recount(write, next, host),
+            Action::Commit(commit) => self.commit(*commit, host),
+        }
+    }
+
+    /// Takes back the hold that was set for a failed attempt, and says how the pass goes on.
+    fn give_up(
+        &mut self,
+        attempt: Attempt,
+        error: AgentError,
+        hold_before: Option<Option<Hold>>,
+    ) -> Result<Interruption, StoreError> {
+        // After no answer the commit may have been made, and then only the hold keeps it.
+        let is_unclear = matches!(error, AgentError::Kernel(KernelError::Unclear));
+        if let Some(previous) = hold_before.filter(|_| !is_unclear) {
+            let store = &self.recorder.agent.store;
+            previous.map_or_else(|| store.clear_hold(), |hold| store.set_hold(&hold))?;
+            self.effects.remove(&Effect::HoldSet);
+        }
+        let cause = match &error {
+            AgentError::Kernel(KernelError::Stale | KernelError::Unclear)
+                if attempt != Attempt::Check =>
+            {
+                return Ok(Interruption::Abort(error));
+            }
+            AgentError::Kernel(KernelError::Locked | KernelError::NotPermitted) => Cause::Forbidden,
+            AgentError::Kernel(KernelError::Refused { .. }) => Cause::Refused,
+            _ => Cause::Other,
+        };
+        Ok(Interruption::Failed(Failure { attempt, cause, message: error.to_string() }))
+    }
+
+    fn set_hold(&mut self, hold: &Hold) -> Result<(), StoreError> {
+        self.recorder.agent.store.set_hold(hold)?;
+        self.effects.insert(Effect::HoldSet);
+        Ok(())
+    }
+
+    /// Sends the alerts that start or end, and gives those that are then active.
+    fn send(&mut self, alerts: &Alerts, active: &[Alert]) -> Vec<Alert> {
+        let mut active = self.alerted.take().unwrap_or_else(|| active.to_vec());
+        for (alert, is_firing) in alerts.update(&mut active) {
+            self.recorder.agent.notifier.send(&alert, is_firing);
+        }
+        active
+    }
+
+    fn record(&mut self, Outcome { host, health, .. }: &mut Outcome) {
+        host.state.alerts = self.send(&host.alerts, &host.state.alerts);
+        let recorder = &mut self.recorder;
+        if health.is_usage_new {
+            recorder.tolerate(recorder.agent.store.save_usage(&health.usage));
+        }
+        if !host.tables.live.tables.is_empty() {
+            host.state.has_marked_boot = recorder.agent.store.mark_boot();
+        }
+        let saved = recorder.keep_state(&host.state);
+        recorder.tolerate(saved);
+        if recorder.agent.runner != Runner::Command && !recorder.has_failed_to_write {
+            let on_disk = self.reading.exact.take().zip(recorder.agent.store.seen_stamp());
+            let generation = self.reading.generation;
+            recorder.agent.recent =
+                on_disk.map(|(tables, stamp)| Recent { tables, generation, stamp });
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The health of the host after a pass: its probes, conntrack, the pins, and the use of its rules.
+
+use std::collections::BTreeMap;
+
+use super::execute::Executor;
+use super::report::PinReport;
+use crate::kernel::Known;
+use crate::kernel::conntrack::{self, Occupancy};
+use crate::layout;
+use crate::plan::records::{Alert, AlertKind, State};
+use crate::plan::{Host, counters, recall};
+use crate::ruleset::{Digest, POLICY_TABLE};
+use crate::store::Usage;
+
+/// The percentages of conntrack's limit at which `conntrack-full` starts and ends.
+const NEARLY_FULL: u64 = 90;
+const ROOMY: u64 = 80;
+
+#[derive(Default)]
+pub(super) struct Health {
+    pub pins: Vec<PinReport>,
+    pub conntrack: Option<Occupancy>,
+    pub usage: Usage,
+    /// Whether `usage` differs from what is on disk.
+    pub is_usage_new: bool,
+}
+
+impl Executor<'_> {
+    pub(super) fn monitor(&mut self, host: &mut Host, needs_counters: bool) -> Health {
+        self.note_failing_probes(&mut host.state);
+        let conntrack = watch_conntrack(host);
+        let pins = self.recorder.agent.watch_pins(host, conntrack, self.now);
+        let counters = match self.reading.has_old_counters {
+            false => Some(counters(&host.tables.base)),
+            true => needs_counters.then(|| self.current_counters(host)).flatten(),
+        };
+        let known =
+            counters.as_ref().map_or_else(Usage::default, |_| self.recorder.agent.store.usage());
+        let usage = known.updated(&counters.unwrap_or_default(), self.now);
+        Health { pins, conntrack, is_usage_new: usage != known, usage }
+    }
+
+    fn current_counters(&mut self, host: &Host) -> Option<BTreeMap<Digest, u64>> {
+        let (generation, table) = (self.reading.generation, host.tables.live.table(POLICY_TABLE)?);
+        let known = Known { generation, table, with_rules: false };
+        let mut live = self.recorder.agent.kernel.read(Some(known)).ok()?.ruleset;
+        recall(live.table_mut(POLICY_TABLE)?, table);
+        Some(counters(&layout::up(live).0))
+    }
+
+    /// Warns of each probe that failed when it last ran, in this command or an earlier one.
+    fn note_failing_probes(&mut self, state: &mut State) {
+        let agent = &self.recorder.agent;
+        let Ok(config) = &agent.config else { return };
+        let mut known = std::mem::take(&mut state.failing_probes);
+        let failing = config.verify.iter().filter_map(|probe| {
+            let why = match agent.probes.get(&probe.name) {
+                Some(result) => result.clone().err(),
+                None => known.remove(&probe.name),
+            };
+            Some((probe.name.clone(), why?))
+        });
+        state.failing_probes = failing.collect();
+        self.recorder.warnings.extend(state.failing_probes.iter().map(|(name, why)| {
+            let name = name.escape_debug();
+            format!("the probe \"{name}\" is failing already ({why}), so it guards no change")
+        }));
+    }
+}
+
+/// A full table drops new connections before any rule sees them, those to the pins too.
+fn watch_conntrack(host: &mut Host) -> Option<Occupancy> {
+    let table = conntrack::occupancy()?;
+    let is_firing = host.state.alerts.iter().any(|alert| alert.kind == AlertKind::ConntrackFull);
+    if table.is_at_least(if is_firing { ROOMY } else { NEARLY_FULL }) {
+        let message = format!(
+            "the conntrack table has {} of at most {} entries, and when full drops new connections, to the pins too; raise net.netfilter.nf_conntrack_max",
+            table.entries, table.limit
+        );
+        host.alerts.raise(Alert::new(AlertKind::ConntrackFull, message));
+    }
+    Some(table)
+}

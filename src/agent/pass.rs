@@ -1,0 +1,99 @@
+//! One pass: observe, decide, execute, report.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::execute::{Executor, Interruption, Outcome};
+use super::report::Effect;
+use super::{Agent, AgentError, Report, host_name};
+use crate::input::match_from_flags;
+use crate::kernel::KernelError;
+use crate::plan::{self, Invocation, Request, Wanted};
+use crate::progress;
+
+/// How often a pass is begun, if others keep changing our tables under it.
+const ATTEMPTS: usize = 8;
+
+/// What a pass means for whatever is done next. The report is for people only.
+#[derive(Clone, Debug, Default)]
+pub struct Aftermath {
+    /// Whether the pass stopped before its end. It then says nothing about the host.
+    pub is_aborted: bool,
+    pub has_failed: bool,
+    pub has_changed: bool,
+    /// Whether it has undone an apply that was on probation.
+    pub has_undone: bool,
+    /// The approval files that it has spent.
+    pub spent: Vec<String>,
+    /// The probes that have yet to pass after the last change.
+    pub probes: BTreeSet<String>,
+    pub confirm_by: Option<Timestamp>,
+}
+
+impl Agent {
+    fn pass(
+        &mut self,
+        asked: &Invocation<'_>,
+        wanted: &Wanted,
+        effects: &mut BTreeSet<Effect>,
+    ) -> Result<(Report, Aftermath), AgentError> {
+        let (mut observed, _lock) = self.observe(asked.request, wanted)?;
+        let mut executor = Executor::new(self, &observed, effects);
+        let outcome = loop {
+            progress::step("planning");
+            let decision = plan::decide(&observed, wanted, asked);
+            match executor.execute(decision) {
+                Ok(outcome) => break outcome,
+                Err(Interruption::Failed(failure)) => observed.failures.push(failure),
+                Err(Interruption::Abort(error)) => return Err(error),
+            }
+        };
+        Ok((self.report(asked.request, &observed, &outcome, effects), Aftermath::of(outcome)))
+    }
+
+    /// Makes a pass, and makes it again if what it observed goes stale before its commit.
+    pub fn run(&mut self, request: &Request, wanted: &Wanted, by: &str) -> (Report, Aftermath) {
+        let asked = Invocation {
+            request,
+            by,
+            command_line: self.setup.command_line(),
+            parse_match: |flags, sets| {
+                let flags = flags.iter().map(|(key, value)| (key.as_str(), value.clone()));
+                match_from_flags(&Vec::from_iter(flags), sets).map_err(|it| it.to_string())
+            },
+        };
+        let (mut effects, mut retries) = (BTreeSet::new(), 1..ATTEMPTS);
+        let (report, aftermath) = loop {
+            match self.pass(&asked, wanted, &mut effects) {
+                Ok(finished) => break finished,
+                Err(AgentError::Kernel(KernelError::Stale | KernelError::Unclear))
+                    if retries.next().is_some() => {}
+                Err(error) => break self.aborted(error),
+            }
+        };
+        let has_changed =
+            effects.contains(&Effect::Repaired) || effects.contains(&Effect::RulesChanged);
+        let has_undone = effects.contains(&Effect::Undone);
+        let report = Report { changed: report.changed || has_changed, effects, ..report };
+        (report, Aftermath { has_changed, has_undone, ..aftermath })
+    }
+
+    fn aborted(&self, error: AgentError) -> (Report, Aftermath) {
+        let (host, hold) = (host_name(self.config.as_deref().ok()), self.store.hold());
+        let report = Report { host, held: hold.is_some(), hold, ..Report::failure(error) };
+        (report, Aftermath { is_aborted: true, has_failed: true, ..Aftermath::default() })
+    }
+}
+
+impl Aftermath {
+    fn of(Outcome { host, summary, is_recorded, .. }: Outcome) -> Self {
+        Self {
+            has_failed: summary.error.is_some(),
+            spent: summary.spent,
+            probes: host.probes_due().filter(|_| is_recorded).cloned().unwrap_or_default(),
+            confirm_by: host.state.deadline(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! From a plan and the rulings on its approvals to a commit, or to the next best one if that fails.
+
+use super::rulings::Rulings;
+use super::sync::{Goal, fail};
+use super::{
+    Action, Attempt, Authority, Cause, Draft, FETCH_PROBE, Proposal, Request, Step, findings,
+};
+use crate::layout::{self, Layout};
+use crate::plan::approval::{Grant, Ruling};
+use crate::plan::records::{Entry, Event, Occasion};
+use crate::plan::{Item, Plan, Unattended, counting, gained, pins};
+use crate::ruleset::{Cache, Transaction, opening};
+use crate::traffic::{Direction, Traffic};
+
+/// Commits `plan` and what is granted on top of it. If that fails, the pins and lost tables are still
+/// put right. Gives the plan that is carried out.
+pub(super) fn apply(
+    draft: &mut Draft<'_>,
+    goal: &mut Goal<'_>,
+    plan: Plan,
+    rulings: &mut Rulings<'_>,
+) -> Result<Plan, String> {
+    let granted = with_what_is_granted(draft, goal, &plan, rulings)?;
+    let chosen = granted.as_ref().unwrap_or(&plan);
+    let occasion = occasion(draft, goal, chosen);
+    let Some(failure) = final_failure(draft, [Attempt::Change, Attempt::BareChange]) else {
+        let plan = granted.unwrap_or(plan);
+        let cut = connections_to_cut(&plan, rulings, &goal.cache);
+        if plan.staged.is_empty() {
+            // No evidence will be gathered, and the commit has better use for the space.
+            goal.cache = Cache::default();
+        }
+        let change = propose(draft, goal, &plan, occasion, rulings);
+        commit(draft, [Attempt::Change, Attempt::BareChange], change, &plan)?;
+        draft.steps.extend(cut);
+        if goal.desired.has_policy() && draft.hold.is_none() {
+            draft.state.commit.clone_from(&goal.wanted.commit);
+        }
+        return Ok(plan);
+    };
+    if failure.cause == Cause::Forbidden {
+        return Err(failure.message.clone());
+    }
+    rulings.overrule(|_| Ruling::Waiting(format!("the change failed: {}", failure.message)));
+    fail(draft, failure.message.clone());
+
+    let mut repairs = goal.plan(draft, Unattended::PinsOnly)?;
+    repairs.staged = plan.staged;
+    if occasion == Occasion::Repair {
+        // What has failed was no more than these repairs.
+        repairs.additions.clear();
+    } else {
+        let change = propose(draft, goal, &repairs, Occasion::Repair, rulings);
+        commit(draft, [Attempt::Repair, Attempt::BareRepair], change, &repairs)?;
+    }
+    Ok(repairs)
+}
+
+/// The plan with the granted items, if there are any and they pass every check. If they do not, they
+/// are rejected, and block nothing.
+fn with_what_is_granted(
+    draft: &mut Draft<'_>,
+    goal: &Goal<'_>,
+    plan: &Plan,
+    rulings: &mut Rulings<'_>,
+) -> Result<Option<Plan>, String> {
+    let mut grant = rulings.grant();
+    let spends_approvals = !grant.items().is_empty();
+    if matches!(draft.asked.request, Request::Sync { provision: true, .. })
+        && goal.is_followed(draft)
+    {
+        grant.absorb(&Grant::provisioning(&plan.staged));
+    }
+    if grant.items().is_empty() {
+        return Ok(None);
+    }
+    if let Some(suspect) = findings::suspicion(&plan.staged, goal.settings.alert_threshold) {
+        draft.alerts.happened(suspect);
+        draft.steps.push(Step::AlertFirst(draft.alerts.clone()));
+    }
+    let granted = match draft.observed.failure(Attempt::Check) {
+        Some(failure) if failure.cause == Cause::Forbidden => return Err(failure.message.clone()),
+        Some(failure) => Err(failure.message.clone()),
+        None => (plan.with(&grant, &goal.desired, goal.unattended(draft), &goal.cache))
+            .map_err(|error| error.to_string()),
+    };
+    match granted {
+        Ok(granted) => {
+            // Provisioning spends no approval, so its commit is check enough.
+            let is_unchecked =
+                spends_approvals && draft.observed.failure(Attempt::Change).is_none();
+            draft.steps.extend(is_unchecked.then(|| check(draft, &granted)));
+            Ok(Some(granted))
+        }
+        Err(error) => {
+            rulings.overrule(|_| Ruling::Rejected(error.clone()));
+            fail(draft, error);
+            Ok(None)
+        }
+    }
+}
+
+/// Has the kernel try `plan` and, if hand edits go, the snapshot that would bring them back.
+fn check(draft: &Draft<'_>, plan: &Plan) -> Step {
+    let (tables, bare) = (&draft.tables, draft.tables.layout.counting_like(&Layout::default()));
+    let removes_hand_edits = plan.granted.iter().any(|item| item.hand_edits().next().is_some());
+    let way_back =
+        removes_hand_edits.then(|| Transaction::replacing(&tables.live, &bare.down(&tables.base)));
+    let (_, change) = draft.transaction(&plan.next, &bare);
+    Step::Try(Attempt::Check, Action::Check { change, way_back })
+}
+
+fn occasion(draft: &Draft<'_>, goal: &Goal<'_>, plan: &Plan) -> Occasion {
+    let is_apply = match &draft.seen {
+        None => goal.desired.has_policy(),
+        // A rule that was deleted by hand and comes back is a repair.
+        Some(seen)
+            if plan.changes_policy
+                && plan.granted.is_empty()
+                && !draft.tables.deleted.is_empty() =>
+        {
+            let (seen, _) = layout::up(seen.ruleset.clone());
+            gained(&seen, &plan.next).iter().any(|line| line.name.is_some())
+        }
+        Some(_) => plan.changes_policy,
+    };
+    match (is_apply, &plan.closed_by_feeds) {
+        (true, _) => Occasion::Apply,
+        (false, Some(_)) => Occasion::Feed,
+        (false, None) => Occasion::Repair,
+    }
+}
+
+fn propose(
+    draft: &Draft<'_>,
+    goal: &Goal<'_>,
+    plan: &Plan,
+    occasion: Occasion,
+    rulings: &Rulings<'_>,
+) -> Proposal {
+    let ((added, removed), commit) = (plan.lines(), goal.wanted.commit.clone());
+    let of = commit.as_ref().map_or(String::new(), |id| format!(" of {id:.7}"));
+    let (event, message) = match occasion {
+        Occasion::Apply => {
+            (Event::Apply, format!("sync{of}: {} added, {} removed", added.len(), removed.len()))
+        }
+        Occasion::Feed => (Event::Feed, format!("the feed update{of}")),
+        _ => (Event::Repair, "an update of the pins, the baseline or what was lost".into()),
+    };
+    let entry = draft.entry(event, message).with_lines(&added, &removed);
+    let entry = Entry { commit, approvals: rulings.for_audit(), ..entry };
+    let authority = match rulings.spending() {
+        spent if !spent.is_empty() => Authority::Approved(spent),
+        _ if !plan.granted.is_empty() => Authority::Provisioning,
+        _ if plan.closed_by_feeds.is_some() => Authority::Feed,
+        _ => Authority::Safe,
+    };
+    let mut change = draft.propose(plan.next.clone(), authority, occasion, entry);
+
+    if goal.is_followed(draft) {
+        if draft.summary.error.is_none() {
+            change.layout =
+                counting::renewed(&change.layout, &plan.staged, &plan.next, &goal.desired);
+        }
+        change.layout = change.layout.splitting_large_sets();
+    }
+    if occasion != Occasion::Repair {
+        let may_cut_outbound = plan.may_close().overlaps(&Traffic::going(Direction::Outbound));
+        change.probes = goal.settings.probes.clone();
+        change.probes.extend(may_cut_outbound.then(|| FETCH_PROBE.into()));
+        let deadline = |within| draft.observed.now.checked_add(within).ok();
+        change.record.confirm_by = rulings.confirm_within().and_then(deadline);
+    }
+    if occasion == Occasion::Apply {
+        let feeds = goal.settings.feeds.iter().map(ToString::to_string);
+        change.record.feeds = feeds.filter(|feed| !plan.edits_members_of(feed)).collect();
+        change.record.updates_feeds =
+            !change.record.feeds.is_empty() && plan.closed_by_feeds.is_some();
+    }
+    change
+}
+
+/// Makes the first attempt or, if the kernel has refused that, the second. The second goes without
+/// counting rules, which are a convenience and must not stand in the way of the change itself.
+fn commit(
+    draft: &mut Draft<'_>,
+    [counted, bare]: [Attempt; 2],
+    mut change: Proposal,
+    plan: &Plan,
+) -> Result<bool, String> {
+    if plan.granted.iter().any(|item| !item.may_close().is_empty()) {
+        draft.steps.push(Step::TrackConnections);
+    }
+    if draft.observed.failure(counted).is_some_and(|failure| failure.cause == Cause::Refused) {
+        change.layout = change.layout.counting_like(&Layout::default());
+        return draft.commit(bare, change);
+    }
+    draft.commit(counted, change)
+}
+
+/// Why [`commit`] has no attempt left, if it has none.
+fn final_failure<'a>(
+    draft: &Draft<'a>,
+    [counted, bare]: [Attempt; 2],
+) -> Option<&'a super::Failure> {
+    let first = draft.observed.failure(counted)?;
+    if first.cause == Cause::Refused { draft.observed.failure(bare) } else { Some(first) }
+}
+
+fn connections_to_cut(plan: &Plan, rulings: &Rulings<'_>, cache: &Cache) -> Option<Step> {
+    let cutting = rulings.cutting();
+    let items = plan.granted.iter().filter(|item| cutting.contains(&item.id));
+    let closed = Some(Traffic::union_of(items.map(Item::may_close))).filter(|it| !it.is_empty())?;
+    let spared =
+        &Traffic::union_of(Direction::NAMED.map(opening)) - &cache.dropped_remotely(&plan.next);
+    Some(Step::CutConnections { closed, spared, pinned: pins::traffic(&plan.next, cache).surely() })
+}

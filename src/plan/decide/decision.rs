@@ -1,0 +1,175 @@
+//! What a pass is to do, and what it has to say.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{ApprovalReport, Commit, Write};
+use crate::plan::records::{Entry, Hold, State};
+use crate::plan::{Alerts, Desired, Emergency, Ledger, Line, Observation, Plan, Staged};
+use crate::policy::Match;
+use crate::ruleset::{Cache, Ruleset, Transaction};
+use crate::traffic::Traffic;
+
+#[must_use]
+pub struct Decision {
+    /// To be done in this order.
+    pub steps: Vec<Step>,
+    pub ending: Ending,
+    pub host: Host,
+    pub summary: Summary,
+}
+
+/// What follows the steps.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Send the alerts and save the state.
+    Record,
+    /// Leave no trace, as a dry run must.
+    Forget,
+    /// Fail with this message.
+    Refuse(String),
+}
+
+/// The host as the steps leave it. Only the records of a [`Commit`] are added later, because they
+/// depend on its probes and its snapshot.
+pub struct Host {
+    pub state: State,
+    pub hold: Option<Hold>,
+    pub tables: Observation,
+    pub alerts: Alerts,
+}
+
+impl Host {
+    /// The probes that have yet to pass after the last change. They show nothing on a disabled host.
+    pub fn probes_due(&self) -> Option<&BTreeSet<String>> {
+        let probes = &self.state.probation.as_ref()?.probes;
+        (!probes.is_empty() && !self.hold.as_ref().is_some_and(Hold::is_disabled)).then_some(probes)
+    }
+}
+
+/// A step whose comment does not say otherwise goes on after a failure, with a warning: bookkeeping
+/// must not stand in the way of a rollback or a repair.
+pub enum Step {
+    /// Moves last seen tables that a full disk kept in the run folder to the state folder.
+    SecureSeen,
+    /// Drops the journal of a commit that was never made, and its snapshot. A failure ends the pass.
+    DiscardJournal {
+        snapshot: Option<String>,
+    },
+    /// Saves what a journal stands for, and only then drops it.
+    FinishJournal(Box<Recovered>),
+    /// Saves which hand edits and approvals have been seen. Even a dry run does, because their order
+    /// decides which approvals count.
+    SaveLedger(Ledger),
+    /// A failure ends the pass.
+    SaveState(Box<State>),
+    /// Saves our tables as the last seen ones.
+    SaveSeen(Ruleset),
+    /// Takes note that the kernel holds exactly these tables.
+    Unchanged(Ruleset),
+    Log(Entry),
+    /// Sends these alerts, and waits a moment for their delivery.
+    AlertFirst(Alerts),
+    /// Sets the hold that goes with the next attempt. If that fails, the `previous` one comes back.
+    HoldFirst {
+        hold: Hold,
+        previous: Option<Hold>,
+    },
+    /// Saves the ledger first: otherwise a rolled-back approval could be spent again. A failure
+    /// ends the pass.
+    EndHold(Ledger),
+    /// A failure is added to what was observed, and the request is decided again.
+    Try(Attempt, Action),
+    /// Tells conntrack of open connections that it has not seen, so that a change does not cut them.
+    TrackConnections,
+    /// Ends the open connections in `closed`, apart from those that may be `spared` or `pinned`.
+    CutConnections {
+        closed: Traffic,
+        spared: Traffic,
+        pinned: Traffic,
+    },
+    /// Takes note that an apply on probation has been undone.
+    Undone,
+    /// See [`State::offer_no_undo`].
+    OfferNoUndo,
+    /// Looks at the pins' counters, conntrack, the probes and the use of rules.
+    Monitor {
+        needs_counters: bool,
+    },
+}
+
+/// What an interrupted commit has left to record.
+pub struct Recovered {
+    pub state: State,
+    pub seen: Option<Ruleset>,
+    /// It may be in the log already.
+    pub entry: Option<Entry>,
+    /// Whether only the journal shows that an approval is spent, or may be, until `state` is saved.
+    pub guards_approvals: bool,
+}
+
+pub enum Action {
+    /// Has the kernel validate a change, and perhaps the way back from it, without making either.
+    Check {
+        change: Transaction,
+        way_back: Option<Transaction>,
+    },
+    SetHold(Hold),
+    /// Changes only counting rules, giving these tables. That needs no snapshot and no log entry.
+    Recount(Write, Ruleset),
+    Commit(Box<Commit>),
+}
+
+/// Names a step that may fail. No decision repeats one that has failed, so deciding again ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Undo,
+    Check,
+    Change,
+    /// The change, without counting rules.
+    BareChange,
+    /// Only the pins and what was lost, after the change has failed.
+    Repair,
+    BareRepair,
+}
+
+/// The decision's part of the report.
+#[derive(Default)]
+pub struct Summary {
+    pub commit: Option<String>,
+    /// Whether the rules change or, in a dry run, would.
+    pub changed: bool,
+    pub additions: Vec<Line>,
+    pub removed: Vec<Line>,
+    /// Hand edits that a rollback leaves in place.
+    pub kept: Vec<Line>,
+    pub approvals: Vec<ApprovalReport>,
+    /// The approval files that the commit spends.
+    pub spent: Vec<String>,
+    /// How many hand edits are in the tables.
+    pub drift: usize,
+    /// The command that undoes the last change and nothing else.
+    pub undo: Option<String>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    pub hints: Vec<String>,
+    /// Why the request fails, although the pass goes on to its end.
+    pub error: Option<String>,
+    pub subject: Option<Box<Subject>>,
+}
+
+/// What a report's advice and evidence are about.
+pub enum Subject {
+    Plan {
+        plan: Plan,
+        /// What waits, if the source cannot be used. It is then partly from the record.
+        recalled: Option<Staged>,
+        desired: Arc<Desired>,
+        cache: Cache,
+    },
+    Emergency {
+        rule: Emergency,
+        matches: Match,
+        is_new: bool,
+    },
+}

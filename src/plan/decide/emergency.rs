@@ -1,0 +1,112 @@
+//! `allow`, `block` and `revoke`: a rule now, with no git and no daemon, even on a held host.
+
+use super::{Attempt, Authority, Draft, Step, Subject, findings};
+use crate::plan::records::{Event, Occasion};
+use crate::plan::{Emergency, Id, gained, hand_edits, pins};
+use crate::policy::{Action, SetName};
+use crate::render::InWords;
+use crate::ruleset::names::source_set_name;
+use crate::ruleset::{Cache, POLICY_TABLE, Table};
+use crate::text::listing;
+
+/// `allow` and `block`
+pub(super) fn add(
+    draft: &mut Draft<'_>,
+    action: Action,
+    flags: &[(String, String)],
+    reason: Option<&str>,
+) -> Result<(), String> {
+    refuse_if_disabled(draft)?;
+    findings::repair_losses(draft);
+    let current = draft.repairs()?.next;
+    let sets = current.table(POLICY_TABLE).into_iter().flat_map(Table::address_sets);
+    let sets: Vec<SetName> =
+        sets.filter_map(|set| source_set_name(&set.name).parse().ok()).collect();
+    let matches = (draft.asked.parse_match)(flags, &sets)?;
+
+    let summary = matches.in_words();
+    let rule = Emergency::new(&current, &matches, action, reason.unwrap_or(&summary));
+    let gaps = rule.gaps();
+    if rule.traffic.is_empty() && !gaps.is_empty() {
+        return Err(gaps.join("\n"));
+    }
+    let event = if action == Action::Allow { Event::Allow } else { Event::Block };
+    let author = format!("fwagent {event}, run by {}", draft.asked.by);
+    let message = format!("{event} {summary}{}", because(reason));
+    let added = gained(&current, &rule.next);
+    let items =
+        Vec::from_iter(hand_edits::gained(&current, &rule.next).into_iter().map(|(id, _)| id));
+    let entry = draft.entry(event, message).with_lines(&added, &[]);
+    let mut change =
+        draft.propose(rule.next.clone(), Authority::Command, Occasion::Emergency, entry);
+    change.record.hand_edits.clone_from(&items);
+    draft.commit(Attempt::Change, change)?;
+    findings::record_sightings(draft, &draft.repairs()?, Some(&author));
+    if action != Action::Allow {
+        let pinned = pins::traffic(&rule.next, &Cache::default()).surely();
+        draft.steps.push(Step::CutConnections {
+            closed: rule.cuts(),
+            spared: rule.may_spare(),
+            pinned,
+        });
+    }
+
+    let undo = revoke_command(draft, &items);
+    draft.summary.subject =
+        Some(Subject::Emergency { rule, matches, is_new: undo.is_some() }.into());
+    draft.summary.hints.extend(undo.map(|command| format!("Undo it:  {command}")));
+    draft.summary.warnings.extend(gaps);
+    draft.summary.additions = added;
+    Ok(())
+}
+
+/// `revoke`: takes out rules that `allow` or `block` has added, and nothing else.
+pub(super) fn revoke(
+    draft: &mut Draft<'_>,
+    items: &[Id],
+    reason: Option<&str>,
+) -> Result<(), String> {
+    refuse_if_disabled(draft)?;
+    let current = draft.repairs()?.next;
+    let rules = hand_edits::emergency_rules(&current);
+    let unknown = items.iter().find(|item| rules.iter().all(|(id, _)| id != *item));
+    if items.is_empty() || unknown.is_some() {
+        let problem = unknown.map_or("name the rules to revoke".into(), |id| {
+            format!("{id} is no rule of `allow` or `block`")
+        });
+        let listed: String =
+            rules.iter().map(|(id, line)| format!("\n  {id}  {}", line.summary)).collect();
+        return Err(match rules.is_empty() {
+            true => format!("{problem}; this host has none"),
+            false => format!("{problem}; this host has these:{listed}"),
+        });
+    }
+    findings::repair_losses(draft);
+    let going = rules.into_iter().filter(|(id, _)| items.contains(id));
+    let removed: Vec<_> = going.map(|(_, line)| line).collect();
+    let what = listing(removed.iter().map(|line| line.summary.clone()));
+    let entry = draft.entry(Event::Revoke, format!("revoke {what}{}", because(reason)));
+    let (next, entry) = (hand_edits::without(&current, items), entry.with_lines(&[], &removed));
+    let mut change = draft.propose(next, Authority::Command, Occasion::Revoke, entry);
+    change.record.hand_edits = items.into();
+    draft.commit(Attempt::Change, change)?;
+    findings::recheck_drift(draft);
+    draft.summary.removed = removed;
+    Ok(())
+}
+
+/// The command that revokes those of `items` that are still there, if any is.
+pub(super) fn revoke_command(draft: &Draft<'_>, items: &[Id]) -> Option<String> {
+    let present = hand_edits::emergency_rules(&draft.tables.base).into_iter().map(|(id, _)| id);
+    let ids: Vec<_> = present.filter(|id| items.contains(id)).map(|id| id.to_string()).collect();
+    (!ids.is_empty()).then(|| draft.command(&format!("revoke {}", ids.join(" "))))
+}
+
+fn refuse_if_disabled(draft: &Draft<'_>) -> Result<(), String> {
+    let why = "the host is disabled, so nothing is filtered; `fwagent resume` ends that";
+    if draft.is_disabled() { Err(why.into()) } else { Ok(()) }
+}
+
+fn because(reason: Option<&str>) -> String {
+    reason.map_or(String::new(), |reason| format!(": {}", reason.escape_debug()))
+}

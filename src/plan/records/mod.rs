@@ -1,0 +1,13 @@
+//! What the agent keeps between passes. `store` reads and writes these.
+
+mod alert;
+mod clock;
+mod entry;
+mod snapshot;
+mod state;
+
+pub use alert::{Alert, AlertKind};
+pub use clock::Boot;
+pub use entry::{Approved, Entry, Event};
+pub use snapshot::{Occasion, Snapshot};
+pub use state::{Hold, HoldKind, Journal, LastChange, PinCount, Probation, StagedAt, Stamp, State};
