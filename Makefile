@@ -8,6 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 NETWORK_TOOLS := cc git ip mount nft ssh sshd unshare
 FAULT_TOOLS := faketime strace
 SOAK ?= 1000
+OPTIMISED := $(foreach setting,opt-level=2 debug-assertions=false,--config profile.dev.package.fwagent.$(setting))
 SHELL_SCRIPTS = $(shell git grep --untracked -lIE '^.!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' ':!*.rs')
 
 .PHONY: build demo test test-upgrade soak lint bench fuzz
@@ -32,10 +33,12 @@ test-upgrade:
 	@scripts/need $(NETWORK_TOOLS)
 	scripts/test-upgrade $(TESTS)
 
-# The fault tests at full length: SOAK random kills, and as many applies and rollbacks.
+# The fault tests at full length: SOAK random kills, as many applies and rollbacks, and a thousand
+# times as many steps of the model.
 soak:
 	@scripts/need $(NETWORK_TOOLS) $(FAULT_TOOLS)
 	FWAGENT_TEST_SOAK=$(SOAK) cargo test --locked --test kernel faults::
+	FWAGENT_TEST_STEPS=$(SOAK)000 cargo test --locked --lib $(OPTIMISED) decide::tests::histories
 
 # Needs root, for the kernel's larger netlink buffers.
 bench: build

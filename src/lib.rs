@@ -1,37 +1,26 @@
 //! fwagent syncs a host's nftables rules from git, and never removes a rule without approval.
 //!
-//! Its stable interface is the command line, so the library offers only that. Each group of modules
-//! below uses only the groups above it, and those down to `plan` do no I/O.
-
-mod text;
-
-mod traffic;
-
-mod policy;
-
-mod render;
-
-mod ruleset;
-
-mod layout;
-
-mod plan;
-
-mod input;
-mod process;
-mod progress;
-
-mod config;
-mod kernel;
-mod source;
-mod store;
+//! Its stable interface is the command line, so the library offers only that. docs/architecture.md
+//! says which module may use which.
 
 mod agent;
-mod import;
-
-mod daemon;
-
 mod cli;
+mod config;
+mod daemon;
+mod import;
+mod input;
+mod kernel;
+mod layout;
+mod plan;
+mod policy;
+mod process;
+mod progress;
+mod render;
+mod ruleset;
+mod source;
+mod store;
+mod text;
+mod traffic;
 
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;

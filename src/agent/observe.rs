@@ -97,6 +97,7 @@ impl Agent {
 
     /// Our tables as they are, without counting rules, and everyone else's.
     pub(super) fn all_tables(&mut self, wanted: &Wanted) -> Result<(Ruleset, Ruleset), AgentError> {
+        // Of all requests, `confirm` needs the least beyond the tables and the records.
         let (observed, _lock) = self.observe(&Request::Confirm, wanted)?;
         let (ours, _) = layout::up(plan::owned_tables(&observed, &wanted.desired));
         Ok((ours, self.kernel.read_others()?))
