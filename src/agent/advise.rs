@@ -6,7 +6,7 @@ use super::evidence::{self, History};
 use super::execute::Outcome;
 use super::report::{Effect, Report, StagedReport};
 use super::{Agent, host_name};
-use crate::plan::{Item, Observed, Request, Subject, advice, pin_advice};
+use crate::plan::{Item, Observed, Request, Review, advice, pin_advice};
 use crate::progress;
 
 impl Agent {
@@ -35,8 +35,8 @@ impl Agent {
             }
             _ => {}
         }
-        if let Some(subject) = &outcome.summary.subject {
-            self.advise(&mut report, request, subject, observed, outcome);
+        if let Some(review) = &outcome.summary.review {
+            self.advise(&mut report, request, review, observed, outcome);
         }
         report
     }
@@ -45,12 +45,12 @@ impl Agent {
         &mut self,
         report: &mut Report,
         request: &Request,
-        subject: &Subject,
+        review: &Review,
         observed: &Observed,
         Outcome { host, health, .. }: &Outcome,
     ) {
-        let (plan, desired, cache) = match subject {
-            Subject::Emergency { rule, matches, is_new } => {
+        let (plan, desired, cache) = match review {
+            Review::Emergency { rule, matches, is_new } => {
                 let others = self.kernel.read_others().unwrap_or_default();
                 report.warnings.extend(rule.defeats(matches, &others));
                 let keep = format!("Keep it:  {}", self.setup.adopt_command(&report.host));
@@ -59,7 +59,7 @@ impl Agent {
                     false => report.notes.push("That rule is there already.".into()),
                 };
             }
-            Subject::Plan { plan, recalled, desired, cache } => {
+            Review::Plan { plan, recalled, desired, cache } => {
                 let threshold = observed.settings.as_ref().map_or(0, |it| it.alert_threshold);
                 let since = |item: &Item| host.state.staged.get(&item.id).map(|it| it.since);
                 let waiting = recalled.as_ref().unwrap_or(&plan.staged);

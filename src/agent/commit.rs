@@ -145,11 +145,11 @@ impl Executor<'_> {
         let Receipt { generation, confirms_rules: with_rules } = receipt;
         let untouched = untouched(&host.tables.live, &next);
         let known = untouched.as_ref().map(|table| Known { generation, table, with_rules });
-        self.reading.generation = generation;
+        self.freshness.generation = generation;
         let mut live = match self.recorder.agent.kernel.read(known) {
             Ok(reading) => {
-                self.reading.generation = reading.generation;
-                self.reading.has_old_counters &= reading.has_old_counters;
+                self.freshness.generation = reading.generation;
+                self.freshness.has_old_counters &= reading.has_old_counters;
                 reading.ruleset
             }
             Err(error) => {
@@ -163,7 +163,7 @@ impl Executor<'_> {
             }
         }
         let seen = if distance(&live, &next) == 0 {
-            self.reading.exact.insert(live.clone()).clone()
+            self.freshness.exact.insert(live.clone()).clone()
         } else {
             // Someone has been quicker, and the next pass takes their change for what it is: drift.
             self.recorder.warnings.push("the tables differ from what was just committed".into());

@@ -49,7 +49,7 @@ pub fn list(open: &[OpenSocket]) -> Result<Vec<Flow>, KernelError> {
 }
 
 impl Flow {
-    /// Its first packet, as the rules of its direction see it.
+    /// The flow's first packet, as the rules of its direction see it.
     pub fn probe(&self) -> Probe {
         let Connection { dialled, server, .. } = self.connection;
         self.as_packet(

@@ -21,7 +21,7 @@ const MAIN_PEERS: usize = 5;
 /// How many items are compared with the other tables' rules.
 const MOST_COMPARED: usize = 32;
 
-/// What is `None` is not known.
+/// A field that is `None` is not known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Evidence {
@@ -64,7 +64,7 @@ pub struct Listener {
 /// What is going on at this moment.
 pub struct Surroundings {
     listeners: Vec<(Listener, Probe)>,
-    /// Only those that some item is about. `None` if conntrack cannot be read.
+    /// The open connections that some item is about. `None` if conntrack cannot be read.
     flows: Option<Vec<(Flow, Probe)>>,
 }
 
@@ -143,7 +143,7 @@ pub(super) struct History<'a> {
 }
 
 impl History<'_> {
-    /// One for each of `items`.
+    /// The evidence for each of `items`.
     pub fn evidence(&self, items: &[Item], impacts: &[Impact]) -> Vec<Evidence> {
         let surroundings = Surroundings::new(impacts);
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {
@@ -210,7 +210,7 @@ impl Evidence {
         self.peers.truncate(MAIN_PEERS);
     }
 
-    /// Says `false` only where something has been counting.
+    /// An item counts as unused only if a counter has been watching it.
     fn is_in_use(&self, item: &Item, impact: &Impact, now: Timestamp) -> Option<bool> {
         let would_drop = self.would_drop.as_ref().map(|counted| counted.packets > 0);
         if self.connections.is_some_and(|open| open > 0) || would_drop == Some(true) {

@@ -13,7 +13,7 @@ use super::{Agent, AgentError, connections};
 use crate::kernel::KernelError;
 use crate::plan::records::{Alert, Hold};
 use crate::plan::{
-    Action, Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Runner, Step,
+    Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Operation, Runner, Step,
     Summary,
 };
 use crate::ruleset::{Generation, Ruleset};
@@ -28,14 +28,14 @@ pub(super) struct Executor<'a> {
     pub recorder: Recorder<'a>,
     /// What has been done that outlasts the command, in all attempts at its pass.
     pub effects: &'a mut BTreeSet<Effect>,
-    pub reading: Reading,
+    pub freshness: Freshness,
     pub now: Timestamp,
     /// The active alerts, if some have been sent ahead of the end.
     alerted: Option<Vec<Alert>>,
 }
 
 /// How current the tables of a decision's [`Host`] are.
-pub(super) struct Reading {
+pub(super) struct Freshness {
     pub generation: Generation,
     pub has_old_counters: bool,
     /// The last seen tables, if they are what the kernel holds, to the last handle.
@@ -72,7 +72,7 @@ impl<'a> Executor<'a> {
         let Observed { generation, has_old_counters, now, .. } = *observed;
         Self {
             recorder: Recorder::new(agent, observed.records.state.clone().unwrap_or_default()),
-            reading: Reading { generation, has_old_counters, exact: None },
+            freshness: Freshness { generation, has_old_counters, exact: None },
             alerted: None,
             effects,
             now,
@@ -118,7 +118,7 @@ impl<'a> Executor<'a> {
             }
             Step::SaveState(state) => recorder.save_state(&state)?,
             Step::SaveSeen(tables) => recorder.tolerate(store.save_seen(&tables)),
-            Step::Unchanged(tables) => self.reading.exact = Some(tables),
+            Step::Unchanged(tables) => self.freshness.exact = Some(tables),
             Step::Log(entry) => recorder.log(entry),
             Step::AlertFirst(alerts) => {
                 self.alerted = Some(self.send(&alerts, &host.state.alerts));
@@ -135,9 +135,9 @@ impl<'a> Executor<'a> {
                 recorder.agent.store.clear_hold()?;
                 self.effects.insert(Effect::HoldEnded);
             }
-            Step::Try(attempt, action) => {
+            Step::Try(attempt, operation) => {
                 let previous = hold_before.take();
-                if let Err(error) = self.attempt(action, host) {
+                if let Err(error) = self.attempt(operation, host) {
                     return Err(self.give_up(attempt, error, previous)?);
                 }
             }
@@ -155,16 +155,16 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    fn attempt(&mut self, action: Action, host: &mut Host) -> Result<(), AgentError> {
-        match action {
-            Action::Check { change, way_back } => {
+    fn attempt(&mut self, operation: Operation, host: &mut Host) -> Result<(), AgentError> {
+        match operation {
+            Operation::Check { change, way_back } => {
                 let kernel = &mut self.recorder.agent.kernel;
                 kernel.check(&change)?;
                 way_back.iter().try_for_each(|it| kernel.check(it)).map_err(AgentError::NoWayBack)
             }
-            Action::SetHold(hold) => Ok(self.set_hold(&hold)?),
-            Action::Recount(write, next) => self.recount(write, next, host),
-            Action::Commit(commit) => self.commit(*commit, host),
+            Operation::SetHold(hold) => Ok(self.set_hold(&hold)?),
+            Operation::Recount(write, next) => self.recount(write, next, host),
+            Operation::Commit(commit) => self.commit(*commit, host),
         }
     }
 
@@ -222,8 +222,8 @@ impl<'a> Executor<'a> {
         let saved = recorder.keep_state(&host.state);
         recorder.tolerate(saved);
         if recorder.agent.runner != Runner::Command && !recorder.has_failed_to_write {
-            let on_disk = self.reading.exact.take().zip(recorder.agent.store.seen_stamp());
-            let generation = self.reading.generation;
+            let on_disk = self.freshness.exact.take().zip(recorder.agent.store.seen_stamp());
+            let generation = self.freshness.generation;
             recorder.agent.recent =
                 on_disk.map(|(tables, stamp)| Recent { tables, generation, stamp });
         }

@@ -30,7 +30,7 @@ impl Executor<'_> {
         self.note_failing_probes(&mut host.state);
         let conntrack = watch_conntrack(host);
         let pins = self.recorder.agent.watch_pins(host, conntrack, self.now);
-        let counters = match self.reading.has_old_counters {
+        let counters = match self.freshness.has_old_counters {
             false => Some(counters(&host.tables.base)),
             true => needs_counters.then(|| self.current_counters(host)).flatten(),
         };
@@ -41,7 +41,8 @@ impl Executor<'_> {
     }
 
     fn current_counters(&mut self, host: &Host) -> Option<BTreeMap<Digest, u64>> {
-        let (generation, table) = (self.reading.generation, host.tables.live.table(POLICY_TABLE)?);
+        let (generation, table) =
+            (self.freshness.generation, host.tables.live.table(POLICY_TABLE)?);
         let known = Known { generation, table, with_rules: false };
         let mut live = self.recorder.agent.kernel.read(Some(known)).ok()?.ruleset;
         recall(live.table_mut(POLICY_TABLE)?, table);

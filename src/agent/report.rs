@@ -106,7 +106,7 @@ pub struct ItemReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PinReport {
     pub name: String,
-    /// Its ports, or its name if it has none.
+    /// The pin's ports, or its name if it has none.
     pub label: String,
     pub arrived: u64,
     pub passed: u64,

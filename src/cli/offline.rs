@@ -43,7 +43,7 @@ pub fn config_or_defaults(setup: &Setup) -> Result<Config, Failure> {
     if is_named { Ok(setup.load()?) } else { default_config() }
 }
 
-/// It has no labels, not even this machine's name.
+/// The default config has no labels, not even this machine's name.
 fn default_config() -> Result<Config, Failure> {
     Ok(Config { labels: BTreeMap::new(), ..Config::parse("", "source: { path: / }")? })
 }

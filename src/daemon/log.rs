@@ -19,7 +19,7 @@ pub fn write(sink: Sink, entry: Vec<u8>) {
     }
 }
 
-/// Until now entries were written at once, since an earlier thread would have kept root's powers.
+/// Call this only after the capabilities are dropped, because a thread keeps those that it starts with.
 pub(super) fn move_to_a_thread() -> io::Result<()> {
     let mut unreported = 0;
     let outbox = Outbox::start(move |(sink, entry): (Sink, Vec<u8>), dropped| {

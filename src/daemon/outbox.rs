@@ -8,7 +8,7 @@ use std::{io, thread};
 /// One message more takes the place of the oldest.
 const CAPACITY: usize = 1024;
 
-/// Its thread lasts as long as the process.
+/// A queue whose sending thread lasts as long as the process.
 pub struct Outbox<T>(Arc<Shared<T>>);
 
 struct Shared<T> {

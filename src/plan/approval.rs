@@ -144,7 +144,7 @@ impl Approval {
         Digest::of(stated.into_iter().flatten())
     }
 
-    /// Why it may not make this many removals, if it may not.
+    /// Why the approval does not stretch to this many removals, if it does not.
     pub fn objection(&self, removals: usize, threshold: usize) -> Option<String> {
         match self.max_removals {
             Some(most) if removals > most => Some(format!(

@@ -27,7 +27,7 @@ pub fn create_subdir(path: &Path) -> Result<(), StoreError> {
     if !path.is_dir() {
         create_private_dir(path)?;
         let owner = fs::metadata(parent_of(path)).map_err(StoreError::writing(path))?;
-        // Only root can, and only root needs to.
+        // A failure does no harm: only root can give a folder away, and only root needs to.
         let _ = lchown(path, Some(owner.uid()), Some(owner.gid()));
         let synced = File::open(parent_of(path)).and_then(|parent| parent.sync_all());
         synced.map_err(StoreError::writing(path))?;

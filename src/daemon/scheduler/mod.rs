@@ -89,11 +89,11 @@ pub struct Pass {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PassKind {
-    /// It has compared the host with the source, or was the daemon's own attempt to.
+    /// A comparison of the host with the source. The daemon's own counts even if it was aborted.
     Sync,
     /// A command that needs no source, such as `rollback`.
     Rescue,
-    /// It has kept or undone a change, by its probes.
+    /// The decision to keep or undo a change, by its probes.
     Verdict,
     /// A dry run, or a command that was refused. It says nothing about the host.
     Aside,

@@ -3,7 +3,7 @@
 use super::rulings::Rulings;
 use super::sync::{Goal, fail};
 use super::{
-    Action, Attempt, Authority, Cause, Draft, FETCH_PROBE, Proposal, Request, Step, findings,
+    Attempt, Authority, Cause, Draft, FETCH_PROBE, Operation, Proposal, Request, Step, findings,
 };
 use crate::layout::{self, Layout};
 use crate::plan::approval::{Grant, Ruling};
@@ -107,7 +107,7 @@ fn check(draft: &Draft<'_>, plan: &Plan) -> Step {
     let way_back =
         removes_hand_edits.then(|| Transaction::replacing(&tables.live, &bare.down(&tables.base)));
     let (_, change) = draft.transaction(&plan.next, &bare);
-    Step::Try(Attempt::Check, Action::Check { change, way_back })
+    Step::Try(Attempt::Check, Operation::Check { change, way_back })
 }
 
 fn occasion(draft: &Draft<'_>, goal: &Goal<'_>, plan: &Plan) -> Occasion {
@@ -169,13 +169,13 @@ fn propose(
         change.probes = goal.settings.probes.clone();
         change.probes.extend(may_cut_outbound.then(|| FETCH_PROBE.into()));
         let deadline = |within| draft.observed.now.checked_add(within).ok();
-        change.record.confirm_by = rulings.confirm_within().and_then(deadline);
+        change.bookkeeping.confirm_by = rulings.confirm_within().and_then(deadline);
     }
     if occasion == Occasion::Apply {
         let feeds = goal.settings.feeds.iter().map(ToString::to_string);
-        change.record.feeds = feeds.filter(|feed| !plan.edits_members_of(feed)).collect();
-        change.record.updates_feeds =
-            !change.record.feeds.is_empty() && plan.closed_by_feeds.is_some();
+        change.bookkeeping.feeds = feeds.filter(|feed| !plan.edits_members_of(feed)).collect();
+        change.bookkeeping.updates_feeds =
+            !change.bookkeeping.feeds.is_empty() && plan.closed_by_feeds.is_some();
     }
     change
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Action, Attempt, Draft, Runner, Step};
+use super::{Attempt, Draft, Operation, Runner, Step};
 use crate::layout::Layout;
 use crate::plan::records::{Entry, Journal, Occasion, Probation, Snapshot, Stamp};
 use crate::plan::{Id, is_same_record};
@@ -42,7 +42,7 @@ pub struct Commit {
     pub starts_conntrack: bool,
     /// The probes to run first. Those that pass must pass afterwards too.
     pub probes: BTreeSet<String>,
-    record: Record,
+    bookkeeping: Bookkeeping,
 }
 
 /// A change as a command proposes it.
@@ -51,12 +51,12 @@ pub(super) struct Proposal {
     pub layout: Layout,
     pub authority: Authority,
     pub probes: BTreeSet<String>,
-    pub record: Record,
+    pub bookkeeping: Bookkeeping,
 }
 
 /// What goes in a commit's journal and in its snapshot.
 #[derive(Clone)]
-pub(super) struct Record {
+pub(super) struct Bookkeeping {
     pub occasion: Occasion,
     pub entry: Entry,
     /// The source's commit that the host has followed until now.
@@ -92,12 +92,12 @@ impl Write {
 impl Commit {
     /// Whether it must wait for its snapshot. A full disk must not stop a rollback or a repair.
     pub fn needs_its_records(&self) -> bool {
-        matches!(self.record.occasion, Occasion::Apply | Occasion::Feed)
+        matches!(self.bookkeeping.occasion, Occasion::Apply | Occasion::Feed)
     }
 
     /// Whether `next` becomes the last seen tables. A disabled host keeps the old ones, to go back to.
     pub fn is_remembered(&self) -> bool {
-        self.record.occasion != Occasion::Disable
+        self.bookkeeping.occasion != Occasion::Disable
     }
 
     /// Its snapshot and its journal, given the snapshot's `id` and the probes that are `passing`.
@@ -107,8 +107,8 @@ impl Commit {
         passing: BTreeSet<String>,
         seen_before: Option<Stamp>,
     ) -> (Snapshot, Journal) {
-        let Record { occasion, entry, followed, probation, confirm_by, hand_edits, .. } =
-            self.record.clone();
+        let Bookkeeping { occasion, entry, followed, probation, confirm_by, hand_edits, .. } =
+            self.bookkeeping.clone();
         let new = Probation { snapshot: id.clone(), probes: BTreeSet::new(), confirm_by: None };
         let mut probation = probation.unwrap_or(new);
         probation.probes.extend(passing);
@@ -120,9 +120,9 @@ impl Commit {
             commit: followed,
             reason: format!("before {}", entry.message),
             occasion,
-            restored: self.record.restored.clone(),
-            feeds: self.record.feeds.clone(),
-            updates_feeds: self.record.updates_feeds,
+            restored: self.bookkeeping.restored.clone(),
+            feeds: self.bookkeeping.feeds.clone(),
+            updates_feeds: self.bookkeeping.updates_feeds,
             revived: if occasion == Occasion::Rollback { hand_edits.clone() } else { Vec::new() },
         };
         let journal = Journal {
@@ -150,7 +150,7 @@ impl Draft<'_> {
         occasion: Occasion,
         entry: Entry,
     ) -> Proposal {
-        let record = Record {
+        let bookkeeping = Bookkeeping {
             occasion,
             entry,
             followed: self.state.commit.clone(),
@@ -161,7 +161,13 @@ impl Draft<'_> {
             feeds: Vec::new(),
             updates_feeds: false,
         };
-        Proposal { next, layout: self.tables.layout.clone(), authority, probes: [].into(), record }
+        Proposal {
+            next,
+            layout: self.tables.layout.clone(),
+            authority,
+            probes: [].into(),
+            bookkeeping,
+        }
     }
 
     /// The kernel's form of `next`, locked or not as it should be, and the way there.
@@ -185,15 +191,16 @@ impl Draft<'_> {
     /// Whether a step writes to the kernel. A decision has at most one such step, since a second
     /// would need the handles that the first has yet to get.
     pub(super) fn writes(&self) -> bool {
-        let writes =
-            |step: &Step| matches!(step, Step::Try(_, Action::Commit(_) | Action::Recount(..)));
+        let writes = |step: &Step| {
+            matches!(step, Step::Try(_, Operation::Commit(_) | Operation::Recount(..)))
+        };
         self.steps.iter().any(writes)
     }
 
     /// Adds the step that makes the kernel hold what is proposed. Says whether any rule changes.
     pub(super) fn commit(&mut self, attempt: Attempt, proposal: Proposal) -> Result<bool, String> {
         self.unless_failed(attempt)?;
-        let Proposal { next: logical, layout, authority, probes, record } = proposal;
+        let Proposal { next: logical, layout, authority, probes, bookkeeping } = proposal;
         let (next, transaction) = self.transaction(&logical, &layout);
         if transaction.is_empty() {
             self.remember(next);
@@ -203,22 +210,22 @@ impl Draft<'_> {
         let only_counts = (layout.has_counting_rules() || old.has_counting_rules())
             && self.transaction(&logical, &layout.counting_like(old)).1.is_empty();
         let write = Write { transaction, generation: self.observed.generation, authority };
-        let action = if only_counts {
-            Action::Recount(write, next)
+        let operation = if only_counts {
+            Operation::Recount(write, next)
         } else {
             let policy = self.tables.live.table(POLICY_TABLE);
             let starts_conntrack = policy.is_none_or(|table| table.rules().next().is_none());
             let before = old.down(&self.tables.base);
-            Action::Commit(Box::new(Commit {
+            Operation::Commit(Box::new(Commit {
                 write,
                 before,
                 next,
                 starts_conntrack,
                 probes,
-                record,
+                bookkeeping,
             }))
         };
-        self.steps.push(Step::Try(attempt, action));
+        self.steps.push(Step::Try(attempt, operation));
         (self.tables.base, self.tables.layout) = (logical, layout);
         self.summary.changed = !only_counts;
         Ok(!only_counts)

@@ -79,7 +79,7 @@ pub enum Step {
     /// ends the pass.
     EndHold(Ledger),
     /// A failure is added to what was observed, and the request is decided again.
-    Try(Attempt, Action),
+    Try(Attempt, Operation),
     /// Tells conntrack of open connections that it has not seen, so that a change does not cut them.
     TrackConnections,
     /// Ends the open connections in `closed`, apart from those that may be `spared` or `pinned`.
@@ -108,7 +108,7 @@ pub struct Recovered {
     pub guards_approvals: bool,
 }
 
-pub enum Action {
+pub enum Operation {
     /// Has the kernel validate a change, and perhaps the way back from it, without making either.
     Check {
         change: Transaction,
@@ -155,11 +155,11 @@ pub struct Summary {
     pub hints: Vec<String>,
     /// Why the request fails, although the pass goes on to its end.
     pub error: Option<String>,
-    pub subject: Option<Box<Subject>>,
+    pub review: Option<Box<Review>>,
 }
 
 /// What a report's advice and evidence are about.
-pub enum Subject {
+pub enum Review {
     Plan {
         plan: Plan,
         /// What waits, if the source cannot be used. It is then partly from the record.

@@ -1,6 +1,6 @@
 //! `allow`, `block` and `revoke`: a rule now, with no git and no daemon, even on a held host.
 
-use super::{Attempt, Authority, Draft, Step, Subject, findings};
+use super::{Attempt, Authority, Draft, Review, Step, findings};
 use crate::plan::records::{Event, Occasion};
 use crate::plan::{Emergency, Id, gained, hand_edits, pins};
 use crate::policy::{Action, SetName};
@@ -39,7 +39,7 @@ pub(super) fn add(
     let entry = draft.entry(event, message).with_lines(&added, &[]);
     let mut change =
         draft.propose(rule.next.clone(), Authority::Command, Occasion::Emergency, entry);
-    change.record.hand_edits.clone_from(&items);
+    change.bookkeeping.hand_edits.clone_from(&items);
     draft.commit(Attempt::Change, change)?;
     findings::record_sightings(draft, &draft.repairs()?, Some(&author));
     if action != Action::Allow {
@@ -52,8 +52,7 @@ pub(super) fn add(
     }
 
     let undo = revoke_command(draft, &items);
-    draft.summary.subject =
-        Some(Subject::Emergency { rule, matches, is_new: undo.is_some() }.into());
+    draft.summary.review = Some(Review::Emergency { rule, matches, is_new: undo.is_some() }.into());
     draft.summary.hints.extend(undo.map(|command| format!("Undo it:  {command}")));
     draft.summary.warnings.extend(gaps);
     draft.summary.additions = added;
@@ -88,7 +87,7 @@ pub(super) fn revoke(
     let entry = draft.entry(Event::Revoke, format!("revoke {what}{}", because(reason)));
     let (next, entry) = (hand_edits::without(&current, items), entry.with_lines(&[], &removed));
     let mut change = draft.propose(next, Authority::Command, Occasion::Revoke, entry);
-    change.record.hand_edits = items.into();
+    change.bookkeeping.hand_edits = items.into();
     draft.commit(Attempt::Change, change)?;
     findings::recheck_drift(draft);
     draft.summary.removed = removed;

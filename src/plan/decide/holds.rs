@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Attempt, Authority, Draft, Proposal, Step};
+use super::{Attempt, Authority, Draft, Operation, Proposal, Step};
 use crate::layout::Layout;
 use crate::plan::records::{Event, Hold, HoldKind, Occasion};
 use crate::ruleset::Ruleset;
@@ -22,7 +22,7 @@ pub(super) fn new(draft: &Draft<'_>, kind: HoldKind, reason: impl Into<String>) 
 
 pub(super) fn set(draft: &mut Draft<'_>, attempt: Attempt, hold: Hold) -> Result<(), String> {
     draft.unless_failed(attempt)?;
-    draft.steps.push(Step::Try(attempt, Action::SetHold(hold.clone())));
+    draft.steps.push(Step::Try(attempt, Operation::SetHold(hold.clone())));
     draft.hold = Some(hold);
     Ok(())
 }
@@ -49,7 +49,7 @@ pub(super) fn commit_and_hold(
         let previous = draft.hold.replace(hold.clone());
         draft.steps.push(Step::HoldFirst { hold, previous });
     }
-    draft.state.probation.clone_from(&change.record.probation);
+    draft.state.probation.clone_from(&change.bookkeeping.probation);
     draft.commit(attempt, change)
 }
 

@@ -21,7 +21,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub use commit::{Commit, Write};
-pub use decision::{Action, Attempt, Decision, Ending, Host, Recovered, Step, Subject, Summary};
+pub use decision::{Attempt, Decision, Ending, Host, Operation, Recovered, Review, Step, Summary};
 pub use observed::{
     Cause, Failure, Fetch, Observed, Pending, Records, Runner, Settings, Shortfall, Snapshots,
     Wanted,

@@ -1,6 +1,6 @@
 //! Keeping or undoing an apply that is on probation, by its probes or its deadline.
 
-use super::rollback::{Extent, Target, restore_tables};
+use super::rollback::{Destination, Extent, restore_tables};
 use super::{Attempt, Draft, ProbeResults, Step, holds};
 use crate::plan::records::{Event, Hold, HoldKind};
 
@@ -73,8 +73,9 @@ fn undo(
         Ok((snapshot, tables)) => {
             let reason = format!("{why}, so it was undone");
             let hold = holds::new(draft, HoldKind::Undo, &reason);
-            let target = Target { tables, snapshot: Some(snapshot), extent, exact: false };
-            restore_tables(draft, target, hold)?;
+            let destination =
+                Destination { tables, snapshot: Some(snapshot), extent, exact: false };
+            restore_tables(draft, destination, hold)?;
             draft.steps.push(Step::Undone);
             Ok(reason)
         }

@@ -17,7 +17,7 @@ pub(super) enum Extent {
 }
 
 /// What to go back to.
-pub(super) struct Target<'a> {
+pub(super) struct Destination<'a> {
     /// In the kernel's form.
     pub tables: &'a Ruleset,
     pub snapshot: Option<&'a Snapshot>,
@@ -46,10 +46,10 @@ pub(super) fn roll_back(
     }
     let has_tables = !draft.tables.live.tables.is_empty();
     if draft.seen.is_none() && has_tables && !snapshots.list.is_empty() && !exact {
-        let target = to.map_or(String::new(), |id| format!(" --to {}", id.escape_debug()));
+        let destination = to.map_or(String::new(), |id| format!(" --to {}", id.escape_debug()));
         return Err(format!(
             "the record of which rules were added by hand is lost, so all of them would stay; `{}` restores the snapshot alone",
-            again(&format!("--exact{target}"))
+            again(&format!("--exact{destination}"))
         ));
     }
     let (id, extent) = choose(draft, to)?;
@@ -57,8 +57,8 @@ pub(super) fn roll_back(
     let had_deadline = draft.state.deadline().is_some();
     let hold =
         holds::new(draft, HoldKind::Rollback, format!("rollback to snapshot {}", snapshot.id));
-    let target = Target { tables, snapshot: Some(snapshot), extent, exact };
-    let changed = restore_tables(draft, target, hold)?;
+    let destination = Destination { tables, snapshot: Some(snapshot), extent, exact };
+    let changed = restore_tables(draft, destination, hold)?;
     // Undoing this rollback would bring back the unconfirmed change with no deadline.
     if had_deadline && draft.state.deadline().is_none() {
         draft.steps.push(Step::OfferNoUndo);
@@ -108,16 +108,20 @@ fn enable(draft: &mut Draft<'_>, exact: bool) -> Result<(), String> {
     let newest = draft.observed.snapshots.sound().next();
     let snapshot = newest.filter(|newest| newest.occasion == Occasion::Disable);
     let hold = holds::new(draft, HoldKind::Rollback, "rollback of `disable`");
-    restore_tables(draft, Target { tables, snapshot, extent: Extent::Everything, exact }, hold)?;
+    restore_tables(
+        draft,
+        Destination { tables, snapshot, extent: Extent::Everything, exact },
+        hold,
+    )?;
     // No snapshot is of a host without tables, so none undoes this.
     draft.steps.push(Step::OfferNoUndo);
     Ok(())
 }
 
-/// Goes back to `target` and sets `hold`. Says whether any rule changes.
+/// Goes back to `destination` and sets `hold`. Says whether any rule changes.
 pub(super) fn restore_tables(
     draft: &mut Draft<'_>,
-    Target { tables, snapshot, extent, exact }: Target<'_>,
+    Destination { tables, snapshot, extent, exact }: Destination<'_>,
     mut hold: Hold,
 ) -> Result<bool, String> {
     let current = draft.repairs()?.next;
@@ -144,10 +148,10 @@ pub(super) fn restore_tables(
     let entry = entry.with_lines(&added, &removed);
     let mut change = draft.propose(next, authority, Occasion::Rollback, entry);
     change.layout = change.layout.rolled_back_to(&saved_layout);
-    change.record.restored = snapshot.map(|snapshot| snapshot.id.clone());
-    change.record.hand_edits = back.into_iter().map(|(id, _)| id).collect();
+    change.bookkeeping.restored = snapshot.map(|snapshot| snapshot.id.clone());
+    change.bookkeeping.hand_edits = back.into_iter().map(|(id, _)| id).collect();
     // A snapshot from after an unconfirmed change has that change in it, so its probation goes on.
-    change.record.probation.take_if(|probation| {
+    change.bookkeeping.probation.take_if(|probation| {
         snapshot.is_some_and(|snapshot| !snapshot.is_later_than(&probation.snapshot))
     });
     let changed = holds::commit_and_hold(draft, attempt, change, hold)?;

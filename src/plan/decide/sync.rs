@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::rulings::Rulings;
 use super::{
-    Draft, Fetch, Request, Runner, Settings, Step, Subject, Wanted, apply, findings, holds,
+    Draft, Fetch, Request, Review, Runner, Settings, Step, Wanted, apply, findings, holds,
     networks, probation, rollback,
 };
 use crate::plan::approval::{Ruling, Terms};
@@ -228,7 +228,7 @@ fn conclude(draft: &mut Draft<'_>, goal: Goal<'_>, plan: Plan, rulings: &Rulings
     });
     goal.summarise(draft);
     let Goal { desired, cache, .. } = goal;
-    draft.summary.subject = Some(Subject::Plan { plan, recalled, desired, cache }.into());
+    draft.summary.review = Some(Review::Plan { plan, recalled, desired, cache }.into());
 }
 
 /// Before the source has been read, items are grouped and ordered differently. So an alert that is

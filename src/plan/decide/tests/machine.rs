@@ -241,20 +241,20 @@ impl Machine {
                     self.writing()?.records.state.get_or_insert_default().ledger = ledger;
                     self.writing()?.records.hold = None;
                 }
-                Step::Try(attempt, action) => {
+                Step::Try(attempt, operation) => {
                     ran.attempts.push(attempt);
                     if let Some(&(_, cause)) = self.failing.iter().find(|it| it.0 == attempt) {
                         self.records.hold = hold_before.unwrap_or(self.records.hold.take());
                         return Err(Stop::Failed(Failure { attempt, cause, message: "no".into() }));
                     }
-                    self.attempt(action, &mut host, ran)?;
+                    self.attempt(operation, &mut host, ran)?;
                 }
                 Step::OfferNoUndo => host.state.offer_no_undo(),
                 _ => {}
             }
         }
         host.alerts.update(&mut host.state.alerts);
-        if let Some(Subject::Plan { plan, recalled, .. }) = summary.subject.take().map(|it| *it) {
+        if let Some(Review::Plan { plan, recalled, .. }) = summary.review.take().map(|it| *it) {
             let items = recalled.unwrap_or(plan.staged).items;
             ran.staged = items.iter().map(|item| (item.id, item.kind)).collect();
         }
@@ -267,15 +267,20 @@ impl Machine {
         Ok(())
     }
 
-    fn attempt(&mut self, action: Action, host: &mut Host, ran: &mut Ran) -> Result<(), Stop> {
-        match action {
-            Action::Check { .. } => {}
-            Action::SetHold(hold) => self.writing()?.records.hold = Some(hold),
-            Action::Recount(_, next) => {
+    fn attempt(
+        &mut self,
+        operation: Operation,
+        host: &mut Host,
+        ran: &mut Ran,
+    ) -> Result<(), Stop> {
+        match operation {
+            Operation::Check { .. } => {}
+            Operation::SetHold(hold) => self.writing()?.records.hold = Some(hold),
+            Operation::Recount(_, next) => {
                 let seen = self.writing()?.load(next);
                 self.save_seen(seen)?;
             }
-            Action::Commit(commit) => {
+            Operation::Commit(commit) => {
                 let id = self.snapshots.last_key_value().map_or(1, |(id, _)| id + 1);
                 let (snapshot, journal) =
                     commit.records(id.to_string(), commit.probes.clone(), self.records.seen_stamp);
