@@ -17,7 +17,7 @@ pub fn disown_sets_used_by_hand(table: &mut Table) {
     let users = table.rules().filter(|(_, rule)| rule.is_by_hand() && !is_counting(rule));
     let used: Vec<_> = users.flat_map(|(_, rule)| rule.references()).collect();
     for set in table.sets.iter_mut().filter(|set| is_for_counting(&set.name)) {
-        set.ours &= !used.contains(&Name::Set(set.name.clone()));
+        set.ours &= !used.contains(&set.as_name());
     }
 }
 
@@ -38,13 +38,11 @@ impl Counting {
         }
         let used = table.used_by_hand();
         table.chains.retain(|chain| {
-            !is_for_counting(&chain.name)
-                || is_edited(chain)
-                || used.contains(&Name::Chain(chain.name.clone()))
+            !is_for_counting(&chain.name) || is_edited(chain) || used.contains(&chain.as_name())
         });
-        let unused = table.sets.extract_if(.., |set| {
-            is_for_counting(&set.name) && !used.contains(&Name::Set(set.name.clone()))
-        });
+        let unused = table
+            .sets
+            .extract_if(.., |set| is_for_counting(&set.name) && !used.contains(&set.as_name()));
         taken.sets = unused.filter(|set| set.ours).collect();
         Self(taken)
     }

@@ -43,7 +43,7 @@ impl Parts {
         let found = kernel.address_sets().filter_map(|set| Some((set, parse_part_name(set)?)));
         let by_hand = kernel.used_by_hand();
         for (set, (whole, first)) in found {
-            let is_used_by_hand = by_hand.contains(&Name::Set(set.name.clone()));
+            let is_used_by_hand = by_hand.contains(&set.as_name());
             let part = Part { set: set.clone(), is_used_by_hand };
             parts.0.entry(whole.into()).or_default().insert(first, part);
         }
@@ -135,7 +135,7 @@ impl Parts {
     fn firsts(&self, whole: &Set, table: &Table, cuts_large_sets: bool) -> BTreeSet<u128> {
         let by_hand = table.used_by_hand();
         let has_catch_all = whole.elements.last().is_some_and(|last| last.span().is_none());
-        if has_catch_all || by_hand.contains(&Name::Set(whole.name.clone())) {
+        if has_catch_all || by_hand.contains(&whole.as_name()) {
             return BTreeSet::new();
         }
         let known = self.0.get(&whole.name).into_iter().flat_map(BTreeMap::keys);
@@ -182,7 +182,7 @@ fn slice(whole: &Set, range: Span, alias: Option<&Set>) -> Set {
 
 /// A set that keeps the rules which use `alias` working, if any does. It is drift, as they are.
 fn stand_in(alias: &Set, whole: &Set, table: &Table) -> Option<Set> {
-    let name = Name::Set(alias.name.clone());
+    let name = alias.as_name();
     table.rules().find(|(_, rule)| rule.references().contains(&name))?;
     Some(Set { ours: false, ..slice(whole, alias.alias.as_ref()?.range, Some(alias)) })
 }

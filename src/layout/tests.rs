@@ -253,7 +253,7 @@ fn a_large_set_is_cut_unless_a_hand_rule_uses_it() {
         ["listed_v4-0.0.0.0", "listed_v4-0.0.85.86", "listed_v4-0.0.170.172", "listed_v6"]
     );
 
-    let rules = logical.tables[0].chains.iter_mut().flat_map(|chain| &mut chain.rules);
+    let rules = logical.tables[0].rules_mut();
     rules.for_each(|rule| rule.owner = None);
     assert_eq!(names(&logical), ["listed_v4", "listed_v6"]);
 }

@@ -74,11 +74,7 @@ pub fn plain_hand_rules(live: &Compared<'_>) -> Vec<OldRule> {
     let old_rules = candidates.filter_map(|(chain, rule)| {
         let outcome =
             live.evaluator.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?));
-        let hand = HandRule {
-            table: live.table.name.clone(),
-            chain: chain.name.clone(),
-            fingerprint: rule.fingerprint(),
-        };
+        let hand = HandRule::new(&live.table.name, &chain.name, rule);
         // An accept among the denies overrides them, which no source rule can.
         let overrides = holds_denies(&chain.name) && !outcome.accept.is_empty();
         (!overrides).then(|| OldRule {

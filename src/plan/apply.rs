@@ -71,13 +71,12 @@ pub fn apply_only<'a>(
 pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
     let used: FxHashSet<_> = table.references().into_values().flatten().collect();
     table.chains.retain(|chain| {
-        let is_needed = frame_direction(&chain.name).is_some()
-            || used.contains(&Name::Chain(chain.name.clone()));
+        let is_needed = frame_direction(&chain.name).is_some() || used.contains(&chain.as_name());
         !chain.ours || is_needed || chain.drops_by_policy || !chain.rules.is_empty()
     });
     let is_needed = |set: &&Set| {
         let is_spare = || set.is_volatile() || set.elements.is_empty() || dispensable(set);
-        set.ours && (used.contains(&Name::Set(set.name.clone())) || !is_spare())
+        set.ours && (used.contains(&set.as_name()) || !is_spare())
     };
     // A set and its aliases stay or go together.
     let needed: FxHashSet<_> =
@@ -86,23 +85,13 @@ pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
 }
 
 fn add_what_rules_need(table: &mut Table, wanted: &Table) {
-    let mut missing: FxHashSet<_> = table.rules().flat_map(|(_, rule)| rule.references()).collect();
-    for present in table.chains.iter().map(|chain| Name::Chain(chain.name.clone())) {
-        missing.remove(&present);
-    }
-    for present in table.sets.iter().map(|set| Name::Set(set.name.clone())) {
-        missing.remove(&present);
-    }
-    table.chains.extend(
-        wanted
-            .chains
-            .iter()
-            .filter(|chain| missing.contains(&Name::Chain(chain.name.clone())))
-            .map(Chain::emptied),
-    );
-    table.sets.extend(
-        wanted.sets.iter().filter(|set| missing.contains(&Name::Set(set.name.clone()))).cloned(),
-    );
+    let used: FxHashSet<_> = table.rules().flat_map(|(_, rule)| rule.references()).collect();
+    let present =
+        table.chains.iter().map(Chain::as_name).chain(table.sets.iter().map(Set::as_name));
+    let missing = &used - &present.collect();
+    let chains = wanted.chains.iter().filter(|chain| missing.contains(&chain.as_name()));
+    table.chains.extend(chains.map(Chain::emptied));
+    table.sets.extend(wanted.sets.iter().filter(|set| missing.contains(&set.as_name())).cloned());
 }
 
 impl<'a> Edits<'a> {
@@ -194,17 +183,13 @@ impl<'a> Edits<'a> {
             self.hand_rules.iter().map(|rule| (frame_direction(&rule.chain), rule.fingerprint));
         let removed: FxHashSet<_> = removed.collect();
         let stays = |name: Name| !self.named.contains(&(table_name, &name));
-        table.chains.retain(|chain| stays(Name::Chain(chain.name.clone())));
-        table.sets.retain(|set| stays(Name::Set(set.name.clone())));
+        table.chains.retain(|chain| stays(chain.as_name()));
+        table.sets.retain(|set| stays(set.as_name()));
         table.objects.retain(|object| stays(Name::Object(object.kind, object.name.clone())));
         for chain in &mut table.chains {
             chain.drops_by_policy &= !self.policies.contains(&(table_name, &chain.name));
             chain.rules.retain(|rule| {
-                let as_hand_rule = || HandRule {
-                    table: table_name.into(),
-                    chain: chain.name.clone(),
-                    fingerprint: rule.fingerprint(),
-                };
+                let as_hand_rule = || HandRule::new(table_name, &chain.name, rule);
                 // Blocks of two directions can have one fingerprint, so a twin goes only with the
                 // block of its own direction.
                 let has_lost_its_block = |block| {

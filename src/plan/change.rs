@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ruleset::names::source_set_name;
-use crate::ruleset::{Digest, Name, Outcome, Role, Set};
+use crate::ruleset::{Digest, Name, Outcome, Role, Rule, Set};
 use crate::traffic::Traffic;
 
 /// Why a change waits. Changes that wait together take the kind that ranks first.
@@ -128,6 +128,12 @@ pub struct HandRule {
     pub table: String,
     pub chain: String,
     pub fingerprint: Digest,
+}
+
+impl HandRule {
+    pub fn new(table: &str, chain: &str, rule: &Rule) -> Self {
+        Self { table: table.into(), chain: chain.into(), fingerprint: rule.fingerprint() }
+    }
 }
 
 impl Change {

@@ -9,7 +9,7 @@ use super::hand_edits;
 use super::units::Units;
 use crate::policy::Action;
 use crate::ruleset::names::source_set_name;
-use crate::ruleset::{Chain, Element, Role, Rule, Ruleset, Set, Table, pair};
+use crate::ruleset::{Chain, Object, Role, Rule, Ruleset, Set, Table, pair};
 use crate::text::{count, listing};
 use crate::traffic::Span;
 
@@ -34,12 +34,8 @@ pub fn gained(before: &Ruleset, after: &Ruleset) -> Vec<Line> {
             let Some(had) = had.filter(|had| had.elements != set.elements).map(Set::spans) else {
                 continue;
             };
-            let members = set
-                .elements
-                .iter()
-                .filter(|element| element.ours)
-                .filter_map(|element| element.span());
-            let new: Vec<_> = members.filter(|span| !span.without(&had).is_empty()).collect();
+            let new: Vec<_> =
+                set.our_spans().filter(|span| !span.without(&had).is_empty()).collect();
             let listed = listing(new.iter().map(|span| set.family().describe(*span)));
             let summary =
                 format!("{} of set {}: {listed}", count(new.len(), "member"), set.origin());
@@ -61,24 +57,15 @@ pub fn differs_in_policy(a: &Ruleset, b: &Ruleset) -> bool {
             .filter_map(|(.., rule)| rule.unit())
             .filter(|unit| !unit.role.keeps_pins_open());
         let sets = ruleset.tables.iter().flat_map(Table::address_sets);
-        let members = sets
-            .flat_map(|set| set.elements.iter())
-            .filter(|element| element.ours)
-            .map(|element| element.span());
-        (
-            units.map(|unit| unit.version).collect::<FxHashSet<_>>(),
-            members.collect::<FxHashSet<_>>(),
-        )
+        let members: FxHashSet<_> = sets.flat_map(Set::our_spans).collect();
+        (units.map(|unit| unit.version).collect::<FxHashSet<_>>(), members)
     };
     stated(a) != stated(b)
 }
 
 /// The sets of the source that both have, with different members.
 pub fn changed_sets(a: &Ruleset, b: &Ruleset) -> BTreeSet<String> {
-    let members = |set: &Set| {
-        let ours = set.elements.iter().filter(|element| element.ours);
-        Span::merged(ours.filter_map(Element::span).collect())
-    };
+    let members = |set: &Set| Span::merged(set.our_spans().collect());
     let mut changed = BTreeSet::new();
     for (table, other) in a.tables.iter().filter_map(|table| Some((table, b.table(&table.name)?))) {
         let others: FxHashMap<_, _> = other.address_sets().map(|set| (&set.name, set)).collect();
@@ -124,38 +111,31 @@ pub fn is_same_record(a: &Ruleset, b: &Ruleset) -> bool {
 /// How many rules, and sets' contents, are in one ruleset but not the other.
 pub fn distance(a: &Ruleset, b: &Ruleset) -> usize {
     let only_in = |a: &Ruleset, b: &Ruleset| -> usize {
-        let of_table = |table: &Table| {
-            let other = b.table(&table.name);
-            let rules = table.chains.iter().map(|chain| {
-                let others = other.and_then(|other| other.chain(&chain.name));
-                let unpaired = pair(&chain.rules, others.map_or(&[], |chain| &chain.rules))
-                    .iter()
-                    .filter(|twin| twin.is_none())
-                    .count();
-                unpaired
-                    + usize::from(
-                        others.is_none_or(|other| other.drops_by_policy != chain.drops_by_policy),
-                    )
-            });
-            let sets =
-                table.sets.iter().map(|set| match other.and_then(|other| other.set(&set.name)) {
-                    Some(other) if set.is_volatile() || set.elements == other.elements => 0,
-                    Some(other) => set
-                        .elements
-                        .iter()
-                        .filter(|element| {
-                            element.span().is_some() && other.element(element.span()).is_none()
-                        })
-                        .count(),
-                    None => 1,
-                });
-            let has = |name: &String| {
-                other.is_some_and(|other| other.objects.iter().any(|object| object.name == *name))
-            };
-            rules.chain(sets).sum::<usize>()
-                + table.objects.iter().filter(|object| !has(&object.name)).count()
-        };
-        a.tables.iter().map(of_table).sum()
+        let none = Table::default();
+        a.tables
+            .iter()
+            .map(|table| missing_from(b.table(&table.name).unwrap_or(&none), table))
+            .sum()
     };
     only_in(a, b) + only_in(b, a)
+}
+
+/// How many of the chains, rules, sets, members and objects of `table` are not in `other`.
+fn missing_from(other: &Table, table: &Table) -> usize {
+    let chains = table.chains.iter().map(|chain| match other.chain(&chain.name) {
+        Some(twin) => {
+            let unpaired = pair(&chain.rules, &twin.rules).into_iter().filter(Option::is_none);
+            unpaired.count() + usize::from(twin.drops_by_policy != chain.drops_by_policy)
+        }
+        None => chain.rules.len() + 1,
+    });
+    let sets = table.sets.iter().map(|set| match other.set(&set.name) {
+        Some(twin) if set.is_volatile() || set.elements == twin.elements => 0,
+        Some(twin) => {
+            set.spans().into_iter().filter(|span| twin.element(Some(*span)).is_none()).count()
+        }
+        None => 1,
+    });
+    let is_missing = |object: &&Object| other.objects.iter().all(|twin| twin.name != object.name);
+    chains.chain(sets).sum::<usize>() + table.objects.iter().filter(is_missing).count()
 }

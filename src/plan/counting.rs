@@ -7,7 +7,7 @@ use super::units::{UnitRules, Units};
 use super::{Desired, Item, Staged};
 use crate::layout::{Layout, Restriction};
 use crate::policy::Action;
-use crate::ruleset::{Chain, Element, Name, POLICY_TABLE, Rule, Ruleset, Set, Table};
+use crate::ruleset::{Chain, Element, POLICY_TABLE, Rule, Ruleset, Set, Table};
 
 /// Each costs a few rules and sets, and a first sync can stage thousands of denies.
 const MOST_COUNTED_ITEMS: usize = 32;
@@ -48,7 +48,7 @@ fn restriction<'a>(
             _ => {}
         }
     }
-    let gaining: Vec<_> = new_members.iter().map(|set| Name::Set(set.name.clone())).collect();
+    let gaining: Vec<_> = new_members.iter().map(Set::as_name).collect();
     let denies =
         live.all.iter().filter(|deny| !gaining.is_empty() && deny.unit.action != Action::Allow);
     let widened = denies

@@ -19,13 +19,7 @@ pub fn changes(
     evaluator: &Evaluator<'_>,
     adopted: &FxHashSet<&HandRule>,
 ) -> Vec<Change> {
-    let is_edited = |chain: &Chain| {
-        !chain.ours || chain.drops_by_policy || chain.rules.iter().any(Rule::is_by_hand)
-    };
-    if !table.chains.iter().any(is_edited)
-        && table.sets.iter().all(|set| set.ours)
-        && table.objects.is_empty()
-    {
+    if table.is_all_ours() {
         return Vec::new();
     }
     let finder = Finder { table, evaluator, directions: table.chain_directions() };
@@ -80,11 +74,7 @@ impl Finder<'_> {
             copies.iter().map(|(_, _, rule, _)| rule.fingerprint()).collect();
 
         let pieces = copies.into_iter().filter_map(|(_, chain, rule, copies)| {
-            let place = HandRule {
-                table: self.table.name.clone(),
-                chain: chain.name.clone(),
-                fingerprint: rule.fingerprint(),
-            };
+            let place = HandRule::new(&self.table.name, &chain.name, rule);
             if adopted.contains(&place)
                 || rule.twin_of().is_some_and(|block| present.contains(&block))
             {
@@ -127,7 +117,7 @@ impl Finder<'_> {
         };
         let mut pieces = Vec::new();
         for chain in self.table.chains.iter().filter(|chain| !chain.ours) {
-            let name = Name::Chain(chain.name.clone());
+            let name = chain.as_name();
             let rules: Vec<_> = chain.rules.iter().filter(|rule| rule.is_by_hand()).collect();
             let header = wire::fingerprint(|encoder| encoder.chain(chain));
             let content = Digest::of(
@@ -151,10 +141,8 @@ impl Finder<'_> {
             pieces.push(chain_piece);
         }
         for set in self.table.sets.iter().filter(|set| !set.ours) {
-            let (name, members) = (
-                Name::Set(set.name.clone()),
-                if set.is_volatile() { 0 } else { set.elements.len() },
-            );
+            let (name, members) =
+                (set.as_name(), if set.is_volatile() { 0 } else { set.elements.len() });
             let summary = if set.is_volatile() {
                 name.to_string()
             } else {

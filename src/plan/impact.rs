@@ -146,11 +146,7 @@ pub fn counters(ruleset: &Ruleset) -> BTreeMap<Digest, u64> {
                 unit.version
             }
             Some(_) => continue,
-            None => hand_key(&HandRule {
-                table: table.name.clone(),
-                chain: chain.name.clone(),
-                fingerprint: rule.fingerprint(),
-            }),
+            None => hand_key(&HandRule::new(&table.name, &chain.name, rule)),
         };
         if let Some(packets) = rule.packets() {
             let total = counters.entry(key).or_default();

@@ -57,7 +57,7 @@ pub fn with_matched(mut elements: Vec<Element>, live: &Set, wanted: &Set) -> Arc
     let matched = matching(live, wanted).filter(|(_, has)| *has);
     elements.reserve_exact(live.elements.len());
     elements.extend(matched.map(|(member, _)| member.clone().into_ours()));
-    elements.sort_by_key(|element| (element.span().is_none(), element.span()));
+    elements.sort_by_key(Element::order);
     Arc::new(elements)
 }
 

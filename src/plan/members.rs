@@ -114,9 +114,7 @@ impl Differences {
         );
 
         let mut scopes = Vec::new();
-        for chain in
-            table.chains.iter().filter(|chain| users.contains(&Name::Chain(chain.name.clone())))
-        {
+        for chain in table.chains.iter().filter(|chain| users.contains(&chain.as_name())) {
             let Some(direction) = frame_direction(&chain.name) else {
                 let dropping = |evaluator: &Evaluator<'_>| Outcome {
                     drop: evaluator.dropped_by(chain),

@@ -69,11 +69,7 @@ pub fn claim(live: &mut Table, desired: &Table) {
 
 /// With no record to go by, a rule that says it is a pin is treated as one, so that it stays first.
 pub fn presume_pins(live: &mut Ruleset) {
-    let rules = live
-        .tables
-        .iter_mut()
-        .flat_map(|table| &mut table.chains)
-        .flat_map(|chain| &mut chain.rules);
+    let rules = live.tables.iter_mut().flat_map(Table::rules_mut);
     for rule in rules.filter(|rule| rule.is_by_hand()) {
         if let Some(name) =
             rule.comment().as_deref().and_then(|comment| comment.strip_prefix(PIN_COMMENT))

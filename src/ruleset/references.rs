@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::frame_direction;
 use super::wire::{self, Attrs, abi};
-use super::{ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
+use super::{Chain, ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
 use crate::traffic::Direction;
 
 /// Something in a table that has a name.
@@ -54,7 +54,17 @@ pub(super) fn named_by(exprs: &[Expr]) -> Vec<Name> {
     names
 }
 
+impl Chain {
+    pub fn as_name(&self) -> Name {
+        Name::Chain(self.name.clone())
+    }
+}
+
 impl Set {
+    pub fn as_name(&self) -> Name {
+        Name::Set(self.name.clone())
+    }
+
     /// The chains or objects that a map's elements lead to.
     pub fn references(&self) -> Vec<Name> {
         let object_kind = Attrs(&self.attrs).u32(abi::set::OBJECT_TYPE).map(ObjectKind::Stateful);
@@ -77,14 +87,9 @@ impl Table {
     /// What each chain and set refers to.
     pub fn references(&self) -> FxHashMap<Name, Vec<Name>> {
         let chains = self.chains.iter().map(|chain| {
-            (
-                Name::Chain(chain.name.clone()),
-                chain.rules.iter().flat_map(Rule::references).collect(),
-            )
+            (chain.as_name(), chain.rules.iter().flat_map(Rule::references).collect())
         });
-        chains
-            .chain(self.sets.iter().map(|set| (Name::Set(set.name.clone()), set.references())))
-            .collect()
+        chains.chain(self.sets.iter().map(|set| (set.as_name(), set.references()))).collect()
     }
 
     /// What hand rules and maps refer to. The agent makes no maps.
@@ -97,7 +102,7 @@ impl Table {
     /// Every name under which a rule can look up members of `set`.
     pub fn names_of(&self, set: &Set) -> FxHashSet<Name> {
         let same = self.sets.iter().filter(|other| other.origin() == set.origin());
-        same.map(|other| Name::Set(other.name.clone())).collect()
+        same.map(Set::as_name).collect()
     }
 
     /// The directions of the packets that can get to each chain.
@@ -111,7 +116,7 @@ impl Table {
                     .as_ref()
                     .is_some_and(|hook| hook.directions().any(|passing| passing == direction))
             });
-            let mut pending: Vec<_> = hooked.map(|chain| Name::Chain(chain.name.clone())).collect();
+            let mut pending: Vec<_> = hooked.map(Chain::as_name).collect();
             while let Some(name) = pending.pop() {
                 let directions = reached.entry(name.clone()).or_default();
                 if !directions.contains(&direction) {

@@ -168,6 +168,10 @@ impl Table {
         self.chains.iter().flat_map(|chain| chain.rules.iter().map(move |rule| (chain, rule)))
     }
 
+    pub fn rules_mut(&mut self) -> impl Iterator<Item = &mut Rule> {
+        self.chains.iter_mut().flat_map(|chain| &mut chain.rules)
+    }
+
     /// As `nft` names it: `inet fwagent`.
     pub fn title(&self) -> String {
         let family = match self.family {
@@ -289,6 +293,11 @@ impl Set {
         self.elements.iter().filter_map(Element::span).collect()
     }
 
+    /// The addresses of its members, apart from those added by hand.
+    pub fn our_spans(&self) -> impl Iterator<Item = Span> {
+        self.elements.iter().filter(|element| element.ours).filter_map(Element::span)
+    }
+
     /// Its elements without those added by hand. They are shared if possible, because a set that
     /// shares its elements with the live one is neither compared nor read back.
     pub fn our_members(&self) -> Arc<Vec<Element>> {
@@ -299,9 +308,7 @@ impl Set {
     }
 
     pub fn element(&self, span: Option<Span>) -> Option<&Element> {
-        let found = self.elements.binary_search_by_key(&(false, span), |element| {
-            (element.span().is_none(), element.span())
-        });
+        let found = self.elements.binary_search_by_key(&(false, span), Element::order);
         self.elements.get(found.ok()?)
     }
 
@@ -326,7 +333,7 @@ impl Set {
         if !extra.is_empty() {
             let elements = Arc::make_mut(&mut self.elements);
             elements.extend(extra);
-            elements.sort_by_key(|element| (element.span().is_none(), element.span()));
+            elements.sort_by_key(Element::order);
         }
     }
 
@@ -362,6 +369,11 @@ impl Element {
     /// The keys that it covers, unless they are wider than 16 bytes or not a plain range.
     pub fn span(&self) -> Option<Span> {
         self.keyed.then_some(self.span)
+    }
+
+    /// Its place among a set's elements.
+    pub fn order(&self) -> (bool, Option<Span>) {
+        (!self.keyed, self.span())
     }
 
     pub fn attrs(&self) -> &[u8] {

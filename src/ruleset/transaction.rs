@@ -87,7 +87,7 @@ impl Transaction {
         if !self.is_echoed || !sent.eq(echoes.iter().map(|echo| (&echo.chain, &*echo.userdata))) {
             return false;
         }
-        let rules = table.chains.iter_mut().flat_map(|chain| &mut chain.rules);
+        let rules = table.rules_mut();
         for (rule, echo) in rules.filter(|rule| rule.handle.is_none()).zip(echoes) {
             rule.handle = Some(echo.handle);
         }

@@ -44,7 +44,7 @@ fn stem(pin: &str, family: Family) -> String {
 /// table from version 0.1.0 does.
 pub fn count_instead_of_deleting(table: &mut Table) -> bool {
     let mut needed = BTreeMap::new();
-    for rule in table.chains.iter_mut().flat_map(|chain| &mut chain.rules) {
+    for rule in table.rules_mut() {
         if let Some((counting, set)) = counting(rule)
             && let Some(family) = set_family(&set)
         {
