@@ -161,14 +161,15 @@ impl Parts {
     }
 
     fn part(&self, whole: &Set, range: Span, alias: Option<&Set>) -> Set {
-        let mut part = slice(whole, range, alias);
-        match self.0.get(&whole.name).and_then(|parts| parts.get(&range.first)) {
-            // A part that shares its members with the kernel's is neither compared nor read back.
-            Some(known) if known.set.elements == part.elements => part = known.set.clone(),
-            Some(known) => part.attrs.clone_from(&known.set.attrs),
-            None => {}
+        let known = self.0.get(&whole.name).and_then(|parts| parts.get(&range.first));
+        let Some(Part { set: known, .. }) = known else { return slice(whole, range, alias) };
+        // A part that shares its members with the kernel's is neither compared nor read back.
+        let is_plain = alias.is_none_or(|alias| alias.elements.is_empty());
+        if is_plain && gives(&whole.elements, range, &known.elements) {
+            return known.clone();
         }
-        part
+        let elements = slice(whole, range, alias).elements;
+        if elements == known.elements { known.clone() } else { Set { elements, ..known.clone() } }
     }
 }
 
@@ -222,7 +223,15 @@ fn within(members: &[Element], range: Span) -> impl Iterator<Item = Element> {
 /// Whether cutting `members` would give these `pieces`, and nothing below the first.
 fn add_up_to(pieces: &[(Span, &[Element])], members: &[Element]) -> bool {
     pieces.iter().enumerate().all(|(at, (range, piece))| {
-        let range = Span::new(if at == 0 { 0 } else { range.first }, range.last);
-        within(members, range).eq(piece.iter().cloned())
+        gives(members, Span::new(if at == 0 { 0 } else { range.first }, range.last), piece)
     })
+}
+
+/// Whether `members` has exactly `piece` in `range`. The first test is the quick, usual case.
+fn gives(members: &[Element], range: Span, piece: &[Element]) -> bool {
+    let is_uncut =
+        |member: &Element| member.span().is_some_and(|span| span.within(range) == Some(span));
+    (overlapping(members, range) == piece
+        && piece.first().into_iter().chain(piece.last()).all(is_uncut))
+        || within(members, range).eq(piece.iter().cloned())
 }
