@@ -170,7 +170,8 @@ impl Executor<'_> {
             next.with_table_handles_of(&live)
         };
         host.alerts.count_rules(&mut host.state, rule_counts(&seen));
-        (host.tables.base, host.tables.layout) = layout::up(seen.clone());
+        (host.tables.base, host.tables.layout) =
+            layout::up_expecting(seen.clone(), &host.tables.base);
         host.tables.live = live;
         seen
     }

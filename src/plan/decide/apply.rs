@@ -119,7 +119,7 @@ fn occasion(draft: &Draft<'_>, goal: &Goal<'_>, plan: &Plan) -> Occasion {
                 && plan.granted.is_empty()
                 && !draft.tables.deleted.is_empty() =>
         {
-            let (seen, _) = layout::up(seen.ruleset.clone());
+            let (seen, _) = layout::up_expecting(seen.ruleset.clone(), &plan.next);
             gained(&seen, &plan.next).iter().any(|line| line.name.is_some())
         }
         Some(_) => plan.changes_policy,

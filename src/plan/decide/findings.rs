@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use super::{Draft, Step};
+use crate::layout;
 use crate::plan::alerts::FIGHT;
 use crate::plan::records::{Alert, AlertKind, Entry, Event, Hold, StagedAt};
 use crate::plan::{Id, Item, Kind, Line, Plan, Staged, hand_edits, rule_counts};
@@ -32,7 +33,7 @@ fn losses(draft: &mut Draft<'_>, outlook: &str) -> Vec<Alert> {
         return Vec::new();
     }
     if let Some(seen) = seen.filter(|_| !draft.state.ledger.drift.is_empty()) {
-        let (seen, _) = crate::layout::up(seen.ruleset.clone());
+        let (seen, _) = layout::up_expecting(seen.ruleset.clone(), &draft.tables.base);
         draft.state.has_lost_hand_edits |=
             !hand_edits::gained(&draft.tables.base, &seen).is_empty();
     }

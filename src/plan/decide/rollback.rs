@@ -125,7 +125,7 @@ pub(super) fn restore_tables(
     mut hold: Hold,
 ) -> Result<bool, String> {
     let current = draft.repairs()?.next;
-    let (mut saved, saved_layout) = layout::up(tables.clone());
+    let (mut saved, saved_layout) = layout::up_expecting(tables.clone(), &current);
     if extent != Extent::Everything {
         saved = hand_edits::without(&saved, &draft.state.revoked);
     }
