@@ -74,11 +74,14 @@ fn overlay_rules(
     }
     pair_reloaded(&mut twins, saved, live, tables);
 
+    // A hand rule may stand between the copies of a saved rule, so those ahead of it keep their place.
+    let is_saved_in_part =
+        |rule: &Rule| rule.is_partial && saved.iter().any(|saved| saved.owner == rule.owner);
     let mut after = 0;
     for (rule, twin) in live.iter().zip(twins) {
         match twin {
             Some(at) => after = at + 1,
-            None if keep(rule) => rules[after].push(rule.clone()),
+            None if keep(rule) || is_saved_in_part(rule) => rules[after].push(rule.clone()),
             None => {}
         }
     }

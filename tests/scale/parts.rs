@@ -223,3 +223,26 @@ fn a_member_that_lies_across_a_cut_is_no_difference() {
         assert!(report.additions.is_empty());
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_hand_rule_between_the_copies_of_a_rule_keeps_its_place_through_a_rollback() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        write_list(SPLIT, &[STRANGER]);
+        host.deploy(banning(Source::open()));
+        host.deploy(banning(Source::open().allow("db", "port: 5432")));
+        let chain =
+            |options| host.run(&format!("nft {options} list chain inet fwagent input_deny"));
+        let listing = chain("--handle").stdout;
+        let first = listing.lines().find(|line| line.contains("@abusers_v4-")).unwrap();
+        let handle = first.split_whitespace().last().unwrap();
+        host.nft(&format!(
+            "add rule inet fwagent input_deny position {handle} tcp dport 443 accept"
+        ));
+        let before = chain("--stateless").stdout;
+
+        host.fwagent("rollback").exits(0);
+        assert_eq!(chain("--stateless").stdout, before);
+        host.assert_closed(&[inbound(80).from(STRANGER)]);
+    });
+}
