@@ -110,11 +110,7 @@ impl Executor<'_> {
 
     /// Drops the snapshot and the journal of a commit that was not made.
     fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
-        let recorder = &mut self.recorder;
-        let cleared = (recorder.agent.store.snapshots.discard(&snapshot.id))
-            .and_then(|()| recorder.release_journal())
-            .and_then(|()| recorder.agent.store.clear_pending());
-        recorder.tolerate(cleared);
+        self.recorder.discard_journal(Some(snapshot.id.clone()));
         error
     }
 

@@ -107,10 +107,7 @@ impl<'a> Executor<'a> {
         let store = &recorder.agent.store;
         match step {
             Step::SecureSeen => recorder.tolerate(store.secure_seen()),
-            Step::DiscardJournal { snapshot } => {
-                snapshot.iter().try_for_each(|id| store.snapshots.discard(id))?;
-                store.clear_pending()?;
-            }
+            Step::DiscardJournal { snapshot } => recorder.discard_journal(snapshot),
             Step::FinishJournal(recovered) => recorder.recover(*recovered),
             Step::SaveLedger(ledger) => {
                 let saved = recorder.save_ledger(ledger);

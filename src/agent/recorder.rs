@@ -13,14 +13,17 @@ pub(super) struct Recorder<'a> {
     on_disk: State,
     /// A state that must be saved before the journal goes: otherwise an approval could be spent again.
     owed: Option<State>,
+    /// The snapshots of commits that were never made. These too must go before the journal does:
+    /// otherwise `rollback` would go back to one.
+    unmade: Vec<String>,
     /// A pass that is decided again must not log anything twice.
     logged: Vec<Entry>,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(agent: &'a mut Agent, on_disk: State) -> Self {
-        let (warnings, logged) = Default::default();
-        Self { agent, warnings, has_failed_to_write: false, on_disk, owed: None, logged }
+        let (warnings, owed, unmade, logged) = Default::default();
+        Self { agent, warnings, has_failed_to_write: false, on_disk, owed, unmade, logged }
     }
 
     /// Turns a failure into a warning.
@@ -68,7 +71,16 @@ impl<'a> Recorder<'a> {
 
     /// Must succeed before the journal is replaced or dropped.
     pub fn release_journal(&mut self) -> Result<(), StoreError> {
+        self.unmade.iter().try_for_each(|id| self.agent.store.snapshots.discard(id))?;
+        self.unmade.clear();
         self.owed.clone().map_or(Ok(()), |state| self.keep_state(&state))
+    }
+
+    /// Drops the journal of a commit that was not made, and its `snapshot`.
+    pub fn discard_journal(&mut self, snapshot: Option<String>) {
+        self.unmade.extend(snapshot);
+        let cleared = self.release_journal().and_then(|()| self.agent.store.clear_pending());
+        self.tolerate(cleared);
     }
 
     /// Saves all that the journal stands for, and drops it only if that has worked.

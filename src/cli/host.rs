@@ -10,7 +10,7 @@ use crate::agent::report::Effect;
 use crate::agent::{Agent, Report, Setup};
 use crate::daemon::control::{Call, Contact, contact};
 use crate::daemon::warnings;
-use crate::plan::Request;
+use crate::plan::{Needs, Request};
 
 pub fn run(setup: &Setup, request: Request) -> Output {
     output(setup, &request, submit(setup, &request))
@@ -37,10 +37,14 @@ fn send(setup: &Setup, request: &Request) -> Report {
         ),
         Contact::NoDaemon => {}
     }
-    let alone = Agent::open(setup).map(|mut agent| agent.run_alone(request, &user()));
-    let mut report = alone.unwrap_or_else(Report::failure);
-    report.warnings.extend(warnings::of_running_daemon(&paths));
-    report
+    Agent::open(setup).map_or_else(Report::failure, |mut agent| {
+        let mut report = agent.run_alone(request, &user());
+        // If the request fails for its config, the daemon's warnings would only say the same again.
+        if agent.config.is_ok() || request.needs() == Needs::Nothing {
+            report.warnings.extend(warnings::of_running_daemon(&paths));
+        }
+        report
+    })
 }
 
 pub fn output(setup: &Setup, request: &Request, mut report: Report) -> Output {

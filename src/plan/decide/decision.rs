@@ -52,7 +52,7 @@ impl Host {
 pub enum Step {
     /// Moves last seen tables that a full disk kept in the run folder to the state folder.
     SecureSeen,
-    /// Drops the journal of a commit that was never made, and its snapshot. A failure ends the pass.
+    /// Drops the journal of a commit that was never made, and its snapshot.
     DiscardJournal {
         snapshot: Option<String>,
     },

@@ -37,7 +37,9 @@ fn losses(draft: &mut Draft<'_>, outlook: &str) -> Vec<Alert> {
         draft.state.has_lost_hand_edits |=
             !hand_edits::gained(&draft.tables.base, &seen).is_empty();
     }
-    draft.alerts.count_rules(&mut draft.state, rule_counts(&draft.tables.live));
+    // With no record of their owners, the live baseline's rules would be counted as hand rules.
+    let tables = if seen.is_some() { &draft.tables.live } else { &draft.tables.base };
+    draft.alerts.count_rules(&mut draft.state, rule_counts(tables));
 
     let by = observed.culprit.as_ref().map(|culprit| format!(" by {culprit}"));
     let (tables, rules) = (&draft.tables.lost_tables, &draft.tables.deleted);

@@ -35,6 +35,7 @@ use super::records::{Entry, Event, Hold, State};
 use super::{Alerts, Desired, Observation, Plan, Seen, Unattended};
 use crate::ruleset::Cache;
 use commit::{Authority, Proposal};
+use observed::UsableSnapshots;
 
 /// Decides what a pass does. The same arguments always give the same decision.
 pub fn decide(observed: &Observed, wanted: &Wanted, asked: &Invocation<'_>) -> Decision {
@@ -70,6 +71,7 @@ struct Draft<'a> {
     asked: &'a Invocation<'a>,
     /// The last seen tables, once any interrupted commit has been accounted for.
     seen: Option<Cow<'a, Seen>>,
+    snapshots: UsableSnapshots<'a>,
     state: State,
     hold: Option<Hold>,
     tables: Observation,

@@ -186,29 +186,57 @@ impl Records {
             matches!(request, Request::Verify(results) if results.values().any(Result::is_err));
         let undoable =
             probations.filter(|probation| has_failed_probe || probation.confirm_by.is_some());
-        let target = match request {
-            Request::Rollback { to, .. } => to.clone().or_else(|| list.last_apply().ok()),
-            _ => None,
+        let interrupted = journal.and_then(|journal| journal.entry.snapshot.as_ref());
+        let targets = match request {
+            Request::Rollback { to: Some(id), .. } => vec![id.clone()],
+            // Which apply is the last depends on whether the interrupted commit has landed.
+            Request::Rollback { .. } => [None, interrupted]
+                .into_iter()
+                .flat_map(|it| list.without(it).last_apply())
+                .collect(),
+            _ => Vec::new(),
         };
-        let interrupted = journal.and_then(|journal| journal.entry.snapshot.clone());
-        undoable.map(|it| it.snapshot.clone()).chain(interrupted).chain(target).collect()
+        undoable.map(|it| it.snapshot.clone()).chain(interrupted.cloned()).chain(targets).collect()
     }
 }
 
 impl Snapshots {
-    /// Those that can be read, newest first.
-    pub(super) fn sound(&self) -> impl Iterator<Item = &Snapshot> {
-        self.list.iter().flatten()
+    /// All but the snapshot with this id, whose commit was never made.
+    pub(super) fn without<'a>(&'a self, unmade: Option<&'a String>) -> UsableSnapshots<'a> {
+        UsableSnapshots { all: self, unmade }
+    }
+}
+
+/// The snapshots of changes that were really made.
+#[derive(Clone, Copy)]
+pub(super) struct UsableSnapshots<'a> {
+    all: &'a Snapshots,
+    unmade: Option<&'a String>,
+}
+
+impl<'a> UsableSnapshots<'a> {
+    /// Newest first. An error says why one cannot be read.
+    pub fn list(self) -> impl Iterator<Item = &'a Result<Snapshot, String>> {
+        let list = self.all.list.iter();
+        list.filter(move |it| !it.as_ref().is_ok_and(|it| Some(&it.id) == self.unmade))
     }
 
-    pub(super) fn get(&self, id: &str) -> Result<&(Snapshot, Ruleset), String> {
-        let loaded = self.loaded.get(id).ok_or_else(|| format!("snapshot {id} was not read"))?;
-        loaded.as_ref().map_err(String::clone)
+    /// Those that can be read, newest first.
+    pub fn sound(self) -> impl Iterator<Item = &'a Snapshot> {
+        self.list().flatten()
+    }
+
+    pub fn get(self, id: &str) -> Result<&'a (Snapshot, Ruleset), String> {
+        match self.all.loaded.get(id) {
+            Some(Ok(found)) if Some(&found.0.id) != self.unmade => Ok(found),
+            Some(Err(error)) => Err(error.clone()),
+            _ => Err(format!("there is no snapshot {id:?}; `fwagent snapshots` lists them")),
+        }
     }
 
     /// The snapshot from before the last apply. After a rollback, that is the one it went to.
-    pub(super) fn last_apply(&self) -> Result<String, String> {
-        for snapshot in &self.list {
+    pub fn last_apply(self) -> Result<String, String> {
+        for snapshot in self.list() {
             let snapshot = snapshot.as_ref().map_err(|damage| {
                 format!("{damage}; choose another with `fwagent rollback --to ID`")
             })?;

@@ -69,7 +69,7 @@ fn undo(
     extent: Extent,
     why: &str,
 ) -> Result<String, String> {
-    match draft.observed.snapshots.get(snapshot) {
+    match draft.snapshots.get(snapshot) {
         Ok((snapshot, tables)) => {
             let reason = format!("{why}, so it was undone");
             let hold = holds::new(draft, HoldKind::Undo, &reason);

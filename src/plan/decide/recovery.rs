@@ -38,6 +38,7 @@ pub(super) fn recover<'a>(
     }
     warnings.extend((seen.is_none() && !is_new_host).then(|| NO_RECORD.into()));
 
+    let mut unmade = None;
     let settling = match (&records.journal, landed) {
         (Pending::None, _) => None,
         (Pending::Damaged, _) => {
@@ -49,7 +50,8 @@ pub(super) fn recover<'a>(
             ))
         }
         (Pending::Found(journal, _), None) => {
-            Some(Step::DiscardJournal { snapshot: journal.entry.snapshot.clone() })
+            unmade = journal.entry.snapshot.as_ref();
+            Some(Step::DiscardJournal { snapshot: unmade.cloned() })
         }
         (Pending::Found(..), Some(journal)) => {
             // A state that the daemon could not save has this commit in it already.
@@ -67,6 +69,7 @@ pub(super) fn recover<'a>(
     let threshold = observed.settings.as_ref().map_or(usize::MAX, |it| it.alert_threshold);
     Draft {
         tables: Observation::new(observed.live.clone(), seen.as_deref(), &desired.ruleset),
+        snapshots: observed.snapshots.without(unmade),
         hold: records.hold.clone(),
         alerts: Alerts::new(observed.now, observed.runner, threshold),
         // Securing the tables changes their stamp, so a journal that relies on it must go first.
@@ -99,7 +102,11 @@ fn interrupted(observed: &Observed) -> (Option<Cow<'_, Seen>>, Option<Journal>) 
     let is_saved = !journal.is_repair
         && journal.seen_before != records.seen_stamp
         && seen.as_ref().is_some_and(|seen| distance(&seen.ruleset, next) == 0);
-    let before = journal.entry.snapshot.as_ref().and_then(|id| observed.snapshots.get(id).ok());
+    let before = journal
+        .entry
+        .snapshot
+        .as_ref()
+        .and_then(|id| observed.snapshots.without(None).get(id).ok());
     if is_saved {
         (seen, Some(journal))
     } else if has_landed(before.map(|(_, tables)| tables), next, live, is_held) {
@@ -116,7 +123,7 @@ fn interrupted(observed: &Observed) -> (Option<Cow<'_, Seen>>, Option<Journal>) 
 /// `restore`: loads the last seen tables into a kernel that has lost them.
 pub(super) fn restore(draft: &mut Draft<'_>) -> Result<(), String> {
     if draft.seen.is_none() {
-        let Some(newest) = draft.observed.snapshots.sound().next() else {
+        let Some(newest) = draft.snapshots.sound().next() else {
             draft.note("No state has been saved yet, so there is nothing to restore.");
             return Ok(());
         };

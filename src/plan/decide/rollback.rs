@@ -33,7 +33,7 @@ pub(super) fn roll_back(
     exact: bool,
     dry_run: bool,
 ) -> Result<(), String> {
-    let snapshots = &draft.observed.snapshots;
+    let snapshots = draft.snapshots;
     let again = |arguments: &str| {
         let option = if dry_run { " --dry-run" } else { "" };
         draft.asked.command_line.of(&format!("rollback {arguments}{option}"))
@@ -45,7 +45,7 @@ pub(super) fn roll_back(
         return Ok(());
     }
     let has_tables = !draft.tables.live.tables.is_empty();
-    if draft.seen.is_none() && has_tables && !snapshots.list.is_empty() && !exact {
+    if draft.seen.is_none() && has_tables && snapshots.list().next().is_some() && !exact {
         let destination = to.map_or(String::new(), |id| format!(" --to {}", id.escape_debug()));
         return Err(format!(
             "the record of which rules were added by hand is lost, so all of them would stay; `{}` restores the snapshot alone",
@@ -88,7 +88,7 @@ pub(super) fn roll_back(
 
 /// The snapshot that a rollback goes to. It is never one that has an overdue change in it.
 fn choose(draft: &mut Draft<'_>, to: Option<&str>) -> Result<(String, Extent), String> {
-    let (snapshots, overdue) = (&draft.observed.snapshots, probation::overdue(draft));
+    let (snapshots, overdue) = (draft.snapshots, probation::overdue(draft));
     let (id, extent) = match (to, &overdue) {
         (Some(id), _) => (id.to_owned(), Extent::Everything),
         (None, Some(unconfirmed)) => (unconfirmed.clone(), Extent::Apply),
@@ -105,7 +105,7 @@ fn choose(draft: &mut Draft<'_>, to: Option<&str>) -> Result<(String, Extent), S
 /// Brings back the tables that `disable` removed.
 fn enable(draft: &mut Draft<'_>, exact: bool) -> Result<(), String> {
     let tables = &draft.tables.layout.down(&draft.tables.base);
-    let newest = draft.observed.snapshots.sound().next();
+    let newest = draft.snapshots.sound().next();
     let snapshot = newest.filter(|newest| newest.occasion == Occasion::Disable);
     let hold = holds::new(draft, HoldKind::Rollback, "rollback of `disable`");
     restore_tables(
@@ -169,7 +169,7 @@ pub(super) fn restore_tables(
 /// The feeds that a plain rollback to `snapshot` leaves alone, and the hand edits that any rollback
 /// to it takes out.
 fn particulars(draft: &Draft<'_>, snapshot: &Snapshot) -> (Vec<String>, Vec<Id>) {
-    let all = || draft.observed.snapshots.sound();
+    let all = || draft.snapshots.sound();
     if all().all(|later| later.restored.as_ref() != Some(&snapshot.id)) {
         // Later applies are undone with it, and so is what they did to a feed's members.
         let mut feeds = snapshot.feeds.clone();
@@ -189,7 +189,7 @@ fn particulars(draft: &Draft<'_>, snapshot: &Snapshot) -> (Vec<String>, Vec<Id>)
 
 /// The command that undoes the last change and nothing else, if there is one.
 pub(super) fn undo_command(draft: &Draft<'_>) -> Option<String> {
-    let (change, snapshots) = (draft.state.last_change.as_ref()?, &draft.observed.snapshots);
+    let (change, snapshots) = (draft.state.last_change.as_ref()?, draft.snapshots);
     let saved = snapshots.sound().find(|saved| Some(&saved.id) == change.snapshot.as_ref());
     let arguments = match (&change.event, saved) {
         (Event::Disable, _) if draft.is_disabled() => "rollback".into(),

@@ -53,18 +53,20 @@ pub(super) fn look<'a>(draft: &mut Draft<'a>, wanted: &'a Wanted) -> Result<(), 
 
 /// Moves the host towards the source, as far as is safe or approved.
 pub(super) fn sync<'a>(draft: &mut Draft<'a>, wanted: &'a Wanted) -> Result<(), String> {
-    let (mut goal, shortfall) = (Goal::new(draft, wanted)?, &draft.observed.shortfall);
-    if let Some(why) = shortfall.source.clone().filter(|_| goal.desired.has_policy()) {
-        // A deadline holds whatever else the request is refused for.
-        return probation::enforce_deadline(draft).and(Err(why));
+    let shortfall = &draft.observed.shortfall;
+    let refusal = shortfall.source.clone().filter(|_| wanted.error.is_none());
+    if refusal.is_none() {
+        findings::repair_losses(draft);
     }
-    if draft.is_disabled() {
-        return shortfall.host.clone().map_or_else(|| stay_disabled(draft, goal), Err);
-    }
-    findings::repair_losses(draft);
+    // A deadline holds even if the request is then refused.
     match probation::enforce_deadline(draft) {
         Ok(undone) => draft.summary.error = undone,
         Err(error) => fail(draft, error),
+    }
+    let mut goal = Goal::new(draft, wanted)?;
+    refusal.map_or(Ok(()), Err)?;
+    if draft.is_disabled() {
+        return shortfall.host.clone().map_or_else(|| stay_disabled(draft, goal), Err);
     }
     end_hold_if_in_step(draft, &goal)?;
 

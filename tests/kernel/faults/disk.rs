@@ -104,6 +104,31 @@ fn a_read_only_disk_stops_an_approval_but_no_repair_or_rollback() {
 }
 
 #[test]
+fn a_killed_sync_on_a_disk_that_turns_read_only_stops_no_restore_or_rollback() {
+    scenario(|host| {
+        let disk = SmallDisk::mount(STATE);
+        host.assert_open(&[inbound(81), inbound(82)]);
+        host.deploy(Source::closed());
+        host.deploy(Source::closed().allow("api", "port: 82"));
+        host.commit(Source::closed().allow("api", "port: 82").allow("admin", "port: 81"));
+        let next = format!("{STATE}/snapshots/{:06}.ruleset", host.snapshots().len() + 1);
+        let is_saved = || std::path::Path::new(&next).exists();
+        host.assert_untouched(|| {
+            host.fwagent_stepwise("sync", |_| if is_saved() { Then::Kill } else { Then::Continue })
+        });
+        assert!(is_saved());
+
+        disk.remount("ro");
+        host.reboot();
+        host.fwagent("restore").exits(0).says("read-only");
+        host.assert_open(&[inbound(82)]);
+        host.assert_closed(&[inbound(81)]);
+        host.fwagent("rollback").exits(0);
+        host.assert_closed(&[inbound(81), inbound(82)]);
+    });
+}
+
+#[test]
 fn a_fetch_that_cannot_write_says_why_and_the_next_one_works() {
     scenario(|host| {
         let disk = SmallDisk::mount(STATE);

@@ -167,3 +167,37 @@ fn wherever_a_rollback_dies_no_sync_redoes_what_it_took_back() {
         assert!(!host.admits(5432) && host.admits(22));
     }
 }
+
+#[test]
+fn the_snapshot_of_a_commit_that_was_never_made_is_nothing_to_go_back_to() {
+    let mut host = following(source([]));
+    host.publish(source([allow("db", &[5432])]));
+    host.run(&SYNC);
+    host.publish(source([allow("db", &[5432]), allow("web", &[80])]));
+    for mut host in crashes(&host, &SYNC) {
+        let has_landed = host.admits(80);
+        let undo = host.run(&Request::Status).summary.undo;
+        assert!(
+            host.run(&ROLLBACK).summary.changed && undo.is_some_and(|it| it == "fwagent rollback")
+        );
+        assert_eq!((host.admits(80), host.admits(5432)), (false, has_landed));
+    }
+}
+
+#[test]
+fn wherever_the_rollback_of_an_approved_change_of_a_feed_dies_typing_it_again_works() {
+    let banning = |members| {
+        let rules = [allow("web", &[80]), rule("ban", Deny, from_set("bad", tcp(&[])))];
+        with_set(source(rules), "bad", members)
+    };
+    let mut host = following(banning(&[3, 5, 7]));
+    host.settings.feeds.push("bad".parse().unwrap());
+    host.publish(banning(&[1]));
+    host.approve_all();
+    host.run(&SYNC);
+    assert!(!host.admits(80));
+    for mut host in crashes(&host, &ROLLBACK) {
+        host.run(&ROLLBACK);
+        assert!(host.admits(80));
+    }
+}

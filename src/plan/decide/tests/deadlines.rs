@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::*;
-use crate::plan::records::{Event, HoldKind};
+use crate::plan::records::{AlertKind, Event, HoldKind};
+use crate::ruleset::{Set, compile};
 
 fn approve_for_a_minute(host: &mut Machine) -> Ran {
     let approval = Approval { confirm_within: Some(Duration::from_secs(60)), ..host.approval() };
@@ -189,4 +190,28 @@ fn probes_say_nothing_while_the_host_is_disabled() {
     host.run(&SYNC);
     host.run(&Request::Disable);
     assert!(host.run(&probe(false)).summary.error.is_none() && host.kernel.tables.is_empty());
+}
+
+#[test]
+fn an_undo_with_no_record_of_the_tables_reports_no_fall_in_the_number_of_rules() {
+    let mut host = unconfirmed();
+    host.records.seen = None;
+    host.wait(60);
+    let alerts = host.run(&SYNC).alerts;
+    assert!(is_undone(&host) && alerts.iter().all(|alert| alert.kind != AlertKind::RuleCountDrop));
+}
+
+#[test]
+fn an_undo_that_brings_back_a_set_in_the_way_of_the_source_still_ends_its_pass() {
+    let mut host = following(source([]));
+    let office =
+        with_set(source([rule("db", Allow, from_set("office", tcp(&[5432])))]), "office", &[1]);
+    let compiled = compile(Some(&office), &[]).tables[0].set("office_v4").unwrap().clone();
+    host.kernel.tables[0].sets.push(Set { ours: false, flags: 0, ..compiled });
+    approve_for_a_minute(&mut host);
+    host.publish(office);
+    host.wait(60);
+    let ran = host.run(&SYNC);
+    assert!(ran.refusal.is_none() && ran.authority == Some(Authority::Undo));
+    assert!(ran.alerts.iter().any(|alert| alert.kind == AlertKind::SourceError));
 }
