@@ -228,6 +228,7 @@ fn a_member_that_lies_across_a_cut_is_no_difference() {
 #[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
 fn a_hand_rule_between_the_copies_of_a_rule_keeps_its_place_through_a_rollback() {
     scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(80).from(STRANGER)]);
         write_list(SPLIT, &[STRANGER]);
         host.deploy(banning(Source::open()));
         host.deploy(banning(Source::open().allow("db", "port: 5432")));
