@@ -27,7 +27,8 @@ impl Executor<'_> {
             commit.records(store.snapshots.next_id(), passing, store.seen_stamp());
         match self.write_ahead(&commit, &snapshot, &mut journal) {
             Err(error) if commit.needs_its_records() => {
-                return Err(self.abandon(&snapshot, error.into()));
+                self.recorder.discard_journal(Some(snapshot.id));
+                return Err(error.into());
             }
             written => self.recorder.tolerate(written),
         }
@@ -42,7 +43,10 @@ impl Executor<'_> {
                 self.effects.insert(Effect::Unknown);
                 return Err(error.into());
             }
-            Err(error) => return Err(self.abandon(&snapshot, error.into())),
+            Err(error) => {
+                self.recorder.discard_journal(Some(snapshot.id));
+                return Err(error.into());
+            }
         };
         // The change is in the kernel, so nothing from here on may fail it.
         self.effects.insert(if journal.is_repair {
@@ -106,12 +110,6 @@ impl Executor<'_> {
         let saved = store.snapshots.save(&snapshot.id, image);
         journal.entry.snapshot.take_if(|_| saved.is_err());
         saved.and(noted)
-    }
-
-    /// Drops the snapshot and the journal of a commit that was not made.
-    fn abandon(&mut self, snapshot: &Snapshot, error: AgentError) -> AgentError {
-        self.recorder.discard_journal(Some(snapshot.id.clone()));
-        error
     }
 
     /// If the kernel gives no answer, its tables show whether the commit from `live` was made. If it

@@ -94,6 +94,10 @@ impl Layout {
         Self { counting: other.counting.clone(), ..self.clone() }
     }
 
+    pub fn without_counting(&self) -> Self {
+        self.counting_like(&Self::default())
+    }
+
     /// The layout for a rollback from this one to a snapshot that has the layout `saved`.
     pub fn rolled_back_to(&self, saved: &Self) -> Self {
         Self { parts: saved.parts.cut_further_like(&self.parts), ..self.counting_like(saved) }

@@ -18,7 +18,7 @@ pub fn renewed(layout: &Layout, staged: &Staged, next: &Ruleset, desired: &Desir
     let items: Vec<_> = items.take(MOST_COUNTED_ITEMS).collect();
     let tables = next.table(POLICY_TABLE).zip(desired.ruleset.table(POLICY_TABLE));
     let Some((live, wanted)) = tables.filter(|_| !items.is_empty()) else {
-        return layout.counting_like(&Layout::default());
+        return layout.without_counting();
     };
     let units = [Units::of(next), Units::of(&desired.ruleset)];
     let restrictions = Vec::from_iter(items.iter().map(|item| restriction(item, live, &units)));

@@ -5,7 +5,7 @@ use super::sync::{Goal, fail};
 use super::{
     Attempt, Authority, Cause, Draft, FETCH_PROBE, Operation, Proposal, Request, Step, findings,
 };
-use crate::layout::{self, Layout};
+use crate::layout;
 use crate::plan::approval::{Grant, Ruling};
 use crate::plan::records::{Entry, Event, Occasion};
 use crate::plan::{Item, Plan, Unattended, counting, gained, pins};
@@ -102,7 +102,7 @@ fn with_what_is_granted(
 
 /// Has the kernel try `plan` and, if hand edits go, the snapshot that would bring them back.
 fn check(draft: &Draft<'_>, plan: &Plan) -> Step {
-    let (tables, bare) = (&draft.tables, draft.tables.layout.counting_like(&Layout::default()));
+    let (tables, bare) = (&draft.tables, draft.tables.layout.without_counting());
     let removes_hand_edits = plan.granted.iter().any(|item| item.hand_edits().next().is_some());
     let way_back =
         removes_hand_edits.then(|| Transaction::replacing(&tables.live, &bare.down(&tables.base)));
@@ -192,7 +192,7 @@ fn commit(
         draft.steps.push(Step::TrackConnections);
     }
     if draft.observed.failure(counted).is_some_and(|failure| failure.cause == Cause::Refused) {
-        change.layout = change.layout.counting_like(&Layout::default());
+        change.layout = change.layout.without_counting();
         return draft.commit(bare, change);
     }
     draft.commit(counted, change)

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::{Attempt, Authority, Draft, Operation, Proposal, Step};
-use crate::layout::Layout;
 use crate::plan::records::{Event, Hold, HoldKind, Occasion};
 use crate::ruleset::Ruleset;
 
@@ -71,7 +70,7 @@ pub(super) fn hold(draft: &mut Draft<'_>, reason: Option<&str>) -> Result<(), St
 /// `disable`. A change that has yet to be confirmed comes back with the tables, so its deadline stays.
 pub(super) fn disable(draft: &mut Draft<'_>) -> Result<(), String> {
     if !draft.is_disabled() && !draft.tables.live.tables.is_empty() {
-        let uncounted = draft.tables.layout.counting_like(&Layout::default());
+        let uncounted = draft.tables.layout.without_counting();
         draft.steps.push(Step::SaveSeen(uncounted.down(&draft.tables.base)));
     }
     let entry = draft.entry(Event::Disable, "removing both tables");
