@@ -7,8 +7,8 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
-use crate::agent::checks;
 use crate::config::Config;
+use crate::fleet::{self, Findings};
 use crate::import::{self, Import};
 use crate::input::{File, Problem};
 use crate::kernel::{Commits, conntrack};
@@ -33,10 +33,8 @@ pub fn source(bytes: &[u8]) {
         assert_survives_the_disk(&compile(None, &pins));
     }
     let Some(source) = source_of(bytes, b"192.0.2.0/24\n2001:db8::1\n") else { return };
-    match checks::check(&source, &pins) {
-        Ok(warnings) => warnings.iter().for_each(assert_fit_to_print),
-        Err(problem) => assert_fit_to_print(&problem),
-    }
+    let Findings { errors, failures, warnings } = fleet::check(&source, &pins, None);
+    [errors, failures, warnings].iter().flatten().for_each(assert_fit_to_print);
     let rules = source.rules().cloned().collect();
     let policy = Policy { rules, ..source.policy_for(&Default::default()).unwrap_or_default() };
     let ruleset = compile(Some(&policy), &pins);

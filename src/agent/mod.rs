@@ -3,7 +3,6 @@
 mod advise;
 mod blame;
 mod books;
-pub mod checks;
 mod commit;
 mod connections;
 pub mod evidence;
@@ -24,6 +23,7 @@ pub mod probes;
 pub mod report;
 pub mod rules;
 mod setup;
+pub mod signatures;
 pub mod survey;
 pub mod threads;
 pub mod wanted;

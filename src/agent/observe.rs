@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::threads::both_at_once;
-use super::{Agent, AgentError, origin};
+use super::{Agent, AgentError, origin, signatures};
 use crate::config::Config;
 use crate::kernel::{Known, Reading, routes, sockets};
 use crate::plan::records::Stamp;
@@ -66,13 +66,17 @@ impl Agent {
         }
         let has_feeds = is_sync && config.is_some_and(|config| !config.feeds.is_empty());
         let needs_approvals = is_sync || matches!(request, Request::Emergency { .. });
+        let (now, mut approvals) = (Timestamp::now(), Vec::new());
+        // The ledger relies on these being read after the kernel.
+        if needs_approvals {
+            approvals = approvals::read_all(&self.paths.approvals);
+            let signers = config.and_then(|config| config.signers.as_ref());
+            approvals
+                .extend(signers.into_iter().flat_map(|it| signatures::verified(wanted, it, now)));
+        }
         let observed = Observed {
             snapshots: self.read_snapshots(request, &records),
-            // The ledger relies on these being read after the kernel.
-            approvals: match needs_approvals {
-                true => approvals::read_all(&self.paths.approvals),
-                false => Vec::new(),
-            },
+            approvals,
             networks: if has_feeds { networks(&mut warnings) } else { Vec::new() },
             shortfall: shortfall(config, request, wanted, &records),
             now: Timestamp::now(),

@@ -43,6 +43,11 @@ impl Setup {
         format!("{} > {}-{time}.yaml  # then commit that file", self.command("adopt"), slug(host))
     }
 
+    /// Whether `--config` names another file than the host's own.
+    pub fn names_a_config(&self) -> bool {
+        self.config != std::path::Path::new(Self::DEFAULT_CONFIG)
+    }
+
     pub fn load(&self) -> Result<Config, Problem> {
         let config = Config::load(&self.config)?;
         Ok(Config { paths: self.overriding(config.paths.clone()), ..config })

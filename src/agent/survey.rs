@@ -1,6 +1,6 @@
 //! Looking at the recorded flows for a person: `flows` and `learn`.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use crate::flows::learn::{self, Lesson};
 use crate::flows::{Fates, Record, Region, Row, Stakes};
 use crate::input::Problem;
 use crate::plan::{self, Desired, Request, Review, Wanted};
+use crate::policy::hosts::Names;
 use crate::ruleset::{Generation, POLICY_TABLE, Table, compile};
 use crate::text::count;
 
@@ -24,6 +25,7 @@ pub struct Survey {
     table: Option<Table>,
     generation: Generation,
     now: Timestamp,
+    pub names: Arc<Names>,
     pub warnings: Vec<String>,
 }
 
@@ -75,7 +77,7 @@ impl Agent {
         }
         let (table, generation) = (observed.live.table(POLICY_TABLE).cloned(), observed.generation);
         let (fates, now) = (harvest::fates(&observed, &wanted).0, observed.now);
-        Ok(Survey { record, stakes, fates, table, generation, now, warnings })
+        Ok(Survey { record, stakes, fates, table, generation, now, names: wanted.names, warnings })
     }
 
     /// Brings `survey` up to date, and gives the rows that have had more packets. While the rules
@@ -111,13 +113,15 @@ impl Agent {
         let config = self.config.clone()?;
         let revision = origin(&config).load().map_err(|it| AgentError::Refused(it.to_string()))?;
         let policy = revision.source.policy_for(&config.labels)?;
-        let owners = Owners::new();
+        let (owners, source) = (Owners::new(), &revision.source);
+        let rules = source.rules().map(|rule| rule.name.to_string());
         let host = learn::Host {
             name: &host_name(Some(&config)),
             policy: &policy,
-            services: &revision.source.services,
+            services: &source.services,
+            inventory: &Vec::from_iter(source.inventory.hosts()),
             source: &Fates::new(Desired::new(Some(&policy), &config.pins).ruleset),
-            taken: BTreeSet::from_iter(revision.source.rules().map(|rule| rule.name.to_string())),
+            taken: rules.chain(source.sets.keys().map(ToString::to_string)).collect(),
             process: &|flow| owners.of(flow),
             since: survey.since(),
             now: survey.now,

@@ -2,11 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Agent, checks};
+use super::Agent;
 use crate::config::Config;
-use crate::plan::{Desired, Feeds, Fetch, Wanted};
+use crate::fleet;
+use crate::plan::{Desired, Fetch, History, Wanted};
+use crate::policy::Policy;
+use crate::policy::hosts::Labels;
 use crate::progress;
-use crate::source::{Origin, SourceError};
+use crate::source::{Origin, SourceError, Version};
+
+/// The commits that this host has fetched, as they are for a host with the config's labels.
+struct Fetched {
+    origin: Origin,
+    labels: Labels,
+}
 
 pub fn fetch(config: &Config) -> Fetch {
     progress::step("fetching the source");
@@ -27,7 +36,8 @@ impl Agent {
 }
 
 pub fn pins_only(config: Option<&Config>) -> Wanted {
-    Wanted::only(config.map_or(&[], |config| &config.pins))
+    let labels = config.map(|config| config.labels.clone()).unwrap_or_default();
+    Wanted { labels, ..Wanted::only(config.map_or(&[], |config| &config.pins)) }
 }
 
 /// Reads the last fetched commit. `previous` is reused if it was made from that one.
@@ -46,34 +56,39 @@ pub fn load(config: &Config, fetch: Fetch, previous: Option<&Wanted>) -> Wanted 
 fn read(config: &Config) -> Result<Wanted, SourceError> {
     progress::step("reading the source");
     let revision = origin(config).load()?;
-    let policy = revision.source.policy_for(&config.labels)?;
-    checks::run_tests(&revision.source)?;
-    if let Some((rule, feed)) = Feeds::new(&config.feeds, []).misuse(&policy) {
-        let message = format!(
-            "`{feed}` is a feed on this host, so it may appear only in the `match` of a deny rule"
-        );
-        return Err(revision
-            .source
-            .problem(&rule.place, message)
-            .hint("or take it out of `auto_apply.feeds`")
-            .into());
+    let source = revision.source;
+    let policy = fleet::admit(&source, config)?;
+    let problems = config.warnings.iter().chain(&source.warnings).cloned();
+    let problems = problems.chain(fleet::misfits(&source, &config.labels, &policy));
+    let history = Fetched { origin: origin(config), labels: config.labels.clone() };
+    Ok(Wanted {
+        desired: Arc::new(Desired::new(Some(&policy), &config.pins)),
+        labels: source.inventory.complete(&config.labels),
+        names: Arc::new(source.inventory.names()),
+        warnings: revision.warnings.into_iter().chain(problems.map(|it| it.to_string())).collect(),
+        signed: config.signers.as_ref().map(|_| source.approvals.into()).unwrap_or_default(),
+        history: Some(Arc::new(history)),
+        commit: revision.commit,
+        error: None,
+        fetch: Fetch::NotTried,
+    })
+}
+
+impl History for Fetched {
+    fn policy(&self, commit: &str) -> Option<Policy> {
+        match self.origin.past()?.read(commit) {
+            (Version::Valid(source), _) => source.policy_for(&self.labels).ok(),
+            _ => None,
+        }
     }
 
-    let problems = config.warnings.iter().chain(&revision.source.warnings).map(ToString::to_string);
-    let mut warnings: Vec<_> = revision.warnings.into_iter().chain(problems).collect();
-    if policy.rules.is_empty() && revision.source.rules().next().is_some() {
-        let labels: Vec<_> = config
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}").escape_debug().to_string())
-            .collect();
-        warnings.push(format!(
-            "this host's labels ({}) select no rule of the source",
-            labels.join(", ")
-        ));
+    fn first_parent(&self, commit: &str) -> Option<String> {
+        self.origin.past()?.parents(commit)?.into_iter().next()
     }
-    let desired = Arc::new(Desired::new(Some(&policy), &config.pins));
-    Ok(Wanted { commit: revision.commit, desired, error: None, fetch: Fetch::NotTried, warnings })
+
+    fn depth(&self, commit: &str) -> Option<usize> {
+        self.origin.past()?.depth(commit)
+    }
 }
 
 pub fn origin(config: &Config) -> Origin {

@@ -53,7 +53,7 @@ Examples:
   fwagent init --source /srv/firewall --health-port 9000 --pin-from 198.51.100.0/24")]
     Init(Init),
 
-    /// Validate a source and run its tests; needs no root and no config
+    /// Validate a source for every host, and run its tests and guards; needs no root and no config
     #[command(after_help = "Example:\n  fwagent check ./firewall")]
     Check {
         /// The folder that holds the YAML files
@@ -189,9 +189,16 @@ Examples:
     /// Show the plan between two revisions or folders of a source; needs no root
     #[command(after_help = "\
 Examples:
-  fwagent diff origin/main HEAD --label role=web --markdown
-  fwagent diff HEAD~ HEAD --label role=web --print-approval > CHG-1042.yaml")]
+  fwagent diff origin/main HEAD --markdown
+  fwagent diff HEAD~ HEAD --label env=staging --print-approval > CHG-1042.yaml")]
     Diff(super::diff::Diff),
+
+    /// Show who may connect to a port, by the source alone; needs no root
+    #[command(after_help = "\
+Examples:
+  fwagent reach --port 5432 --label env=prod
+  fwagent reach --from web-01 --to db-01 --port 5432")]
+    Reach(super::reach::Flags),
 
     /// List what `rollback --to` can restore, newest first
     Snapshots,

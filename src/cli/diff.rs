@@ -1,20 +1,26 @@
-//! `diff`: the plan between two versions of a source, made without a kernel.
+//! `diff`: the plan of every host between two versions of a source, made without a kernel.
+
+mod markdown;
+mod text;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
 
 use super::args::Labels;
-use super::offline::{config_or_defaults, labels_of};
+use super::offline::config_or_defaults;
 use super::output::{Exit, Failure, Output};
-use super::{approve, effect, full, show};
+use super::{approve, full};
 use crate::agent::report::StagedReport;
-use crate::agent::{Report, Setup, checks};
-use crate::plan::{Approval, Desired, Line, Plan, Target, Unattended};
-use crate::ruleset::Cache;
+use crate::agent::{Report, Setup};
+use crate::config::Config;
+use crate::fleet::{self, Difference, Effect, Group, Terms, View, Whom};
+use crate::plan::{Approval, Commits, Feeds, Line, Staged, Target, Unattended};
+use crate::policy::hosts::{self, NAME, Selector};
 use crate::source::Source;
-use crate::text::count;
 
 #[derive(Args)]
 pub struct Diff {
@@ -33,107 +39,185 @@ pub struct Diff {
     /// Print Markdown, for a pull request
     #[arg(long, conflicts_with = "print_approval")]
     markdown: bool,
-    /// Print an approval file for the staged items, for every host that has them
+    /// Print one approval file for all that waits, on the hosts that are shown
     #[arg(long)]
     print_approval: bool,
-    /// Goes into the approval file
+    #[command(flatten)]
+    approval: ApprovalFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For the approval file")]
+struct ApprovalFlags {
+    /// Logged with the change
     #[arg(long, requires = "print_approval")]
     reason: Option<String>,
-    /// How long the approval file counts
+    /// When it starts to count, such as 2027-01-31T22:00:00Z
+    #[arg(long, value_name = "WHEN", requires = "print_approval")]
+    not_before: Option<Timestamp>,
+    /// How long it counts
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "7days")]
     valid_for: Duration,
+    /// Each host undoes the change unless `fwagent confirm` follows there in this time
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "print_approval")]
+    confirm_within: Option<Duration>,
+    /// Also end the open connections that it would no longer admit, sparing pins
+    #[arg(long, requires = "print_approval")]
+    cut_connections: bool,
+}
+
+/// With `--json`, this is the output.
+#[derive(Serialize)]
+struct Review {
+    /// The plan of the one host that the labels describe, or else all plans taken together.
+    #[serde(flatten)]
+    summary: Report,
+    opens: Vec<Effect>,
+    closes: Vec<Effect>,
+    plans: Vec<PlanReport>,
+    other_hosts: Option<Whom>,
+    unknown_hosts: Option<Whom>,
+}
+
+#[derive(Serialize)]
+struct PlanReport {
+    hosts: Whom,
+    is_exact: bool,
+    additions: Vec<Line>,
+    staged: Option<StagedReport>,
 }
 
 pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
     let config = config_or_defaults(setup)?;
-    let labels = labels_of(&config, args.labels);
     let read = |version: &str| match Path::new(version).is_dir() {
         true => Source::read(&Path::new(version).join(&args.directory)),
         false => Source::at_revision(&args.repo, version, &args.directory),
     };
     let (old, new) = (read(&args.old)?, read(&args.new)?);
-    checks::run_tests(&new)?;
-    let desired = |source: &Source| {
-        Ok::<_, Failure>(Desired::new(Some(&source.policy_for(&labels)?), &config.pins))
+    let terms = Terms {
+        pins: &config.pins,
+        feeds: Feeds::new(&config.feeds, []),
+        unattended: Unattended::with_additions(config.additions),
     };
-    let (live, desired, cache) = (desired(&old)?.ruleset, desired(&new)?, Cache::default());
-
-    let plan = Plan::new(&live, &desired, Unattended::Additions, &cache)?;
-    let mut staged = StagedReport::of(&plan.staged, config.alert_threshold, |_| None);
-    if let Some(staged) = &mut staged {
-        staged.describe(&plan.impacts(&desired, &cache));
-    }
+    let mut difference = fleet::diff(&old, &new, &view(&config, args.labels), &terms)?;
+    let mut warnings = Vec::from_iter(difference.warnings.iter().map(ToString::to_string));
     if args.print_approval {
-        let staged =
-            staged.ok_or_else(|| Failure("nothing in this change needs approval".into()))?;
-        let approval = approve::fresh(
-            Target::Items(staged.items.iter().map(|item| item.id).collect()),
-            args.valid_for,
-        );
-        return Ok(approve::printed(&Approval {
-            max_removals: Some(staged.removals),
-            reason: args.reason,
-            ..approval
-        }));
+        let commits = old.commit.zip(new.commit).map(|(from, to)| Commits { from, to });
+        let approval = approval(&mut difference, commits, args.approval)?;
+        let uncovered = [&difference.others, &difference.unknown].into_iter().flatten();
+        warnings.extend(uncovered.map(|it| format!("this approval leaves out {}", it.description)));
+        return Ok(Output { warnings, ..approve::printed(&approval) });
     }
 
-    let report = Report {
-        changed: !plan.additions.is_empty(),
-        additions: plan.additions,
-        staged,
-        ..Report::default()
-    };
-    let exit =
-        if report.changed || report.staged.is_some() { Exit::PersonNeeded } else { Exit::Done };
-    let mut text = match (exit, args.markdown) {
-        (Exit::Done, _) => "No differences.\n".into(),
-        (_, true) => markdown(&report),
-        (_, false) => show::difference(&report),
-    };
+    let review = Review::new(difference, config.alert_threshold, &warnings);
+    let is_same = review.plans.is_empty() && review.unknown_hosts.is_none();
+    let mut text = if args.markdown { markdown::of(&review) } else { text::of(&review) };
     text += &if args.markdown { full::after_markdown(&text) } else { full::after(&text) };
-    Ok(Output { exit, ..Output::new(text, &report) })
+    let exit = if is_same { Exit::Done } else { Exit::PersonNeeded };
+    Ok(Output { exit, warnings, ..Output::new(text, &review) })
 }
 
-fn markdown(report: &Report) -> String {
-    let cells = |line: &Line| {
-        format!(
-            "{} | {}",
-            escaped(line.name.as_deref().unwrap_or_default()),
-            escaped(&line.summary)
-        )
-    };
-    let mut text = String::new();
-    if !report.additions.is_empty() {
-        text += "### Applies by itself\n\n| Name | Change |\n|---|---|\n";
-        text.extend(report.additions.iter().map(|line| format!("| {} |\n", cells(line))));
-        text += "\n";
-    }
-    if let Some(staged) = &report.staged {
-        let suspect = if staged.suspect {
-            format!("**Suspect:** more than {}.\n\n", count(staged.threshold, "removal"))
-        } else {
-            String::new()
+/// The name of the machine that reviews a source says nothing about the hosts that it is for.
+fn view(config: &Config, flags: Labels) -> View {
+    let mut stated = config.labels.clone();
+    stated.retain(|label, _| label != NAME || !config.is_named_by_machine);
+    stated.extend(flags.pairs);
+    let host = hosts::Labels::from_iter(config.labels.clone().into_iter().chain(stated.clone()));
+    View { labels: stated, host: Some(host).filter(|labels| !labels.is_empty()) }
+}
+
+fn approval(
+    difference: &mut Difference,
+    commits: Option<Commits>,
+    flags: ApprovalFlags,
+) -> Result<Approval, Failure> {
+    let staged =
+        difference.groups.iter().map(|group| &group.plan.staged).filter(|it| !it.is_empty());
+    let most = staged.clone().map(Staged::removals).max();
+    let most = most.ok_or_else(|| Failure("nothing in this change needs approval".into()))?;
+    let items = staged.flat_map(|staged| &staged.items).map(|item| item.id).collect();
+    let everyone = || Selector::of_labels(&[(NAME.into(), "*".into())].into());
+    let hosts = difference
+        .waiting
+        .drain(..)
+        .map(|it| if it == Selector::default() { everyone() } else { it });
+    let fresh = approve::fresh(Target::Items(items), flags.valid_for);
+    let window =
+        flags.not_before.map(|start| start.checked_add(flags.valid_for).unwrap_or(Timestamp::MAX));
+    Ok(Approval {
+        hosts: hosts.collect(),
+        commits,
+        max_removals: Some(most),
+        reason: flags.reason,
+        not_before: flags.not_before,
+        expires: window.or(fresh.expires),
+        confirm_within: flags.confirm_within,
+        cut_connections: flags.cut_connections,
+        ..fresh
+    })
+}
+
+impl Review {
+    fn new(difference: Difference, threshold: usize, warnings: &[String]) -> Self {
+        let Difference { opens, closes, groups, others, unknown, .. } = difference;
+        let one =
+            groups.iter().position(|group| group.has_the_host).or((groups.len() == 1).then_some(0));
+        let mut all = Staged::default();
+        all.items.extend(groups.iter().flat_map(|group| &group.plan.staged.items).cloned());
+        let mut seen = std::collections::BTreeSet::new();
+        all.items.retain(|item| seen.insert(item.id));
+
+        let plans =
+            Vec::from_iter(groups.into_iter().map(|group| PlanReport::new(group, threshold)));
+        let (additions, staged) = match one.map(|at| &plans[at]) {
+            Some(plan) => (plan.additions.clone(), plan.staged.clone()),
+            None => {
+                let mut seen = std::collections::BTreeSet::new();
+                let lines = plans.iter().flat_map(|plan| &plan.additions);
+                let lines = lines.filter(|line| seen.insert((&line.name, &line.summary)));
+                (lines.cloned().collect(), StagedReport::of(&all, threshold, |_| None))
+            }
         };
-        let whole = effect::of_plan(staged).map_or(String::new(), |it| escaped(&it) + "\n\n");
-        text += &format!(
-            "### Waits for approval: {}\n\n{suspect}{whole}| Kind | Name | Change | Effect | Item |\n|---|---|---|---|---|\n",
-            count(staged.removals, "removal")
-        );
-        text.extend(staged.items.iter().map(|item| {
-            format!(
-                "| {} | {} | {} | `{}` |\n",
-                item.kind,
-                cells(&item.line),
-                escaped(&effect::of_item(item)),
-                item.id
-            )
-        }));
+        let (changed, warnings) = (!additions.is_empty(), warnings.into());
+        let summary = Report { changed, additions, staged, warnings, ..Report::default() };
+        Self { summary, opens, closes, plans, other_hosts: others, unknown_hosts: unknown }
     }
-    text
+
+    /// The sentences about hosts that have no plan here.
+    fn remarks(&self) -> Vec<String> {
+        let remarks = [
+            (self.plans.is_empty() && self.unknown_hosts.is_none()).then(|| match self.other_hosts {
+                Some(_) => "Nothing changes on the hosts with these labels.".into(),
+                None => "No differences.".into(),
+            }),
+            self.unknown_hosts.as_ref().map(|hosts| {
+                format!("There is no plan for {}: the old version is invalid there, so what is live is unknown.", hosts.description)
+            }),
+            self.other_hosts.as_ref().map(|hosts| {
+                format!("Other hosts change too, and are not shown: {}.", hosts.description)
+            }),
+        ];
+        remarks.into_iter().flatten().collect()
+    }
 }
 
-fn escaped(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| "\\`*_[]<>|&~@#!".contains(c).then_some('\\').into_iter().chain([c]))
-        .collect()
+impl PlanReport {
+    fn new(Group { hosts, is_exact, plan, impacts, .. }: Group, threshold: usize) -> Self {
+        let mut staged = StagedReport::of(&plan.staged, threshold, |_| None);
+        if let Some((staged, impacts)) = staged.as_mut().zip(impacts) {
+            staged.describe(&impacts);
+        }
+        Self { hosts, is_exact, additions: plan.additions, staged }
+    }
+
+    fn title(&self) -> String {
+        let some = if self.is_exact { "" } else { "some of " };
+        format!("On {some}{}", self.hosts.description)
+    }
+}
+
+/// What an effect is on, for the start of its line.
+fn place(effect: &Effect) -> String {
+    let at_most = if effect.is_exact { "" } else { ", at most" };
+    format!("{}{at_most}", effect.hosts.description)
 }

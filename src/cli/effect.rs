@@ -4,6 +4,9 @@ use crate::agent::report::{ItemReport, StagedReport};
 use crate::plan::records::Blame;
 use crate::plan::{Besides, Kind};
 
+/// For a plan that several hosts share.
+pub const VARIES: &str = "The effect differs among these hosts: see what opens and closes, above.";
+
 pub fn of_item(item: &ItemReport) -> String {
     match (sentences([&item.closes, &item.opens], &item.besides), item.besides.is_share) {
         (Some(effect), false) => effect,

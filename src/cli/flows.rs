@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use clap::Args;
@@ -14,7 +15,7 @@ use crate::agent::owners::Owners;
 use crate::agent::survey::Survey;
 use crate::agent::{Agent, Setup};
 use crate::flows::{Entry, Fit, Listing, Region, Row, Verdict};
-use crate::text::{at_most, count};
+use crate::text::{at_most, count, printable};
 use crate::traffic::{Direction, Flow, FlowKind};
 
 /// How often `--follow` reads the recorder.
@@ -89,7 +90,7 @@ impl Filter {
     fn listing(&self, survey: &Survey, rows: &[Row]) -> Listing {
         let owners = (!rows.is_empty()).then(Owners::new);
         let since = survey.since().map(|began| began.max(self.since.unwrap_or(began)));
-        Listing::new(rows, since, |flow| owners.as_ref()?.of(flow)?)
+        Listing::new(rows, since, |flow| owners.as_ref()?.of(flow)?).with_names(&survey.names)
     }
 }
 
@@ -188,8 +189,12 @@ fn lines(listing: &Listing) -> String {
 }
 
 fn columns(entry: &Entry) -> (Verdict, [String; 6]) {
-    let peer = entry.peer.map_or("unlisted peers".into(), |peer| peer.to_string());
-    let peer = match (entry.direction, entry.to) {
+    let named = |address: Option<IpAddr>, name: &Option<String>| {
+        let name = name.iter().map(|name| format!(" ({})", printable(name, 200)));
+        Some(format!("{}{}", address?, String::from_iter(name)))
+    };
+    let peer = named(entry.peer, &entry.peer_name).unwrap_or("unlisted peers".into());
+    let peer = match (entry.direction, named(entry.to, &entry.to_name)) {
         (Direction::Outbound, _) => format!("to {peer}"),
         (_, Some(server)) => format!("from {peer} to {server}"),
         (_, None) => format!("from {peer}"),

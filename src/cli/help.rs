@@ -13,7 +13,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Seeing what goes on", &["status", "rules", "flows", "explain", "log", "snapshots"]),
     ("On call", &["rollback", "allow", "block", "revoke", "hold", "resume", "disable"]),
     ("Approving changes", &["plan", "approve", "confirm"]),
-    ("Writing rules", &["check", "diff", "learn", "adopt", "import", "render"]),
+    ("Writing rules", &["check", "diff", "reach", "learn", "adopt", "import", "render"]),
     ("Setting up a host", &["init", "sync", "run", "restore"]),
 ];
 

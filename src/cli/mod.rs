@@ -2,6 +2,7 @@
 
 mod approve;
 mod args;
+mod check;
 mod diff;
 mod effect;
 mod evidence;
@@ -19,6 +20,7 @@ mod offline;
 mod output;
 mod packet;
 mod prefix;
+mod reach;
 mod records;
 mod revoke;
 mod rules;
@@ -65,7 +67,7 @@ fn run(command: Command, setup: Setup, as_json: bool) -> Result<Output, Failure>
     let on_host = |request| Ok(host::run(&setup, request));
     match command {
         Command::Init(args) => init::run(&setup, args),
-        Command::Check { dir } => offline::check(&setup, &dir),
+        Command::Check { dir } => check::run(&setup, &dir),
         Command::Plan => on_host(Request::Plan),
         Command::Sync { provision, require_commit } => {
             on_host(Request::Sync { provision, require_commit })
@@ -87,6 +89,7 @@ fn run(command: Command, setup: Setup, as_json: bool) -> Result<Output, Failure>
         Command::Revoke(args) => revoke::run(&setup, args),
         Command::Explain(flags) => explain::run(&setup, flags),
         Command::Diff(args) => diff::run(&setup, args),
+        Command::Reach(flags) => reach::run(&setup, flags, as_json),
         Command::Generate { dir } => generate::run(&dir),
         Command::Snapshots => records::snapshots(&setup),
         Command::Log(args) => records::log(&setup, &args),

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use super::output::{bold, dim, green, red, roughly, since, yellow};
 use crate::agent::report::{ItemReport, StagedReport};
 use crate::agent::{Report, Setup};
-use crate::plan::ApprovalState;
 use crate::plan::records::{AlertKind, Hold, HoldKind, LastChange};
-use crate::plan::{Kind, Line};
+use crate::plan::{ApprovalReport, ApprovalState, Kind, Line};
+use crate::source::SIGNED_FOLDER;
 use crate::text::{at_most, count};
 
 const BY_HAND: &str = "(added by hand)";
@@ -54,14 +54,16 @@ pub fn report(report: &Report, headings: Headings, setup: &Setup) -> String {
 }
 
 /// For `diff`, which has no host to report on.
-pub fn difference(report: &Report) -> String {
-    joined(vec![
-        lines("Applies by itself", &green("+"), &report.additions),
-        report.staged.iter().flat_map(staged).collect(),
-    ])
+pub fn difference(additions: &[Line], waiting: Option<&StagedReport>) -> Vec<String> {
+    let mut text = lines("Applies by itself", &green("+"), additions);
+    text.extend(waiting.into_iter().flat_map(staged));
+    text.extend(
+        waiting.filter(|it| !it.is_described).map(|_| format!("  {}", super::effect::VARIES)),
+    );
+    text
 }
 
-fn joined(sections: Vec<Vec<String>>) -> String {
+pub fn joined(sections: Vec<Vec<String>>) -> String {
     let sections = sections.into_iter().filter(|lines| !lines.is_empty());
     sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
@@ -219,7 +221,15 @@ fn hints(staged: &StagedReport, host: &str, setup: &Setup) -> Vec<String> {
 }
 
 fn approvals(report: &Report) -> Vec<String> {
-    let unspent = report.approvals.iter().filter(|approval| approval.state != ApprovalState::Spent);
+    let is_news = |approval: &&ApprovalReport| match approval.state {
+        ApprovalState::Spent | ApprovalState::NotForThisHost => false,
+        // Signed files pile up in git.
+        ApprovalState::Expired => {
+            !approval.file.starts_with(SIGNED_FOLDER) || report.staged.is_some()
+        }
+        ApprovalState::Waiting | ApprovalState::Rejected => true,
+    };
+    let unspent = report.approvals.iter().filter(is_news);
     let entries = unspent.map(|approval| {
         let state = match approval.state {
             ApprovalState::Rejected => red("rejected"),
@@ -260,7 +270,7 @@ fn confirmation(deadline: Timestamp, report: &Report, setup: &Setup) -> String {
     })
 }
 
-fn section(heading: String, entries: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+pub fn section(heading: String, entries: impl Iterator<Item = Vec<String>>) -> Vec<String> {
     let entries: Vec<_> = entries.collect();
     let hidden = entries.len().saturating_sub(at_most(MOST_LINES));
     let more = (hidden > 0).then(|| format!("  ... and {hidden} more"));

@@ -27,12 +27,16 @@ pub struct Config {
     pub source: SourceConfig,
     /// The keys are lower-case, and `name` is always one of them.
     pub labels: BTreeMap<String, String>,
+    /// Whether the config leaves `name` to be this machine's hostname.
+    pub is_named_by_machine: bool,
     /// Whether additions apply without approval.
     pub additions: bool,
     /// Block-list sets whose members follow the source unattended.
     pub feeds: Vec<SetName>,
     pub alert_threshold: usize,
     pub approval_ttl: Duration,
+    /// `None` if only local approval files count.
+    pub signers: Option<Signers>,
     /// Sorted by name, and never empty.
     pub pins: Vec<Pin>,
     /// How many snapshots to keep: at least one.
@@ -44,6 +48,15 @@ pub struct Config {
     pub flows: Flows,
     pub paths: Paths,
     pub warnings: Vec<Problem>,
+}
+
+/// Who may sign the approval files in the source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signers {
+    /// In ssh's allowed-signers format.
+    pub file: PathBuf,
+    /// How many different ones must: at least one.
+    pub needed: usize,
 }
 
 /// A check that runs before and after each apply.

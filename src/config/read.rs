@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{
-    AlertFormat, Alerts, Base, Config, Flows, Metrics, Paths, Probe, SourceConfig, Target,
+    AlertFormat, Alerts, Base, Config, Flows, Metrics, Paths, Probe, Signers, SourceConfig, Target,
 };
 use crate::flows::LEAST_WATCH;
-use crate::input::{Fields, File, Node, Problem, Scope};
+use crate::input::{self, Fields, File, Node, Problem, Scope};
 use crate::plan::Routing;
 use crate::plan::records::AlertKind;
+use crate::policy::hosts::{Labels, NAME};
 use crate::policy::{Pin, RuleName, SetName};
 use crate::traffic::Direction;
 
@@ -36,7 +37,14 @@ pub fn config(file: &File, base: &Base) -> Result<Config, Problem> {
     let auto_apply = reconcile.section("auto_apply", &["additions", "removals", "feeds"])?;
     let prune = reconcile.section(
         "prune",
-        &["require_approval", "dry_run_first", "alert_threshold", "approval_ttl"],
+        &[
+            "require_approval",
+            "dry_run_first",
+            "alert_threshold",
+            "approval_ttl",
+            "signers",
+            "signatures",
+        ],
     )?;
     let snapshot = reconcile.section("snapshot", &["before_apply", "retain"])?;
 
@@ -50,16 +58,20 @@ pub fn config(file: &File, base: &Base) -> Result<Config, Problem> {
     )?;
     guarantee(&snapshot, "before_apply", true, "every apply can be rolled back")?;
 
+    let host = root.section("host", &["labels"])?;
+    let stated_labels = host.filled("labels").map(input::labels).transpose()?.unwrap_or_default();
     let mut scope = Scope::default();
     let day = Duration::from_secs(24 * 3600);
     Ok(Config {
         source: root
             .required("source", |node| SourceConfig::read(node, base, &mut scope.warnings))?,
-        labels: labels(&root.section("host", &["labels"])?)?,
+        is_named_by_machine: !stated_labels.contains_key(NAME),
+        labels: with_name(stated_labels, &host)?,
         additions: auto_apply.optional("additions", Node::boolean)?.unwrap_or(true),
         feeds: feeds(&auto_apply)?,
         alert_threshold: prune.optional("alert_threshold", Node::number)?.unwrap_or(5),
         approval_ttl: prune.optional("approval_ttl", Node::duration)?.unwrap_or(day),
+        signers: signers(&prune, base)?,
         pins: match reconcile.get("protect") {
             Some(stated) => pins(stated, &mut scope)?,
             None => pins(&File::new("", DEFAULT_PINS).document()?, &mut scope)?,
@@ -107,16 +119,23 @@ fn feeds(auto_apply: &Fields) -> Result<Vec<SetName>, Problem> {
         .map_or(Ok(Vec::new()), |feeds| feeds.list()?.iter().map(Node::parse).collect())
 }
 
-fn labels(host: &Fields) -> Result<BTreeMap<String, String>, Problem> {
-    let mut labels = BTreeMap::new();
-    for entry in host.filled("labels").map_or(Ok(&[][..]), Node::entries)? {
-        labels.insert(entry.lowercase_key(), entry.value.string()?);
+fn signers(prune: &Fields, base: &Base) -> Result<Option<Signers>, Problem> {
+    let needed = prune.optional("signatures", Node::number)?;
+    match (prune.optional("signers", |node| base.path(node))?, needed) {
+        (_, Some(0)) => Err(prune.problem_at("signatures", "`signatures` must be at least 1")),
+        (None, Some(_)) => Err(prune
+            .problem_at("signatures", "`signatures` needs `signers`")
+            .hint("name the file that lists who may sign")),
+        (file, needed) => Ok(file.map(|file| Signers { file, needed: needed.unwrap_or(1) })),
     }
-    if !labels.contains_key("name") {
+}
+
+fn with_name(mut labels: Labels, host: &Fields) -> Result<Labels, Problem> {
+    if !labels.contains_key(NAME) {
         let name = nix::unistd::gethostname().map_err(|error| {
             host.problem(format!("cannot read the hostname: {error}")).hint("set the label `name`")
         })?;
-        labels.insert("name".into(), name.to_string_lossy().into_owned());
+        labels.insert(NAME.into(), name.to_string_lossy().into_owned());
     }
     Ok(labels)
 }

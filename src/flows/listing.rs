@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use super::{Count, Row, Verdict};
 use crate::plan::Id;
+use crate::policy::hosts::Names;
+use crate::text::listing;
 use crate::traffic::{Direction, Flow, FlowKind};
 
 #[derive(Serialize)]
@@ -27,6 +29,9 @@ pub struct Entry {
     pub peer: Option<IpAddr>,
     /// For a forwarded flow, the server.
     pub to: Option<IpAddr>,
+    /// The names that the inventory has for those two.
+    pub peer_name: Option<String>,
+    pub to_name: Option<String>,
     pub port: Option<u16>,
     pub icmp_type: Option<u8>,
     pub packets: u64,
@@ -62,6 +67,8 @@ impl Listing {
             protocol: row.flow.protocol.map(|protocol| protocol.to_string()),
             peer: row.flow.peer(),
             to: server(&row.flow),
+            peer_name: None,
+            to_name: None,
             port: row.flow.port,
             icmp_type: row.flow.icmp_type,
             packets: count.packets,
@@ -77,6 +84,14 @@ impl Listing {
         // The lines that sum up an overflow stand for the most, and must not be the ones that are cut.
         flows.sort_by_key(|flow| (flow.kind, flow.peer.is_some(), Reverse(flow.last_seen)));
         Self { since, overflow: rows.iter().any(|row| !row.flow.is_whole()), flows }
+    }
+
+    pub fn with_names(mut self, names: &Names) -> Self {
+        let name = |address: Option<IpAddr>| Some(listing(names.get(&address?)?.iter().cloned()));
+        for flow in &mut self.flows {
+            (flow.peer_name, flow.to_name) = (name(flow.peer), name(flow.to));
+        }
+        self
     }
 }
 

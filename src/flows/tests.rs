@@ -195,6 +195,7 @@ fn learn(policy: &Policy, notes: impl IntoIterator<Item = (Flow, u64)>) -> [Vec<
     harvest(&mut record, 1, notes);
     let rows = record.rows(&Stakes::none());
     let host = Host {
+        inventory: &[],
         name: "web-01",
         policy,
         services: &BTreeMap::new(),

@@ -40,11 +40,15 @@ impl Members {
                 locate(Problem::new(message).hint("for the one address, leave out the length"))
             });
         }
-        match family {
+        self.extend([(family, span)]);
+        Ok(())
+    }
+
+    pub fn extend(&mut self, members: impl IntoIterator<Item = (Family, Span)>) {
+        members.into_iter().for_each(|(family, span)| match family {
             Family::V4 => self.v4.push(span),
             Family::V6 => self.v6.push(span),
-        }
-        Ok(())
+        });
     }
 
     pub fn finish(self) -> Addresses {

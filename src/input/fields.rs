@@ -2,6 +2,7 @@
 
 use super::node::Entry;
 use super::{Node, Problem};
+use crate::policy::Place;
 
 /// A map that has no unknown keys. Keys are found in any case.
 #[derive(Clone, Copy)]
@@ -72,6 +73,10 @@ impl<'a> Fields<'a> {
             Some(map) => Self::new(map, known),
             None => Ok(Self { map: self.get(key).unwrap_or(self.map), entries: &[] }),
         }
+    }
+
+    pub fn place(&self) -> Place {
+        self.map.place()
     }
 
     /// A problem with the map as a whole.

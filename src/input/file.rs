@@ -1,5 +1,6 @@
 //! The text of one input file.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use encoding_rs::UTF_8;
@@ -11,6 +12,9 @@ use crate::policy::Place;
 /// How many lines lie between two of a file's `bookmarks`.
 const LINES_PER_BOOKMARK: usize = 64;
 
+/// They come with text that is pasted from a web page or a chat, and look like plain spaces.
+const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
+
 /// A named text, whatever editor saved it: no byte order mark, and `\n` ends every line.
 #[derive(Debug, Default)]
 pub struct File {
@@ -18,6 +22,8 @@ pub struct File {
     text: String,
     /// Where some lines start, so that quoting many of them does not take quadratic time.
     bookmarks: OnceLock<Vec<usize>>,
+    /// The first line in which a no-break space stands where YAML needs a plain one.
+    first_misspaced: OnceLock<Option<usize>>,
 }
 
 impl File {
@@ -26,7 +32,7 @@ impl File {
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n");
         }
-        Self { name: name.into(), text, bookmarks: OnceLock::new() }
+        Self { name: name.into(), text, ..Self::default() }
     }
 
     /// Takes UTF-8, or UTF-16 that starts with a byte order mark.
@@ -59,7 +65,7 @@ impl File {
 
     /// Every YAML document in the file that is not empty.
     pub fn documents(&self) -> Result<Vec<Node<'_>>, Problem> {
-        yaml::documents(std::slice::from_ref(self))
+        yaml::documents(std::slice::from_ref(self)).next().unwrap_or(Ok(Vec::new()))
     }
 
     /// The file's only YAML document.
@@ -81,7 +87,36 @@ impl File {
     /// Puts `problem` on a line of this file.
     pub fn locate(&self, line: usize, problem: Problem) -> Problem {
         let excerpt = printable(self.line(line).unwrap_or_default().trim_end());
-        Problem { file: self.name.clone(), line, excerpt, ..problem }
+        let no_break_space = self.misspaced_line(line);
+        Problem { file: self.name.clone(), line, excerpt, no_break_space, ..problem }
+    }
+
+    pub(super) fn is_oddly_indented(&self, line: usize) -> bool {
+        self.line(line)
+            .is_some_and(|text| text.trim_start_matches(' ').starts_with(NO_BREAK_SPACES))
+    }
+
+    /// The line whose no-break space may have caused a problem on `line`. It need not be that one.
+    fn misspaced_line(&self, line: usize) -> Option<NonZeroU32> {
+        fn code(line: &str) -> &str {
+            line.split(" #")
+                .next()
+                .filter(|it| !it.trim_start().starts_with('#'))
+                .unwrap_or_default()
+        }
+        let is_misspaced = |line: &str| {
+            let Some((before, _)) = code(line).split_once(NO_BREAK_SPACES) else { return false };
+            let before = before.trim_start_matches([' ', '-']);
+            before.is_empty() || before.strip_suffix(':').is_some_and(|key| !key.contains(' '))
+        };
+        let found = match self.line(line).is_some_and(|text| code(text).contains(NO_BREAK_SPACES)) {
+            true => line,
+            false => {
+                (*self.first_misspaced.get_or_init(|| self.text.lines().position(is_misspaced)))?
+                    + 1
+            }
+        };
+        NonZeroU32::new(found.try_into().ok()?)
     }
 
     fn line(&self, number: usize) -> Option<&str> {

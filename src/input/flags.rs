@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::node::{Entry, Value};
 use super::{File, MATCH_KEYS, Node, Problem, Scope};
-use crate::policy::{Match, SetName};
+use crate::policy::{Match, Service, SetName};
 use crate::traffic::Packet;
 
 /// Reads pairs such as `("port", "80,443")`. A key that is repeated adds to its list.
@@ -16,8 +16,12 @@ pub fn match_from_flags<'a>(
     scope.read_match(&as_map(&File::default(), flags))
 }
 
-pub fn packet_from_flags(flags: &[(&str, String)]) -> Result<Packet, Problem> {
-    Scope::default().read_packet(&as_map(&File::default(), flags).fields(MATCH_KEYS)?)
+pub fn packet_from_flags(
+    flags: &[(&str, String)],
+    services: &BTreeMap<String, Vec<Service>>,
+) -> Result<Packet, Problem> {
+    let mut scope = Scope { services: services.clone(), ..Scope::default() };
+    scope.read_packet(&as_map(&File::default(), flags).fields(MATCH_KEYS)?)
 }
 
 fn as_map<'a>(file: &'a File, flags: &'a [(&str, String)]) -> Node<'a> {

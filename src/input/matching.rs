@@ -123,7 +123,7 @@ impl Scope {
         Ok(Endpoint { addresses: members.finish(), sets: sorted(sets) })
     }
 
-    fn unknown_set(&self, node: &Node, name: &str) -> Problem {
+    pub fn unknown_set(&self, node: &Node, name: &str) -> Problem {
         let hint = match name.to_ascii_lowercase().as_str() {
             "any" | "all" | "anywhere" => "to match every address, leave the key out",
             name if name.contains('.') => "host names are not looked up: give the addresses",

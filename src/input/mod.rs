@@ -12,6 +12,7 @@ mod matching;
 mod node;
 mod packet;
 mod problem;
+mod selector;
 mod service;
 mod yaml;
 
@@ -29,5 +30,6 @@ pub(crate) use address::Members;
 pub(crate) use matching::{MATCH_KEYS, Scope};
 pub(crate) use node::whole_number;
 pub(crate) use problem::{Warnings, without_credentials};
+pub(crate) use selector::{labels, selector};
 pub(crate) use service::read_definition as read_service;
 pub(crate) use yaml::documents;

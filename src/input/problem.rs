@@ -1,6 +1,7 @@
 //! Something wrong with an input, and where.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 /// An error or a warning, which prints like a compiler's.
@@ -14,6 +15,8 @@ pub struct Problem {
     pub excerpt: String,
     pub message: String,
     pub hint: Option<String>,
+    /// The line with a no-break space that is the likely cause.
+    pub no_break_space: Option<NonZeroU32>,
 }
 
 impl Problem {
@@ -64,6 +67,12 @@ impl fmt::Display for Problem {
         f.write_str(&printable(&self.message))?;
         if !self.excerpt.is_empty() {
             write!(f, "\n{:>5} | {}", self.line, printable(&self.excerpt))?;
+        }
+        if let Some(line) = self.no_break_space {
+            write!(
+                f,
+                "\n      = cause: line {line} has a no-break space; type a plain space in its place"
+            )?;
         }
         if let Some(hint) = &self.hint {
             write!(f, "\n      = hint: {}", printable(hint))?;
@@ -119,7 +128,7 @@ impl Warnings {
 
     pub fn add(&mut self, warning: impl FnOnce() -> Problem) {
         if self.kept.len() < crate::text::at_most(Self::MOST) {
-            self.kept.push(warning());
+            self.kept.push(Problem { no_break_space: None, ..warning() });
         } else {
             self.dropped += 1;
         }

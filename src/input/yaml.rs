@@ -12,21 +12,18 @@ const MAX_NESTING: usize = 32;
 /// In all files that are read together, with each alias written out.
 const MAX_VALUES: usize = 5_000_000;
 
-/// The documents that are not empty.
-pub fn documents(files: &[File]) -> Result<Vec<Node<'_>>, Problem> {
-    let (mut documents, mut values) = (Vec::new(), 0);
-    for file in files {
-        refuse_nul(file)?;
+/// For each file, the documents that are not empty.
+pub fn documents(files: &[File]) -> impl Iterator<Item = Result<Vec<Node<'_>>, Problem>> {
+    files.iter().scan(0, |values, file| {
         let parser = Parser::new_from_str(file.text());
-        let mut builder = Builder { file, parser, anchors: HashMap::new(), values, deepest: 0 };
-        while let Some(root) = builder.next_node(0)? {
-            if !root.is_null() {
-                documents.push(root);
-            }
-        }
-        values = builder.values;
-    }
-    Ok(documents)
+        let anchors = HashMap::new();
+        let mut builder = Builder { file, parser, anchors, values: *values, deepest: 0 };
+        let roots = std::iter::from_fn(|| builder.next_node(0).transpose());
+        let filled = roots.filter(|root| !root.as_ref().is_ok_and(Node::is_null));
+        let documents = refuse_nul(file).and_then(|()| filled.collect());
+        *values = builder.values;
+        Some(documents)
+    })
 }
 
 /// Parsers take a NUL for the end of the text, which would drop the rest unseen.
@@ -117,6 +114,10 @@ impl<'a> Builder<'a> {
                     .problem(line, "a key must be plain text")
                     .hint("if `{{ ... }}` is meant for a template engine, render the file first"));
             };
+            // The key would be read as if it stood further left, and so belong to something else.
+            if key.starts_with(char::is_whitespace) && self.file.is_oddly_indented(line) {
+                return Err(self.problem(line, "this line is not indented with plain spaces"));
+            }
             let Some(mut value) = self.next_node(depth)? else { break };
             if value.is_null() {
                 // The parser places a missing value at whatever comes next.

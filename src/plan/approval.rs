@@ -1,6 +1,7 @@
 //! Approvals: what they name, and whether they count.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,25 +9,37 @@ use serde::{Deserialize, Serialize};
 
 use super::change::Kind;
 use super::staged::{Id, Item, Staged};
+use crate::policy::hosts::{Labels, Selector};
 use crate::ruleset::Digest;
 use crate::text::count;
 
 /// How many contents the ledger remembers once their files are gone.
 const REMEMBERED: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Approval {
     pub target: Target,
+    /// It is for the hosts that any of these selects or, if there are none, for all.
+    pub hosts: Vec<Selector>,
+    pub commits: Option<Commits>,
     pub max_removals: Option<usize>,
     pub approver: Option<String>,
     pub reason: Option<String>,
+    pub not_before: Option<Timestamp>,
     pub expires: Option<Timestamp>,
     pub nonce: Option<String>,
     pub confirm_within: Option<Duration>,
     pub cut_connections: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A change of the source, by the ids of the commits before and after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commits {
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Plan(Id),
     Items(BTreeSet<Id>),
@@ -36,7 +49,29 @@ pub struct ApprovalFile {
     pub path: String,
     /// An error says why the file is rejected.
     pub content: Result<Approval, String>,
+    pub warrant: Warrant,
 }
+
+/// Why an approval file is believed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Warrant {
+    /// Only root can have put it where it is.
+    Local,
+    /// It is in the source, and these people have signed it.
+    Signed(Vec<String>),
+    /// It is in the source, and this is why it is not believed yet.
+    Lacking(String),
+}
+
+/// An approval file as the source has it.
+#[derive(Clone, Debug)]
+pub struct SignedFile {
+    pub path: String,
+    /// Its bytes, and the name and bytes of each signature. An error says why they cannot be read.
+    pub content: Result<(Vec<u8>, Vec<Signature>), String>,
+}
+
+pub type Signature = (String, Vec<u8>);
 
 /// What has been seen, and what each approval was spent on.
 ///
@@ -46,6 +81,9 @@ pub struct Ledger {
     looks: u64,
     /// Whether this replaces a lost ledger. If so, the files of its first look may have been spent.
     is_replacement: bool,
+    /// The same for signed files, which are seen only once the source can be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    doubts_signed: bool,
     pub drift: BTreeMap<Digest, Sighting>,
     contents: BTreeMap<Digest, Record>,
 }
@@ -71,14 +109,19 @@ struct Record {
 }
 
 impl Record {
+    fn spent(&self) -> Option<Ruling> {
+        let reason = || format!("it was spent on {}", count(self.spent_on.len(), "item"));
+        (!self.spent_on.is_empty()).then(|| Ruling::Spent(reason()))
+    }
+
     fn deadline(&self, approval: &Approval, ttl: Duration) -> Timestamp {
-        approval
-            .expires
-            .unwrap_or_else(|| self.first_seen.checked_add(ttl).unwrap_or(Timestamp::MAX))
+        let start = approval.not_before.map_or(self.first_seen, |it| it.max(self.first_seen));
+        approval.expires.unwrap_or_else(|| start.checked_add(ttl).unwrap_or(Timestamp::MAX))
     }
 }
 
-pub(super) struct Terms {
+pub(super) struct Terms<'a> {
+    pub labels: &'a Labels,
     pub now: Timestamp,
     pub ttl: Duration,
     pub threshold: usize,
@@ -93,11 +136,31 @@ pub(super) enum Ruling {
     Spent(String),
     Expired(String),
     Rejected(String),
+    NotForThisHost,
 }
 
 /// Permission to apply some staged items. Only an approval, or `sync --provision`, gives it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Grant(BTreeSet<Id>);
+pub(super) struct Grant {
+    items: BTreeSet<Id>,
+    /// For an item that adds up several steps, the approval's own items that go with it.
+    stands_for: BTreeMap<Id, BTreeSet<Id>>,
+}
+
+impl ApprovalFile {
+    /// In bytes.
+    pub const LARGEST: u64 = 1 << 20;
+
+    pub fn local(path: String, content: Result<Approval, String>) -> Self {
+        Self { path, content, warrant: Warrant::Local }
+    }
+}
+
+impl fmt::Display for Commits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the change from {:.7} to {:.7}", self.from, self.to)
+    }
+}
 
 impl Target {
     /// Whether it names this `item` of the staged `plan`. A pin is given up only by its own id.
@@ -113,6 +176,9 @@ impl Approval {
     pub fn of(target: Target) -> Self {
         Self {
             target,
+            hosts: Vec::new(),
+            commits: None,
+            not_before: None,
             max_removals: None,
             approver: None,
             reason: None,
@@ -121,6 +187,10 @@ impl Approval {
             confirm_within: None,
             cut_connections: false,
         }
+    }
+
+    pub fn is_for(&self, labels: &Labels) -> bool {
+        self.hosts.is_empty() || self.hosts.iter().any(|selector| selector.selects(labels))
     }
 
     /// Covers what the file says and not how, so that a new comment does not renew it.
@@ -140,8 +210,18 @@ impl Approval {
             self.nonce.as_ref().map(|value| format!("nonce={value}")),
             self.confirm_within.map(|value| format!("confirm_within={}", value.as_millis())),
             self.cut_connections.then(|| "cut_connections".into()),
+            self.commits.as_ref().map(|it| format!("commits={}..{}", it.from, it.to)),
+            self.not_before.map(|value| format!("not_before={}", value.as_second())),
         ];
+        // `hosts` is left out: adding a host to a file must not renew it where it has been spent.
         Digest::of(stated.into_iter().flatten())
+    }
+
+    /// Why a pass cannot act on it for items with this many removals, if it cannot.
+    pub(super) fn refusal(&self, removals: usize, terms: &Terms) -> Option<String> {
+        let lacks_daemon = self.confirm_within.is_some() && !terms.has_daemon;
+        let reason = "it has `confirm_within`, and no daemon is running to undo the change";
+        self.objection(removals, terms.threshold).or_else(|| lacks_daemon.then(|| reason.into()))
     }
 
     /// Why the approval does not stretch to this many removals, if it does not.
@@ -161,18 +241,25 @@ impl Approval {
 
 impl Ledger {
     /// Records one look. The kernel must have been read before the files were.
-    pub(super) fn look<'a>(
+    pub(super) fn look(
         &mut self,
         hand_edits: &BTreeSet<Digest>,
-        approvals: impl IntoIterator<Item = &'a Approval>,
+        files: &[ApprovalFile],
         now: Timestamp,
         by: Option<&str>,
     ) {
-        let contents: BTreeSet<_> = approvals.into_iter().map(Approval::content).collect();
-        let void = std::mem::take(&mut self.is_replacement);
+        let doubts_local = std::mem::take(&mut self.is_replacement);
+        let is_void = |file: &ApprovalFile| match file.warrant {
+            Warrant::Local => Some(doubts_local),
+            Warrant::Signed(_) => Some(self.doubts_signed),
+            Warrant::Lacking(_) => None,
+        };
+        let believed =
+            |file: &ApprovalFile| Some((file.content.as_ref().ok()?.content(), is_void(file)?));
+        let contents: BTreeMap<_, _> = files.iter().filter_map(believed).collect();
         self.drift.retain(|key, _| hand_edits.contains(key));
         if hand_edits.len() == self.drift.len()
-            && contents.iter().all(|content| self.contents.contains_key(content))
+            && contents.keys().all(|content| self.contents.contains_key(content))
         {
             return;
         }
@@ -185,7 +272,7 @@ impl Ledger {
                 by: by.map(str::to_owned),
             });
         }
-        for content in &contents {
+        for (content, &void) in &contents {
             self.contents.entry(*content).or_insert_with(|| Record {
                 look,
                 first_seen: now,
@@ -198,12 +285,17 @@ impl Ledger {
             let oldest = self
                 .contents
                 .iter()
-                .filter(|(content, _)| !contents.contains(content))
+                .filter(|(content, _)| !contents.contains_key(content))
                 .min_by_key(|(_, record)| record.look);
             if let Some((&content, _)) = oldest {
                 self.contents.remove(&content);
             }
         }
+    }
+
+    /// Records that the last look had the source's files, if the host takes any.
+    pub(super) fn note_source_read(&mut self) {
+        self.doubts_signed = false;
     }
 
     /// Keeps a clock that goes back from renewing an approval, or from putting off its end for long.
@@ -216,40 +308,66 @@ impl Ledger {
         }
     }
 
-    /// Judges an approval that [`Ledger::look`] has seen.
-    pub(super) fn rule_on(&self, approval: &Approval, staged: &Staged, terms: &Terms) -> Ruling {
+    /// The approval in `file`, which [`Ledger::look`] has seen, unless it can grant nothing now.
+    pub(super) fn in_force<'f>(
+        &self,
+        file: &'f ApprovalFile,
+        terms: &Terms,
+    ) -> Result<&'f Approval, Ruling> {
+        let approval = file.content.as_ref().map_err(|reason| Ruling::Rejected(reason.clone()))?;
+        if !approval.is_for(terms.labels) {
+            return Err(Ruling::NotForThisHost);
+        }
+        let record = self.contents.get(&approval.content());
+        if record.is_some_and(|record| record.void) {
+            let reason =
+                "the record of what it was spent on is lost; write it again with a new `nonce`";
+            return Err(Ruling::Expired(reason.into()));
+        }
+        let deadline = record.map(|it| it.deadline(approval, terms.ttl)).or(approval.expires);
+        let has_passed = |end: &Timestamp| terms.now >= *end || record.is_some_and(|it| it.expired);
+        if let Some(deadline) = deadline.filter(has_passed) {
+            let expired = || Ruling::Expired(format!("it expired at {deadline:.0}"));
+            return Err(record.and_then(Record::spent).unwrap_or_else(expired));
+        }
+        Err(Ruling::Waiting(match (&file.warrant, record, approval.not_before) {
+            (Warrant::Lacking(reason), ..) => reason.clone(),
+            (_, None, _) => "it has not been looked at yet".into(),
+            (.., Some(start)) if terms.now < start => format!("it counts from {start:.0}"),
+            _ => return Ok(approval),
+        }))
+    }
+
+    pub(super) fn spent_on(&self, approval: &Approval) -> BTreeSet<Id> {
+        self.contents.get(&approval.content()).map(|it| it.spent_on.clone()).unwrap_or_default()
+    }
+
+    /// Judges an approval that is in force. `objection` says why it cannot cover an item that it names.
+    pub(super) fn rule_on(
+        &self,
+        approval: &Approval,
+        staged: &Staged,
+        objection: impl Fn(&Item) -> Option<String>,
+        terms: &Terms,
+    ) -> Ruling {
         let Some(record) = self.contents.get(&approval.content()) else {
             return Ruling::Waiting("it has not been looked at yet".into());
         };
-        if record.void {
-            let reason =
-                "the record of what it was spent on is lost; write it again with a new `nonce`";
-            return Ruling::Expired(reason.into());
-        }
         let plan = staged.id();
-        let covered = staged.items.iter().filter(|item| {
+        let named = staged.items.iter().filter(|item| {
             approval.target.covers(plan, item.id, item.kind) && !record.spent_on.contains(&item.id)
         });
-        let covered: Vec<_> = covered.collect();
-        let deadline = record.deadline(approval, terms.ttl);
-        let is_expired = record.expired || terms.now >= deadline;
-        if !record.spent_on.is_empty() && (covered.is_empty() || is_expired) {
-            return Ruling::Spent(format!(
-                "it was spent on {}",
-                count(record.spent_on.len(), "item")
-            ));
-        }
-        if is_expired {
-            return Ruling::Expired(format!("it expired at {deadline:.0}"));
-        }
+        let covered = Vec::from_iter(named.clone().filter(|item| objection(item).is_none()));
         if covered.is_empty() {
-            return Ruling::Waiting(match approval.target {
-                Target::Plan(id) if staged.in_plan().next().is_some() => {
-                    format!("it names plan {id}, but the plan here is {plan}")
-                }
-                Target::Plan(id) => format!("plan {id} is not staged here"),
-                Target::Items(_) => "none of its items is staged here".into(),
-            });
+            let reason =
+                named.filter_map(objection).next().unwrap_or_else(|| match approval.target {
+                    Target::Plan(id) if staged.in_plan().next().is_some() => {
+                        format!("it names plan {id}, but the plan here is {plan}")
+                    }
+                    Target::Plan(id) => format!("plan {id} is not staged here"),
+                    Target::Items(_) => "none of its items is staged here".into(),
+                });
+            return record.spent().unwrap_or(Ruling::Waiting(reason));
         }
 
         let came_first =
@@ -265,17 +383,10 @@ impl Ledger {
                 item.id
             ));
         }
-        if let Some(objection) =
-            approval.objection(timely.iter().map(|item| item.removals).sum(), terms.threshold)
-        {
-            return Ruling::Rejected(objection);
+        match approval.refusal(timely.iter().map(|item| item.removals).sum(), terms) {
+            Some(refusal) => Ruling::Rejected(refusal),
+            None => Ruling::Grants(Grant::of(timely.iter().map(|item| item.id))),
         }
-        if approval.confirm_within.is_some() && !terms.has_daemon {
-            return Ruling::Rejected(
-                "it has `confirm_within`, and no daemon is running to undo the change".into(),
-            );
-        }
-        Ruling::Grants(Grant(timely.iter().map(|item| item.id).collect()))
     }
 
     pub(super) fn spend(&mut self, content: Digest, items: &BTreeSet<Id>) {
@@ -285,7 +396,7 @@ impl Ledger {
     }
 
     pub fn replacing_a_lost_one() -> Self {
-        Self { is_replacement: true, ..Self::default() }
+        Self { is_replacement: true, doubts_signed: true, ..Self::default() }
     }
 }
 
@@ -293,14 +404,36 @@ impl Grant {
     /// What a new host may do unasked: close its default and add its denies, but remove nothing.
     pub fn provisioning(staged: &Staged) -> Self {
         let is_addition = |item: &&Item| !item.kind.removes() && item.hand_edits().next().is_none();
-        Self(staged.items.iter().filter(is_addition).map(|item| item.id).collect())
+        Self::of(staged.items.iter().filter(is_addition).map(|item| item.id))
+    }
+
+    pub fn of(items: impl IntoIterator<Item = Id>) -> Self {
+        Self { items: items.into_iter().collect(), ..Self::default() }
     }
 
     pub fn items(&self) -> &BTreeSet<Id> {
-        &self.0
+        &self.items
+    }
+
+    /// What its approval is spent on.
+    pub fn spends(&self) -> BTreeSet<Id> {
+        self.items.iter().chain(self.stands_for.values().flatten()).copied().collect()
+    }
+
+    pub fn insert(&mut self, item: Id, stands_for: BTreeSet<Id>) {
+        self.items.insert(item);
+        self.stands_for.insert(item, stands_for);
+    }
+
+    /// What one of `items` stands for stays unspent, even if another item stands for it too.
+    pub fn withdraw(&mut self, items: &BTreeSet<Id>) {
+        let needed =
+            Vec::from_iter(items.iter().filter_map(|it| self.stands_for.remove(it)).flatten());
+        self.stands_for.values_mut().for_each(|ids| ids.retain(|id| !needed.contains(id)));
+        self.items.retain(|item| !items.contains(item));
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        self.0.extend(&other.0);
+        self.items.extend(&other.items);
     }
 }

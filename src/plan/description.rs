@@ -23,7 +23,7 @@ pub struct Besides {
 }
 
 /// The new connections of `exact`, which lie within `most`. They do not count where `baseline` decides.
-pub(super) fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> String {
+pub fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> String {
     let is_limited = !exact.overlaps(&Traffic::EVERYTHING.within_limits());
     let limited = if is_limited { ", beyond a limit" } else { "" };
     let spared = if exact.overlaps(baseline) { ", apart from the baseline" } else { "" };

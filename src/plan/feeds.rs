@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::policy::{Action, Addresses, Policy, Rule, SetName};
+use crate::policy::{Action, Addresses, SetName};
 use crate::ruleset::names::holds_denies;
 use crate::ruleset::{Set, Table};
 use crate::traffic::{Family, Span};
@@ -26,19 +26,6 @@ impl Feeds {
     pub fn new(names: &[SetName], connected: impl IntoIterator<Item = IpNet>) -> Self {
         let local = LOCAL.iter().filter_map(|network| network.parse().ok());
         Self { names: names.to_vec(), near: local.chain(connected).collect() }
-    }
-
-    /// A rule that uses a feed other than in the `match` of a deny, and that feed.
-    pub fn misuse<'p>(&'p self, policy: &'p Policy) -> Option<(&'p Rule, &'p SetName)> {
-        policy.rules.iter().find_map(|rule| {
-            let allowing = (rule.action == Action::Allow).then_some(&rule.matches);
-            let feed = allowing
-                .into_iter()
-                .chain(&rule.except)
-                .flat_map(|matches| matches.sets())
-                .find(|set| self.names.contains(set))?;
-            Some((&**rule, feed))
-        })
     }
 
     pub(super) fn has(&self, set: &str) -> bool {

@@ -185,8 +185,19 @@ impl Background<'_> {
     }
 }
 
-/// `ruleset` without its baseline, and what the baseline accepts from other hosts: ahead of the
-/// deny rules, and behind them.
+/// What going from one ruleset to the other does to new connections, with the baseline set aside.
+pub fn effect_on_connections(before: &Ruleset, after: &Ruleset, cache: &Cache) -> Scope {
+    let [before, after] = [before, after].map(|it| cache.allowed(&without_baseline(it, cache).0));
+    let new = Traffic::union_of(Direction::NAMED.map(opening));
+    Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
+}
+
+/// What the baseline of `ruleset` accepts from other hosts: ahead of the deny rules, and behind them.
+pub fn baseline(ruleset: &Ruleset, cache: &Cache) -> [Traffic; 2] {
+    without_baseline(ruleset, cache).1
+}
+
+/// `ruleset` without its baseline, and what that [accepts](baseline).
 fn without_baseline(ruleset: &Ruleset, cache: &Cache) -> (Ruleset, [Traffic; 2]) {
     let (mut bare, mut accepted) = (ruleset.clone(), [Traffic::NOTHING; 2]);
     let (Some(table), Some(whole)) = (bare.table_mut(POLICY_TABLE), ruleset.table(POLICY_TABLE))

@@ -25,6 +25,13 @@ pub enum Unattended {
     PinsOnly,
 }
 
+impl Unattended {
+    /// For a host that follows its source, by its `auto_apply.additions`.
+    pub fn with_additions(additions: bool) -> Self {
+        if additions { Self::Additions } else { Self::FrameOnly }
+    }
+}
+
 pub struct Plan {
     /// What the kernel should hold after this pass.
     pub next: Ruleset,

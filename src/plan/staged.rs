@@ -59,6 +59,11 @@ impl Item {
         self.changes.iter().any(|change| change.waits_as == Some(kind))
     }
 
+    /// Whether the source asks for all of it: it takes away no hand edit and no pin.
+    pub fn is_only_from_source(&self) -> bool {
+        self.kind.is_from_source() && self.hand_edits().next().is_none()
+    }
+
     pub fn is_group(&self) -> bool {
         self.changes.len() > 1
     }

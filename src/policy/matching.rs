@@ -123,6 +123,12 @@ impl Addresses {
             Family::V6 => &self.v6,
         }
     }
+
+    pub fn members(&self) -> impl Iterator<Item = (Family, Span)> {
+        Family::ALL
+            .into_iter()
+            .flat_map(|family| self.of(family).iter().map(move |it| (family, *it)))
+    }
 }
 
 impl FromIterator<(Family, Span)> for Addresses {

@@ -3,11 +3,13 @@
 //! Lists in these types are sorted and free of repeats, so that equal meanings compare equal.
 
 pub mod catalog;
+pub mod hosts;
 mod matching;
 mod name;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -93,6 +95,15 @@ pub enum Action {
     Reject,
 }
 
+impl Action {
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Reject];
+
+    /// Whether `verdict` is what a test or a guard that expects this asks for. A reject is a way to deny.
+    pub fn is_met_by(self, verdict: Self) -> bool {
+        verdict == self || (self, verdict) == (Self::Deny, Self::Reject)
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -124,10 +135,16 @@ impl Rule {
 }
 
 /// A line of a file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub file: Arc<str>,
     pub line: usize,
+}
+
+impl Place {
+    pub fn path(&self) -> &Path {
+        Path::new(&*self.file)
+    }
 }
 
 impl fmt::Display for Place {

@@ -12,6 +12,11 @@ pub struct RuleName(String);
 pub struct SetName(String);
 
 impl RuleName {
+    /// A name that no source can give to a rule.
+    pub fn reserved(text: &str) -> Self {
+        Self(format!("${text}"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

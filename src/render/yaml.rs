@@ -1,5 +1,7 @@
 //! Text as YAML scalars, flow collections and comments.
 
+use crate::policy::hosts::{Condition, Selector};
+
 /// Quoted unless every YAML reader takes it as it stands.
 pub fn scalar(text: &str) -> String {
     const KEYWORDS: &[&str] = &["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
@@ -31,6 +33,16 @@ pub fn one_or_list(scalars: impl IntoIterator<Item = String>) -> String {
 pub fn map<'k>(entries: impl IntoIterator<Item = (&'k str, Vec<String>)>) -> String {
     let entries = entries.into_iter().map(|(key, values)| {
         format!("{key}: {}", one_or_list(values.iter().map(|value| scalar(value))))
+    });
+    format!("{{ {} }}", Vec::from_iter(entries).join(", "))
+}
+
+/// `{ role: web, site: { not: lab } }`. No label may stand in two of its conditions.
+pub fn selector(selector: &Selector) -> String {
+    let entries = selector.conditions().map(|Condition { label, patterns, excluded }| {
+        let not = (!excluded.is_empty()).then(|| map([("not", excluded.clone())]));
+        let values = patterns.iter().map(|pattern| scalar(pattern)).chain(not);
+        format!("{}: {}", scalar(label), one_or_list(values))
     });
     format!("{{ {} }}", Vec::from_iter(entries).join(", "))
 }

@@ -15,7 +15,8 @@ mod transaction;
 pub mod wire;
 
 pub use compile::{
-    compile, condition, emergency_rules, guard, names, order, senders, share_of, sieve, tally,
+    address_set, compile, compile_alone, condition, emergency_rules, guard, names, order, senders,
+    share_of, sieve, tally,
 };
 pub use digest::{Digest, Hash};
 pub use expr::*;

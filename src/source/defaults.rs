@@ -1,8 +1,8 @@
 //! The `defaults` key: what each document states, and what that comes to for one host.
 
-use super::hosts::Labels;
-use super::{Source, rule, selected};
+use super::{Scoped, Source, rule, selected};
 use crate::input::{Fields, Node, Problem};
+use crate::policy::hosts::Labels;
 use crate::policy::{Action, Defaults, Place};
 use crate::traffic::Direction;
 
@@ -72,10 +72,18 @@ fn invalid(node: &Node) -> Result<Vec<StatedDefault>, Problem> {
 }
 
 impl StatedDefault {
+    /// Two with the same key contradict each other, unless they have the same setting.
+    pub fn key(&self) -> (Direction, &'static str) {
+        let key = match self.setting {
+            Setting::Action(_) => "action",
+            Setting::Log => "log",
+            Setting::Invalid { .. } => "invalid",
+        };
+        (self.direction, key)
+    }
+
     fn contradicts(&self, other: &Self) -> bool {
-        let is_same_key =
-            std::mem::discriminant(&self.setting) == std::mem::discriminant(&other.setting);
-        self.direction == other.direction && is_same_key && self.setting != other.setting
+        self.key() == other.key() && self.setting != other.setting
     }
 
     /// Its key and its value, for messages.
@@ -94,23 +102,26 @@ impl StatedDefault {
 
 impl Source {
     /// The defaults of all hosts.
-    pub fn defaults(&self) -> impl Iterator<Item = &StatedDefault> {
-        self.defaults.iter().map(|scoped| &scoped.item)
+    pub fn defaults(&self) -> impl Iterator<Item = &Scoped<StatedDefault>> {
+        self.defaults.iter()
     }
 
-    pub(super) fn defaults_for(&self, labels: &Labels) -> Result<Defaults, Problem> {
+    /// The error for a host that gets both of two defaults that contradict each other.
+    pub fn conflict(&self, first: &StatedDefault, second: &StatedDefault) -> Problem {
+        let ((key, here), (_, there)) = (second.words(), first.words());
+        let message =
+            format!("conflicting defaults: {key} is {here} here, but {there} at {}", first.place);
+        self.problem(&second.place, message)
+            .hint("no file overrides another: give them `hosts` that never select the same host")
+    }
+
+    /// `labels` are all that the host has, with those of the inventory.
+    pub fn defaults_for(&self, labels: &Labels) -> Result<Defaults, Problem> {
         let (mut defaults, mut distinct) = (Defaults::default(), Vec::<&StatedDefault>::new());
         for stated in selected(&self.defaults, labels) {
-            let StatedDefault { direction, setting, place } = stated;
+            let StatedDefault { direction, setting, .. } = stated;
             if let Some(first) = distinct.iter().find(|first| first.contradicts(stated)) {
-                let ((key, here), (_, there)) = (stated.words(), first.words());
-                let message = format!(
-                    "conflicting defaults: {key} is {here} here, but {there} at {}",
-                    first.place
-                );
-                let hint =
-                    "no file overrides another: give them `hosts` that never select the same host";
-                return Err(self.problem(place, message).hint(hint));
+                return Err(self.conflict(first, stated));
             }
             if distinct.iter().all(|it| (it.direction, it.setting) != (*direction, *setting)) {
                 distinct.push(stated);

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::input::Problem;
+use crate::input::{Expansion, Problem};
 
 /// No variant holds a password or a token.
 #[derive(Debug, thiserror::Error)]
@@ -46,5 +46,58 @@ impl SourceError {
     /// For `map_err`.
     pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { action, path: path.to_owned(), error }
+    }
+}
+
+/// The errors that reading has gone on after.
+pub struct Errors {
+    pub found: Vec<Problem>,
+    /// The error after this many ends the reading.
+    most: usize,
+    /// Whether a set or a service may be unknown only because its definition could not be read.
+    pub(super) has_lost_names: bool,
+}
+
+impl Errors {
+    pub fn none() -> Self {
+        Self::up_to(0)
+    }
+
+    pub fn up_to(most: usize) -> Self {
+        Self { found: Vec::new(), most, has_lost_names: false }
+    }
+
+    pub fn any(&self) -> bool {
+        !self.found.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.found.len() >= self.most
+    }
+
+    /// Gives `None` for a problem that was noted. Fails if reading must stop.
+    pub(super) fn note<T>(
+        &mut self,
+        result: Result<T, impl Into<SourceError>>,
+    ) -> Result<Option<T>, SourceError> {
+        match result.map_err(Into::into) {
+            Ok(value) => Ok(Some(value)),
+            Err(SourceError::Invalid(problem)) => self.add(problem).map(|()| None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn add(&mut self, problem: Problem) -> Result<(), SourceError> {
+        let is_about_a_name =
+            ["unknown set ", "unknown service "].iter().any(|it| problem.message.starts_with(it));
+        if self.has_lost_names && is_about_a_name {
+            return Ok(());
+        }
+        // Once the matches are too large, every later one would be too.
+        if self.is_full() || problem.hint.as_deref() == Some(Expansion::HINT) {
+            return Err(problem.into());
+        }
+        self.found.push(problem);
+        Ok(())
     }
 }

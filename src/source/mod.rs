@@ -9,7 +9,7 @@ mod error;
 mod folder;
 mod git;
 mod history;
-mod hosts;
+mod inventory;
 mod local;
 mod memory;
 mod mirror;
@@ -19,8 +19,11 @@ mod read;
 mod reference;
 mod remote;
 mod rule;
+mod scopes;
 mod seal;
+mod sets;
 mod signature;
+mod signed;
 mod tree;
 
 #[cfg(test)]
@@ -32,26 +35,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use defaults::{Setting, StatedDefault};
-pub use error::SourceError;
+pub use error::{Errors, SourceError};
+pub use inventory::Inventory;
 pub use origin::{Fetched, Origin};
 pub use past::{Past, Version};
+pub use sets::Set;
+pub use signed::FOLDER as SIGNED_FOLDER;
 
-use crate::input::Expansion;
-use crate::input::{File, Problem};
+use crate::input::{Expansion, File, Problem};
+use crate::plan::SignedFile;
+use crate::policy::hosts::{Labels, Selector};
 use crate::policy::{Action, Addresses, Place, Policy, Rule, Service, SetName};
 use crate::traffic::Packet;
-use hosts::{Labels, Selector};
 
 #[derive(Debug, Default)]
 pub struct Source {
-    pub tests: Vec<Expectation>,
-    pub warnings: Vec<Problem>,
-    /// The services that it defines, by name.
-    pub services: BTreeMap<String, Vec<Service>>,
     /// Sorted by name.
-    rules: Vec<Scoped<Arc<Rule>>>,
+    pub rules: Vec<Scoped<Arc<Rule>>>,
+    /// What must happen to every packet that they match, as the rules that would do that.
+    pub guards: Vec<Scoped<Arc<Rule>>>,
+    pub tests: Vec<Expectation>,
+    pub sets: BTreeMap<SetName, Set>,
+    /// The services that it defines for all files, by name.
+    pub services: BTreeMap<String, Vec<Service>>,
+    pub inventory: Inventory,
+    /// Every selector, as it is written.
+    pub selectors: Vec<(Place, Selector)>,
+    pub approvals: Vec<SignedFile>,
+    pub warnings: Vec<Problem>,
+    /// The commit that [`Source::at_revision`] has read.
+    pub commit: Option<String>,
     defaults: Vec<Scoped<StatedDefault>>,
-    sets: BTreeMap<SetName, (Place, Arc<Addresses>)>,
     /// The YAML files, kept to quote from.
     files: Vec<File>,
     /// Where the list files that were read really are.
@@ -63,21 +77,26 @@ pub struct Source {
 pub struct Expectation {
     pub expect: Action,
     pub packet: Packet,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     pub place: Place,
 }
 
 /// Something that holds only on some hosts.
 #[derive(Debug)]
-struct Scoped<T> {
-    hosts: Selector,
-    item: T,
+pub struct Scoped<T> {
+    pub hosts: Selector,
+    pub item: T,
 }
 
 impl Source {
     /// Reads the files in a folder as they are, committed or not.
     pub fn read(location: &Path) -> Result<Self, SourceError> {
         read::source(&folder::Folder::open(location)?)
+    }
+
+    /// Like [`read`](Self::read), but leaves out what is wrong, and notes that in `errors`.
+    pub fn read_noting(location: &Path, errors: &mut Errors) -> Result<Self, SourceError> {
+        read::noting(&folder::Folder::open(location)?, errors)
     }
 
     /// Reads files that are given by name and content.
@@ -88,17 +107,17 @@ impl Source {
     /// Reads `directory`, which is relative to `repo`, as it is in a git revision.
     pub fn at_revision(repo: &Path, revision: &str, directory: &Path) -> Result<Self, SourceError> {
         let git = git::Git::around(repo, Duration::from_secs(60));
-        read::source(&commit::Commit::open(&git, &git.resolve(revision)?, directory)?)
+        let commit = git.resolve(revision)?;
+        let source = read::source(&commit::Commit::open(&git, &commit, directory)?)?;
+        Ok(Self { commit: Some(commit), ..source })
     }
 
-    /// What the source asks of a host with these labels.
-    pub fn policy_for(&self, labels: &BTreeMap<String, String>) -> Result<Policy, Problem> {
+    /// What the source asks of a host with these labels. The inventory supplies those that it lacks.
+    pub fn policy_for(&self, labels: &Labels) -> Result<Policy, Problem> {
+        let labels = &self.inventory.complete(labels);
         let rules: Vec<_> = selected(&self.rules, labels).cloned().collect();
         if let Some([first, second]) = rules.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            let message =
-                format!("duplicate rule name `{}`; the first is at {}", first.name, first.place);
-            let hint = "rename one, or give them `hosts` that never select the same host";
-            return Err(self.problem(&second.place, message).hint(hint));
+            return Err(self.duplicate(first, second));
         }
         let mut expansion = Expansion::default();
         for rule in &rules {
@@ -108,26 +127,31 @@ impl Source {
                 .try_for_each(|one| expansion.add(one));
             added.map_err(|excess| self.problem(&rule.place, excess).hint(Expansion::HINT))?;
         }
-        let sets = self.sets.iter().map(|(name, (_, members))| (name.clone(), members.clone()));
-        Ok(Policy { defaults: self.defaults_for(labels)?, sets: sets.collect(), rules })
+        Ok(Policy { defaults: self.defaults_for(labels)?, sets: self.sets_for(labels), rules })
     }
 
-    /// Made-up hosts that between them meet every `hosts` selector, alone and in pairs. The first
-    /// has no labels. Their number is bounded, and those that could reveal a clash come first.
-    pub fn label_combinations(&self) -> Vec<BTreeMap<String, String>> {
-        let namesakes = self.rules.chunk_by(|a, b| a.item.name == b.item.name);
-        let mut rivals = vec![selectors(&self.defaults)];
-        rivals.extend(namesakes.filter(|group| group.len() > 1).map(selectors));
-        hosts::representatives(&rivals, &(&selectors(&self.rules) | &selectors(&self.defaults)))
+    /// `labels` are all that the host has, with those of the inventory.
+    pub fn sets_for(&self, labels: &Labels) -> BTreeMap<SetName, Arc<Addresses>> {
+        let known = self.sets.iter().filter(|(_, set)| set.hosts.selects(labels));
+        known.map(|(name, set)| (name.clone(), set.members_on(labels))).collect()
+    }
+
+    /// `name`, and the sets that it holds.
+    pub fn with_nested<'a>(&'a self, name: &'a SetName) -> impl Iterator<Item = &'a SetName> {
+        [name].into_iter().chain(self.sets.get(name).into_iter().flat_map(|set| &set.nested))
+    }
+
+    /// The error for a host that gets both of two rules with one name.
+    pub fn duplicate(&self, first: &Rule, second: &Rule) -> Problem {
+        let message =
+            format!("duplicate rule name `{}`; the first is at {}", first.name, first.place);
+        self.problem(&second.place, message)
+            .hint("rename one, or give them `hosts` that never select the same host")
     }
 
     /// The rules of all hosts, by name.
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.rules.iter().map(|rule| &rule.item)
-    }
-
-    pub fn set_places(&self) -> impl Iterator<Item = (&SetName, &Place)> {
-        self.sets.iter().map(|(name, (place, _))| (name, place))
     }
 
     /// How many YAML files were read.
@@ -139,7 +163,8 @@ impl Source {
     pub fn problem(&self, place: &Place, message: impl Into<String>) -> Problem {
         let problem = Problem { line: place.line, ..Problem::in_file(&place.file, message) };
         match self.files.iter().find(|file| file.name() == &*place.file) {
-            Some(file) => file.locate(place.line, problem),
+            // The file has been read, so its spaces are not the cause.
+            Some(file) => Problem { no_break_space: None, ..file.locate(place.line, problem) },
             None => problem,
         }
     }
@@ -147,8 +172,4 @@ impl Source {
 
 fn selected<'a, T>(all: &'a [Scoped<T>], labels: &Labels) -> impl Iterator<Item = &'a T> {
     all.iter().filter(|scoped| scoped.hosts.selects(labels)).map(|scoped| &scoped.item)
-}
-
-fn selectors<T>(all: &[Scoped<T>]) -> BTreeSet<&Selector> {
-    all.iter().map(|scoped| &scoped.hosts).collect()
 }

@@ -47,6 +47,12 @@ impl Past {
         Some(parents.filter(|id| is_object_id(id)).map(String::from).collect())
     }
 
+    /// How many commits lead to `commit`.
+    pub fn depth(&self, commit: &str) -> Option<usize> {
+        let command = self.git.command(["rev-list", "--count", commit, "--"]);
+        self.git.ask("read the history", command).ok()??.parse().ok()
+    }
+
     /// What `commit` holds, and how many bytes were read to find that out.
     pub fn read(&self, commit: &str) -> (Version, usize) {
         match Commit::open(&self.git, commit, &self.directory) {

@@ -1,170 +1,255 @@
 //! Merges the files of a tree into one [`Source`].
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::hosts::Selector;
-use super::tree::{self, Allowance, Kind, Tree};
-use super::{Scoped, Source, SourceError, defaults, rule};
-use crate::input::{self, Entry, Fields, File, Members, Node, Problem, Scope, read_service};
-use crate::policy::{Place, SetName};
+use super::error::Errors;
+use super::inventory::MAX_HOSTS;
+use super::scopes::{self, Scopes};
+use super::tree::{self, Allowance, Tree};
+use super::{Scoped, Source, SourceError, defaults, rule, signed};
+use crate::input::{self, Entry, Fields, File, Node, Problem, Scope, read_service};
+use crate::policy::hosts::Selector;
+use crate::policy::{Place, Rule, Service};
 
-const KEYS: &[&str] = &["defaults", "sets", "services", "rules", "tests", "hosts"];
+const KEYS: &[&str] =
+    &["defaults", "sets", "services", "rules", "tests", "guards", "hosts", "inventory", "scopes"];
 const MAX_RULES: usize = 100_000;
-const MAX_MEMBERS: usize = 2_000_000;
 
+/// Stops at the first error.
 pub fn source(tree: &impl Tree) -> Result<Source, SourceError> {
-    let (paths, mut allowance) = (tree::yaml_files(tree)?, Allowance::default());
-    paths.iter().try_for_each(|path| allowance.admit(tree, path))?;
-    let mut files = Vec::new();
-    for path in paths {
-        files.push(File::decode(&path.to_string_lossy(), tree.read(&path)?)?);
-    }
-    if files.is_empty() {
+    noting(tree, &mut Errors::none())
+}
+
+/// Leaves out what has an error, for as long as `errors` takes more.
+pub fn noting(tree: &impl Tree, errors: &mut Errors) -> Result<Source, SourceError> {
+    let (listing, mut allowance) = (tree::list(tree)?, Allowance::default());
+    listing.files.iter().try_for_each(|path| allowance.admit(tree, path))?;
+    if listing.files.is_empty() {
         let problem = Problem::in_file(&tree.describe(), "there are no *.yaml or *.yml files here");
         return Err(problem.hint("check the source's location, `branch` and `directory`").into());
     }
-    let reader = Reader {
+    let mut files = Vec::new();
+    for path in &listing.files {
+        files.extend(errors.note(File::decode(&path.to_string_lossy(), tree.read(path)?))?);
+    }
+    let mut roots = Vec::new();
+    for documents in input::documents(&files) {
+        roots.extend(errors.note(documents)?.into_iter().flatten());
+    }
+    let mut documents = Vec::new();
+    for root in &roots {
+        documents.extend(errors.note(document(root))?);
+    }
+    errors.has_lost_names = errors.any();
+
+    let mut reader = Reader {
         tree,
         allowance,
+        errors,
         source: Source::default(),
         scope: Scope::default(),
-        service_places: BTreeMap::new(),
+        scopes: Scopes::default(),
+        services: BTreeMap::new(),
         members: 0,
+        has_inventory: false,
     };
-    let source = reader.read(&files)?;
-    Ok(Source { files, ..source })
+    for file in files.iter().filter(|file| file.text().trim().is_empty()) {
+        reader.scope.warnings.add(|| Problem::in_file(file.name(), "the file is empty"));
+    }
+    reader.fleet(&documents, &listing)?;
+    let source = reader.finish_with(&documents)?;
+    drop(documents);
+    drop(roots);
+    Ok(Source { files, approvals: signed::read_all(tree), ..source })
 }
 
-struct Reader<'a, T> {
-    tree: &'a T,
-    allowance: Allowance,
-    source: Source,
-    scope: Scope,
-    service_places: BTreeMap<String, Place>,
+pub(super) struct Reader<'a, T> {
+    pub tree: &'a T,
+    pub allowance: Allowance,
+    pub errors: &'a mut Errors,
+    pub source: Source,
+    /// The names that the document in hand may use.
+    pub scope: Scope,
+    pub scopes: Scopes,
+    services: BTreeMap<String, (Place, Vec<Service>)>,
     /// How many members the sets so far have in all.
-    members: usize,
+    pub members: usize,
+    pub has_inventory: bool,
 }
 
-impl<T: Tree> Reader<'_, T> {
-    fn read(mut self, files: &[File]) -> Result<Source, SourceError> {
-        for file in files.iter().filter(|file| file.text().trim().is_empty()) {
-            self.scope.warnings.add(|| Problem::in_file(file.name(), "the file is empty"));
+impl<'a, T: Tree> Reader<'a, T> {
+    /// Reads `scopes` and `inventory`, on which all else depends.
+    fn fleet(
+        &mut self,
+        documents: &[Fields<'a>],
+        listing: &tree::Listing,
+    ) -> Result<(), SourceError> {
+        for entry in self.definitions(documents, "scopes")? {
+            let hosts = self.selector(&entry.value).map_err(SourceError::from);
+            let added = hosts.and_then(|hosts| self.scopes.add(entry, hosts, self.tree));
+            self.errors.note(added)?;
         }
-        let roots = input::documents(files)?;
-        let documents: Vec<_> =
-            roots.iter().map(|root| root.fields(KEYS)).collect::<Result<_, _>>()?;
+        for missing in self.scopes.missing(listing.files.iter().map(PathBuf::as_path)) {
+            self.errors.note(missing.map(|warning| self.scope.warnings.add(|| warning)))?;
+        }
+        for (link, target) in &listing.links {
+            if let Some(folder) = self.scopes.wall_between(link, target) {
+                let message = format!("this link leaves the scoped folder `{}`", folder.display());
+                self.errors.add(Problem::in_file(&link.to_string_lossy(), message))?;
+            }
+        }
+        let stated =
+            documents.iter().flat_map(|it| ["scopes", "inventory"].map(|key| it.entry(key)));
+        for entry in stated.flatten() {
+            if let Some(folder) = self.scopes.folder_of(entry.place().path()) {
+                let message = format!(
+                    "the scoped folder `{}` cannot state `{}`",
+                    folder.display(),
+                    entry.key()
+                );
+                self.errors.add(entry.problem(message).hint("that would reach other hosts"))?;
+            }
+        }
 
-        // Names come first, since a rule may use those of any file.
-        for document in &documents {
-            definitions(document, "sets")?.iter().try_for_each(|set| self.set(set))?;
-            definitions(document, "services")?.iter().try_for_each(|one| self.service(one))?;
+        let hosts = self.definitions(documents, "inventory")?;
+        if let Some(excess) = hosts.get(MAX_HOSTS) {
+            return Err(excess
+                .problem(format!("the inventory has more than {MAX_HOSTS} hosts"))
+                .into());
         }
-        documents.iter().try_for_each(|document| self.document(document))?;
-        if documents.iter().all(|document| document.get("rules").is_none()) {
+        self.has_inventory = !hosts.is_empty() || self.errors.any();
+        for entry in hosts {
+            self.errors.note(self.source.inventory.read(entry))?;
+        }
+        Ok(())
+    }
+
+    fn finish_with(mut self, documents: &[Fields<'a>]) -> Result<Source, SourceError> {
+        // Names come first, since a rule may use those of any file.
+        let sets = self.definitions(documents, "sets")?;
+        self.sets(&sets)?;
+        for entry in self.definitions(documents, "services")? {
+            let defined = self.service(entry);
+            self.errors.has_lost_names |= self.errors.note(defined)?.is_none();
+        }
+        let mut folder = None;
+        for document in documents {
+            let place = document.place();
+            let own = self.scopes.folder_of(place.path()).map(Path::to_owned);
+            if folder.replace(own.clone()) != Some(own) {
+                self.scope.services = self.services_for(place.path());
+            }
+            self.document(document)?;
+        }
+        if !self.errors.any() && documents.iter().all(|document| document.get("rules").is_none()) {
             let problem = Problem::in_file(&self.tree.describe(), "no file has a `rules` key");
             return Err(problem.hint("to have no rules on purpose, write `rules: []`").into());
         }
         self.source.rules.sort_by(|a, b| a.item.name.cmp(&b.item.name));
-        Ok(Source {
-            warnings: self.scope.warnings.finish(),
-            services: self.scope.services,
-            ..self.source
-        })
+        let services = self.services_for(Path::new(""));
+        Ok(Source { warnings: self.scope.warnings.finish(), services, ..self.source })
     }
 
-    fn document(&mut self, document: &Fields) -> Result<(), Problem> {
-        let hosts = document.optional("hosts", Selector::read)?.unwrap_or_default();
-        for item in defaults::read(document)? {
+    fn document(&mut self, document: &Fields) -> Result<(), SourceError> {
+        let stated = document.optional("hosts", |node| self.selector(node));
+        let Some(stated) = self.errors.note(stated)? else { return Ok(()) };
+        let hosts = self.scopes.hosts_of(document.place().path()).and(&stated.unwrap_or_default());
+        for item in self.errors.note(defaults::read(document))?.into_iter().flatten() {
             self.source.defaults.push(Scoped { hosts: hosts.clone(), item });
         }
-        let rules = rules(document)?;
+
+        let rules = self.errors.note(rules(document))?.unwrap_or_default();
         if let Some(excess) = rules.get(MAX_RULES - self.source.rules.len()) {
-            return Err(excess.problem(format!("the source has more than {MAX_RULES} rules")));
+            return Err(excess
+                .problem(format!("the source has more than {MAX_RULES} rules"))
+                .into());
         }
         for node in rules {
-            self.source.rules.push(rule::rule(node, &hosts, &mut self.scope)?);
+            let rule =
+                rule::rule(node, &mut self.scope).and_then(|it| self.scoped(node, it, &hosts));
+            self.source.rules.extend(self.errors.note(rule)?);
         }
-        for node in document.filled("tests").map_or(Ok(&[][..]), Node::list)? {
-            self.source.tests.push(rule::expectation(node, &mut self.scope)?);
+        let list = |key| document.filled(key).map_or(Ok(&[][..]), Node::list);
+        for node in list("guards")? {
+            let guard =
+                rule::guard(node, &mut self.scope).and_then(|it| self.scoped(node, it, &hosts));
+            self.source.guards.extend(self.errors.note(guard)?);
+        }
+        for node in list("tests")? {
+            self.source.tests.extend(self.errors.note(rule::expectation(node, &mut self.scope))?);
         }
         Ok(())
+    }
+
+    /// A rule or a guard, for those of its file's `hosts` that its own key selects.
+    fn scoped(
+        &mut self,
+        node: &Node,
+        (rule, fields): (Rule, Fields),
+        hosts: &Selector,
+    ) -> Result<Scoped<Arc<Rule>>, Problem> {
+        for name in rule.sets() {
+            let owner = self.source.sets.get(name).map(|set| set.place.path());
+            if let Some(folder) =
+                owner.and_then(|it| self.scopes.wall_between(it, rule.place.path()))
+            {
+                return Err(node.locate(scopes::trespass(&format!("set `{name}`"), folder)));
+            }
+        }
+        let own = fields.optional("hosts", |node| self.selector(node))?.unwrap_or_default();
+        Ok(Scoped { hosts: hosts.and(&own), item: rule.into() })
+    }
+
+    /// Reads a selector, and keeps it for `check`.
+    pub fn selector(&mut self, node: &Node) -> Result<Selector, Problem> {
+        let selector = input::selector(node)?;
+        self.source.selectors.push((node.place(), selector.clone()));
+        Ok(selector)
     }
 
     fn service(&mut self, entry: &Entry) -> Result<(), Problem> {
-        if let Some(first) = self.service_places.insert(entry.lowercase_key(), entry.place()) {
-            return Err(defined_twice("service", entry, &first));
+        if let Some((first, _)) = self.services.get(&entry.lowercase_key()) {
+            return Err(defined_twice("service", entry, first));
         }
-        self.scope.services.insert(entry.lowercase_key(), read_service(&entry.value)?);
+        self.services.insert(entry.lowercase_key(), (entry.place(), read_service(&entry.value)?));
         Ok(())
     }
 
-    fn set(&mut self, entry: &Entry) -> Result<(), SourceError> {
-        let key = entry.key();
-        let name: SetName =
-            key.parse().map_err(|why| entry.problem(format!("`{key}` is not valid: {why}")))?;
-        if let Some((first, _)) = self.source.sets.get(&name) {
-            return Err(defined_twice("set", entry, first).into());
-        }
-        let items = entry.value.list().map_err(|_| {
-            entry.problem(format!("set `{name}` has no value")).hint("an empty set is written `[]`")
-        })?;
-        let mut members = Members::default();
-        for item in items {
-            if item.is_map() {
-                let file = self.list_file(item.fields(&["file"])?.required("file", Ok)?)?;
-                self.list_members(&file, &mut members)?;
-            } else {
-                self.count_member().map_err(|problem| item.locate(problem))?;
-                members.read(item, &mut self.scope.warnings)?;
-            }
-        }
-        self.scope.sets.insert(name.clone());
-        self.source.sets.insert(name, (entry.place(), Arc::new(members.finish())));
-        Ok(())
+    /// A scoped folder's services stay its own, or it could redefine `ssh` for everyone.
+    fn services_for(&self, file: &Path) -> BTreeMap<String, Vec<Service>> {
+        let known = self.services.iter();
+        let visible =
+            known.filter(|(_, (place, _))| self.scopes.wall_between(place.path(), file).is_none());
+        visible.map(|(name, (_, services))| (name.clone(), services.clone())).collect()
     }
 
-    fn list_file(&mut self, node: &Node) -> Result<File, SourceError> {
-        let name = node.text()?;
-        let refuse = |why: &str| {
-            node.problem(format!("list file `{name}` {why}"))
-                .hint("the path starts at the source's `directory`, and stays inside it")
-        };
-        let path = match tree::resolve(self.tree, Path::new(name))? {
-            Ok((path, Kind::File)) => path,
-            Ok(_) => return Err(refuse("is not a file").into()),
-            Err(dead_end) => return Err(refuse(dead_end.reason()).into()),
-        };
-        self.allowance.admit(self.tree, &path)?;
-        let file = File::decode(name, self.tree.read(&path)?)?;
-        self.source.lists.insert(path);
-        Ok(file)
-    }
-
-    fn list_members(&mut self, file: &File, members: &mut Members) -> Result<(), Problem> {
-        for (index, line) in file.text().lines().enumerate() {
-            let locate = |problem| file.locate(index + 1, problem);
-            let text = line.split(['#', ';']).next().unwrap_or_default().trim();
-            if !text.is_empty() {
-                self.count_member().map_err(locate)?;
-                members.parse(text, &mut self.scope.warnings, locate)?;
-            }
+    /// The entries under `key` in all documents.
+    fn definitions(
+        &mut self,
+        documents: &[Fields<'a>],
+        key: &str,
+    ) -> Result<Vec<&'a Entry<'a>>, SourceError> {
+        let mut entries = Vec::new();
+        for node in documents.iter().filter_map(|document| document.filled(key)) {
+            entries.extend(self.errors.note(node.entries())?.unwrap_or_default());
         }
-        Ok(())
-    }
-
-    fn count_member(&mut self) -> Result<(), Problem> {
-        self.members += 1;
-        if self.members > MAX_MEMBERS {
-            return Err(Problem::new(format!("the sets have more than {MAX_MEMBERS} members")));
-        }
-        Ok(())
+        Ok(entries)
     }
 }
 
-fn definitions<'a>(document: &Fields<'a>, key: &str) -> Result<&'a [Entry<'a>], Problem> {
-    document.filled(key).map_or(Ok(&[]), Node::entries)
+fn document<'a>(root: &'a Node<'a>) -> Result<Fields<'a>, Problem> {
+    root.fields(KEYS).map_err(|problem| {
+        let mut entries = root.entries().unwrap_or_default().iter();
+        match entries.any(|entry| entry.is("plan") || entry.is("items")) {
+            true => problem.hint(format!(
+                "this looks like an approval file: it goes in a host's approvals folder or, signed, in `{}/`",
+                signed::FOLDER
+            )),
+            false => problem,
+        }
+    })
 }
 
 fn rules<'a>(document: &Fields<'a>) -> Result<&'a [Node<'a>], Problem> {
@@ -181,7 +266,7 @@ fn rules<'a>(document: &Fields<'a>) -> Result<&'a [Node<'a>], Problem> {
     }
 }
 
-fn defined_twice(what: &str, entry: &Entry, first: &Place) -> Problem {
+pub(super) fn defined_twice(what: &str, entry: &Entry, first: &Place) -> Problem {
     entry
         .problem(format!("duplicate {what} `{}`; the first is at {first}", entry.key()))
         .hint(format!("a {what} is shared by all files and all hosts"))

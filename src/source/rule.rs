@@ -1,27 +1,31 @@
-//! Reads one entry of `rules` or `tests`.
+//! Reads one entry of `rules`, `guards` or `tests`.
 
-use std::sync::Arc;
-
-use super::hosts::{Labels, Selector};
-use super::{Expectation, Scoped};
-use crate::input::{Fields, MATCH_KEYS, Node, Problem, Scope, whole_number};
+use super::Expectation;
+use crate::input::{self, Fields, MATCH_KEYS, Node, Problem, Scope, whole_number};
 use crate::policy::{Action, Limit, Period, Rule};
 
 const RULE_KEYS: &[&str] =
     &["name", "description", "action", "match", "except", "hosts", "limit", "log"];
+const GUARD_KEYS: &[&str] = &["name", "description", "expect", "match", "except", "hosts"];
 
-/// `file_hosts` is the selector at the top of the rule's file.
-pub fn rule(
-    node: &Node,
-    file_hosts: &Selector,
-    scope: &mut Scope,
-) -> Result<Scoped<Arc<Rule>>, Problem> {
-    let fields = rule_fields(node)?;
-    let name = fields.required("name", Node::parse)?;
+/// Also gives its keys, among which `hosts` is left to read.
+pub fn rule<'a>(node: &'a Node<'a>, scope: &mut Scope) -> Result<(Rule, Fields<'a>), Problem> {
+    let fields = fields(node, RULE_KEYS)?;
     let action = fields.optional("action", action)?.unwrap_or(Action::Allow);
+    Ok((read("rule", action, &fields, scope)?, fields))
+}
+
+/// A guard as the rule that does what it expects.
+pub fn guard<'a>(node: &'a Node<'a>, scope: &mut Scope) -> Result<(Rule, Fields<'a>), Problem> {
+    let fields = fields(node, GUARD_KEYS)?;
+    Ok((read("guard", fields.required("expect", action)?, &fields, scope)?, fields))
+}
+
+fn read(what: &str, action: Action, fields: &Fields, scope: &mut Scope) -> Result<Rule, Problem> {
+    let name = fields.required("name", Node::parse)?;
     if fields.filled("match").is_none() {
         return Err(fields
-            .problem_at("match", format!("rule `{name}` has nothing to match on"))
+            .problem_at("match", format!("{what} `{name}` has nothing to match on"))
             .hint("add a `match`, such as `match: { port: 443 }`"));
     }
     let matches = fields.required("match", |node| scope.read_match(node))?;
@@ -34,7 +38,7 @@ pub fn rule(
             .hint("put it on an allow rule: what exceeds the limit falls to the default"));
     }
     let description = fields.filled("description").map(Node::verbatim).transpose()?;
-    let rule = Rule {
+    Ok(Rule {
         name,
         description: description.map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned),
         action,
@@ -42,16 +46,14 @@ pub fn rule(
         except: except.unwrap_or_default(),
         limit,
         log: fields.optional("log", Node::boolean)?.unwrap_or(false),
-        place: node.place(),
-    };
-    let hosts = file_hosts.and(&fields.optional("hosts", Selector::read)?.unwrap_or_default());
-    Ok(Scoped { hosts, item: Arc::new(rule) })
+        place: fields.place(),
+    })
 }
 
-fn rule_fields<'a>(node: &'a Node<'a>) -> Result<Fields<'a>, Problem> {
-    node.fields(RULE_KEYS).map_err(|problem| {
+fn fields<'a>(node: &'a Node<'a>, known: &[&str]) -> Result<Fields<'a>, Problem> {
+    node.fields(known).map_err(|problem| {
         let mut entries = node.entries().unwrap_or_default().iter();
-        let unknown = entries.find(|entry| !RULE_KEYS.iter().any(|key| entry.is(key)));
+        let unknown = entries.find(|entry| !known.iter().any(|key| entry.is(key)));
         match unknown.filter(|entry| MATCH_KEYS.iter().any(|key| entry.is(key))) {
             Some(entry) => problem.hint(format!("`{}` belongs under `match`", entry.key())),
             None => problem,
@@ -107,16 +109,10 @@ fn positive(text: &str) -> Result<u32, Problem> {
 pub fn expectation(node: &Node, scope: &mut Scope) -> Result<Expectation, Problem> {
     let fields =
         node.fields(&[&["expect", "labels", "name", "description"], MATCH_KEYS].concat())?;
-    let labels = |node: &Node| -> Result<Labels, Problem> {
-        node.entries()?
-            .iter()
-            .map(|label| Ok((label.lowercase_key(), label.value.string()?)))
-            .collect()
-    };
     Ok(Expectation {
         expect: fields.required("expect", action)?,
         packet: scope.read_packet(&fields)?,
-        labels: fields.optional("labels", labels)?.unwrap_or_default(),
+        labels: fields.optional("labels", input::labels)?.unwrap_or_default(),
         place: node.place(),
     })
 }

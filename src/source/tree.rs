@@ -86,9 +86,20 @@ pub fn resolve(
     }
 }
 
-/// The real paths of all YAML files, each once however many links lead to it.
+/// What a source is made of.
+pub struct Listing {
+    /// The real paths of all YAML files, each once however many links lead to it.
+    pub files: BTreeSet<PathBuf>,
+    /// The links to those and to folders, and where each leads.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
 pub fn yaml_files(tree: &impl Tree) -> Result<BTreeSet<PathBuf>, SourceError> {
-    let mut files = BTreeSet::new();
+    Ok(list(tree)?.files)
+}
+
+pub fn list(tree: &impl Tree) -> Result<Listing, SourceError> {
+    let (mut files, mut links) = (BTreeSet::new(), Vec::new());
     let mut seen = BTreeSet::from([PathBuf::new()]);
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
@@ -100,7 +111,14 @@ pub fn yaml_files(tree: &impl Tree) -> Result<BTreeSet<PathBuf>, SourceError> {
             let refuse = |message: String, hint| {
                 Err(Problem::in_file(&path.to_string_lossy(), message).hint(hint).into())
             };
-            match resolve(tree, &path)? {
+            let found = resolve(tree, &path)?;
+            if let Ok((real, kind)) = &found
+                && *real != path
+                && (*kind == Kind::Folder || is_yaml(&path))
+            {
+                links.push((path.clone(), real.clone()));
+            }
+            match found {
                 Ok((real, Kind::Folder)) => {
                     folders.extend(seen.insert(real.clone()).then_some(real))
                 }
@@ -125,7 +143,7 @@ pub fn yaml_files(tree: &impl Tree) -> Result<BTreeSet<PathBuf>, SourceError> {
             }
         }
     }
-    Ok(files)
+    Ok(Listing { files, links })
 }
 
 pub fn is_yaml(path: &Path) -> bool {

@@ -6,17 +6,20 @@ use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use nix::libc;
 
 use super::{StoreError, files};
-use crate::input::{File, Node, Problem};
-use crate::plan::{Approval, ApprovalFile, Target};
-use crate::render::yaml::quoted;
+use crate::input::{self, File, Node, Problem};
+use crate::plan::{Approval, ApprovalFile, Commits, Target};
+use crate::render::yaml::{self, quoted};
 
-const LARGEST: u64 = 1 << 20;
 const KEYS: &[&str] = &[
     "plan",
     "items",
+    "hosts",
+    "commits",
+    "not_before",
     "max_removals",
     "approver",
     "reason",
@@ -31,10 +34,8 @@ pub fn read_all(folder: &Path) -> Vec<ApprovalFile> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Vec::new(),
         Err(error) => {
-            return vec![ApprovalFile {
-                path: folder.display().to_string(),
-                content: Err(format!("cannot be read: {error}")),
-            }];
+            let content = Err(format!("cannot be read: {error}"));
+            return vec![ApprovalFile::local(folder.display().to_string(), content)];
         }
         Ok(entries) => entries,
     };
@@ -48,9 +49,8 @@ pub fn read_all(folder: &Path) -> Vec<ApprovalFile> {
     let folder_trust = fs::symlink_metadata(folder)
         .map_err(|error| error.to_string())
         .and_then(|found| trust("its folder", &found));
-    let read = |path: PathBuf| ApprovalFile {
-        content: folder_trust.clone().and_then(|()| read(&path)),
-        path: label(&path),
+    let read = |path: PathBuf| {
+        ApprovalFile::local(label(&path), folder_trust.clone().and_then(|()| read(&path)))
     };
     paths.into_iter().map(read).collect()
 }
@@ -85,6 +85,12 @@ pub fn to_yaml(approval: &Approval) -> String {
                 ids.iter().fold("items:".into(), |list, id| format!("{list}\n  - \"{id}\""))
             }
         }),
+        (!approval.hosts.is_empty()).then(|| {
+            let lines = approval.hosts.iter().map(|it| format!("\n  - {}", yaml::selector(it)));
+            format!("hosts:{}", String::from_iter(lines))
+        }),
+        (approval.commits.as_ref())
+            .map(|it| format!("commits:\n  from: \"{}\"\n  to: \"{}\"", it.from, it.to)),
         approval.max_removals.map(|most| format!("max_removals: {most}")),
         approval.approver.as_ref().map(|approver| format!("approver: {}", quoted(approver))),
         approval.reason.as_ref().map(|reason| format!("reason: {}", quoted(reason))),
@@ -92,6 +98,7 @@ pub fn to_yaml(approval: &Approval) -> String {
             .confirm_within
             .map(|within| format!("confirm_within: {}", humantime::format_duration(within))),
         approval.cut_connections.then(|| "cut_connections: true".into()),
+        approval.not_before.map(|start| format!("not_before: {start:.0}")),
         approval.expires.map(|expires| format!("expires: {expires:.0}")),
         approval.nonce.as_ref().map(|nonce| format!("nonce: {}", quoted(nonce))),
     ];
@@ -112,13 +119,19 @@ fn read(path: &Path) -> Result<Approval, String> {
     }
     trust("it", &found)?;
     let mut bytes = Vec::new();
-    file.take(LARGEST + 1)
+    file.take(ApprovalFile::LARGEST + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| format!("it cannot be read: {error}"))?;
-    if bytes.len() as u64 > LARGEST {
+    if bytes.len() as u64 > ApprovalFile::LARGEST {
         return Err("it is larger than 1 MiB".into());
     }
     parse(&path.display().to_string(), &bytes).map_err(|problem| problem.to_string())
+}
+
+/// Whoever can edit the list of signers can approve, so it must be as safe as the folder.
+pub fn trust_list(signers: &Path) -> Result<(), String> {
+    let what = format!("the list of signers, {},", signers.display());
+    trust(&what, &fs::metadata(signers).map_err(|error| format!("{what} cannot be read: {error}"))?)
 }
 
 fn trust(what: &str, found: &Metadata) -> Result<(), String> {
@@ -149,22 +162,44 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
                 .hint("`fwagent status` shows the ids"));
         }
     };
-    let time = |text: &str| {
-        text.parse().map_err(|_| {
-            Problem::new(format!("`{text}` is not a time"))
-                .hint("write it as in 2027-01-31T00:00:00Z")
-        })
-    };
+    let (not_before, expires) =
+        (fields.optional("not_before", time)?, fields.optional("expires", time)?);
+    if not_before.zip(expires).is_some_and(|(start, end)| start >= end) {
+        return Err(fields.problem_at("not_before", "`not_before` must come before `expires`"));
+    }
     Ok(Approval {
         target,
+        hosts: fields.optional("hosts", |hosts| hosts.each(input::selector))?.unwrap_or_default(),
+        commits: fields.optional("commits", commits)?,
+        not_before,
+        expires,
         max_removals: fields.optional("max_removals", Node::number)?,
         approver: fields.optional("approver", Node::string)?,
         reason: fields.optional("reason", Node::string)?,
-        expires: fields.optional("expires", |expires| expires.parse_with(time))?,
         nonce: fields.optional("nonce", Node::string)?,
         confirm_within: fields.optional("confirm_within", Node::duration)?,
         cut_connections: fields.optional("cut_connections", Node::boolean)?.unwrap_or(false),
     })
+}
+
+fn time(node: &Node) -> Result<Timestamp, Problem> {
+    let text = node.text()?;
+    text.parse().map_err(|_| {
+        node.problem(format!("`{text}` is not a time")).hint("write it as in 2027-01-31T00:00:00Z")
+    })
+}
+
+fn commits(node: &Node) -> Result<Commits, Problem> {
+    let id = |node: &Node| match node.text()? {
+        id if (7..=64).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_hexdigit()) => {
+            Ok(id.to_ascii_lowercase())
+        }
+        other => Err(node
+            .problem(format!("`{other}` is not the id of a commit"))
+            .hint("a branch or a tag can move; `git rev-parse` gives the id")),
+    };
+    let fields = node.fields(&["from", "to"])?;
+    Ok(Commits { from: fields.required("from", id)?, to: fields.required("to", id)? })
 }
 
 #[cfg(test)]
@@ -178,6 +213,9 @@ mod tests {
             approver: Some("no".into()),
             reason: Some("a: \"b\"\nplan: 0000000000000000 # \u{85}\u{7f}é".into()),
             expires: "2027-01-31T00:00:00Z".parse().ok(),
+            not_before: "2027-01-30T22:00:00Z".parse().ok(),
+            commits: Some(Commits { from: "1234567".into(), to: "12e4567".into() }),
+            hosts: parse("", br#"{ plan: 3fa9c1d2e4b5a6c7, hosts: [{ "a: b": ["*-eu", no, { not: "1" }] }, { c: { not: [d, e] } }] }"#).unwrap().hosts,
             nonce: Some("010".into()),
             confirm_within: Some(std::time::Duration::from_secs(90)),
             ..Approval::of(Target::Items(["12345678e9012345".parse().unwrap()].into()))
@@ -197,12 +235,15 @@ mod tests {
     }
 
     #[test]
-    fn an_approval_names_exactly_one_kind_of_target() {
+    fn an_approval_that_leaves_doubt_about_what_it_covers_is_refused() {
         for text in [
             "reason: x",
             "plan: 3fa9c1d2e4b5a6c7\nitems: [3fa9c1d2e4b5a6c7]",
             "items: []",
             "plan: 3fa9",
+            "plan: 3fa9c1d2e4b5a6c7\nhosts: []",
+            "plan: 3fa9c1d2e4b5a6c7\ncommits: { from: main, to: 1234567 }",
+            "plan: 3fa9c1d2e4b5a6c7\nnot_before: 2027-01-02T00:00:00Z\nexpires: 2027-01-01T00:00:00Z",
         ] {
             assert!(parse("a.yaml", text.as_bytes()).is_err(), "{text}");
         }

@@ -56,6 +56,24 @@ pub const STATUS_DNAT: u8 = 0x20;
 const UNNAMED: Variable = 1 << 62;
 /// The first variable of the fields that say how fast connections are being opened.
 const LOAD: Variable = 1 << 63;
+/// The first variable of the fields that say which host a packet meets.
+const HOSTS: Variable = LOAD + 16;
+
+/// The bytes of one packet of some traffic, as far as they matter there.
+pub struct Sample(Vec<(Variable, u8)>);
+
+impl Sample {
+    /// `None` if no byte of `field` matters. Those that do not are 0.
+    pub fn value(&self, field: Field) -> Option<u128> {
+        let bytes = self.0.iter().filter_map(|&(variable, byte)| {
+            Some(
+                u128::from(byte)
+                    << (8 * (usize::from(field.len) - 1 - field.position(variable)?)),
+            )
+        });
+        bytes.reduce(|all, byte| all | byte)
+    }
+}
 
 impl Field {
     pub const DIRECTION: Self = Self::at(0, 1);
@@ -100,6 +118,11 @@ impl Field {
     /// The address that the client dialled, before any DNAT.
     pub fn dialled(family: Family) -> Self {
         Self::at(UNNAMED + 16, family.address_bytes() as u8)
+    }
+
+    /// One of the numbers that tell the hosts of a fleet apart.
+    pub fn of_hosts(index: usize) -> Self {
+        Self::at(HOSTS + 4 * index as Variable, 4)
     }
 
     /// A byte that has no name here, such as part of a packet's mark. Equal keys are one byte.
@@ -296,6 +319,34 @@ impl Traffic {
     pub fn for_any(&self, fields: &[Field]) -> Self {
         let is_kept = |variable| fields.iter().all(|field| field.position(variable).is_none());
         self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
+    }
+
+    /// The packets that may be here, judging by `fields` alone.
+    pub fn in_fields(&self, fields: &[Field]) -> Self {
+        let is_kept = |variable| fields.iter().any(|field| field.position(variable).is_some());
+        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
+    }
+
+    /// The hosts that some packet here meets.
+    pub fn hosts(&self) -> Self {
+        self.renamed(&|variable| (variable >= HOSTS).then_some(variable), &mut FxHashMap::default())
+    }
+
+    /// The packets that are here for some host.
+    pub fn packets(&self) -> Self {
+        self.for_any_from(HOSTS)
+    }
+
+    /// The lowest packet here.
+    pub fn sample(&self) -> Sample {
+        let (mut bytes, mut rest) = (Vec::new(), self);
+        while let Some(edges) = rest.edges(rest.variable())
+            && let Some(at) = edges.iter().position(|(_, then)| !then.is_empty())
+        {
+            bytes.push((rest.variable(), at.checked_sub(1).map_or(0, |it| edges[it].0 + 1)));
+            rest = &edges[at].1;
+        }
+        Sample(bytes)
     }
 
     /// The packets that may be here if someone else sent them.

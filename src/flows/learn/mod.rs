@@ -1,5 +1,6 @@
 //! `learn`: from the flows that a default drops, or would, to a source file that allows them.
 
+mod groups;
 mod peers;
 mod scanners;
 mod write;
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Count, Fates, Fit, Row, Verdict};
-use crate::policy::{Policy, Service};
+use crate::policy::{Policy, Service, hosts};
 use crate::traffic::{Direction, Flow, FlowKind, Protocol};
 use scanners::Scanners;
 
@@ -28,7 +29,8 @@ pub struct Host<'a> {
     pub services: &'a BTreeMap<String, Vec<Service>>,
     /// Judges by the rules that the source asks for.
     pub source: &'a Fates,
-    /// The names that the source's rules have, on any host.
+    pub inventory: &'a [&'a hosts::Host],
+    /// The names that the source's rules and sets have, on any host.
     pub taken: BTreeSet<String>,
     /// For a flow, the process at this host's end. `Some(None)` is a socket whose owner is not known.
     pub process: &'a dyn Fn(&Flow) -> Option<Option<String>>,

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{MOST_LISTED, Scanners};
-use crate::policy::{Action, Addresses, Policy};
+use super::groups::Groups;
+use super::{Host, MOST_LISTED, Scanners};
+use crate::policy::{Action, Addresses};
 use crate::traffic::{Family, Span};
 
 /// A set with a network wider than this says too little about who needs a port.
@@ -14,9 +15,11 @@ const WIDEST_V6: u128 = 1 << (128 - 48);
 /// The sets and addresses that stand for `peers`. `None` if they are too many to list.
 pub fn listed(
     peers: &BTreeSet<IpAddr>,
-    policy: &Policy,
+    host: &Host<'_>,
     scanners: &Scanners,
+    groups: &mut Groups,
 ) -> Option<Vec<String>> {
+    let policy = host.policy;
     let denies = policy.rules.iter().filter(|rule| rule.action != Action::Allow);
     let denied = BTreeSet::from_iter(denies.flat_map(|rule| rule.matches.sets()));
     let mut sets = Vec::from_iter(policy.sets.iter().filter(|(name, members)| {
@@ -35,6 +38,7 @@ pub fn listed(
         left.retain(|peer| !has(members, *peer));
         words.extend((left.len() < before).then(|| name.to_string()));
     }
+    words.extend(groups.take(&mut left, host));
     words.extend(left.iter().map(IpAddr::to_string));
     (words.len() <= MOST_LISTED).then_some(words)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::groups::Groups;
 use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, peers};
 use crate::flows::Verdict;
 use crate::policy::{Service, catalog};
@@ -34,11 +35,14 @@ pub fn lesson(
     scanners: &Scanners,
 ) -> Lesson {
     let mut groups: BTreeMap<Parties, BTreeMap<Endpoint, Use>> = BTreeMap::new();
+    let mut sets = Groups::default();
     for ((direction, endpoint), used) in uses {
         let [peers, servers] =
-            [&used.peers, &used.servers].map(|it| peers::listed(it, host.policy, scanners));
+            [&used.peers, &used.servers].map(|it| peers::listed(it, host, scanners, &mut sets));
         groups.entry(Parties { direction, peers, servers }).or_default().insert(endpoint, used);
     }
+    let parties = groups.keys().flat_map(|it| it.peers.iter().chain(&it.servers)).flatten();
+    let sets = sets.yaml(|name| parties.clone().any(|party| party == name));
     let (mut taken, mut rules) = (host.taken.clone(), Vec::new());
     for (parties, mut uses) in groups {
         let mut found = named(&mut uses, host);
@@ -67,7 +71,7 @@ pub fn lesson(
     }
     let hosts = format!("hosts: {{ name: {} }}\n", yaml::scalar(host.name));
     Lesson {
-        source: yaml::comment(&header) + &hosts + &source::rules(&rules),
+        source: yaml::comment(&header) + &hosts + &sets + &source::rules(&rules),
         left_out,
         rules: rules.len(),
     }

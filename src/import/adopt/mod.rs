@@ -220,9 +220,10 @@ fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
         let added = set.elements.iter().filter(|element| !element.ours).filter_map(Element::span);
         let added = Vec::from_iter(added.map(|span| set.family().describe(span)));
         let name = source_set_name(&set.name);
-        let defined = source.set_places().find(|(known, _)| known.to_string() == name);
-        let at = defined
-            .map_or("which the source no longer has".into(), |(_, place)| format!("at {place}"));
+        let defined = source.sets.iter().find(|(known, _)| known.to_string() == name);
+        let at = defined.map_or("which the source no longer has".into(), |(_, set)| {
+            format!("at {}", set.place)
+        });
         if !added.is_empty() {
             let summary = format!("members {}", added.join(", "));
             left.push(leftover(summary, format!("add them to the set `{name}`, {at}")));

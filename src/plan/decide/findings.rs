@@ -156,7 +156,7 @@ pub(super) fn record_staged(draft: &mut Draft<'_>, staged: &Staged, commit: &Opt
 pub(super) fn record_sightings(draft: &mut Draft<'_>, plan: &Plan, author: Option<&str>) {
     let (observed, ledger) = (draft.observed, &mut draft.state.ledger);
     let approvals = observed.approvals.iter().filter_map(|file| file.content.as_ref().ok());
-    ledger.look(&plan.hand_edits(), approvals.clone(), observed.now, author);
+    ledger.look(&plan.hand_edits(), &observed.approvals, observed.now, author);
     if let Some(settings) = &observed.settings {
         approvals.for_each(|approval| ledger.age(approval, observed.now, settings.approval_ttl));
     }

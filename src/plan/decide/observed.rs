@@ -9,7 +9,8 @@ use jiff::Timestamp;
 
 use super::{Attempt, Request};
 use crate::plan::records::{Boot, Hold, Journal, Snapshot, Stamp, State};
-use crate::plan::{ApprovalFile, Desired, Seen};
+use crate::plan::{ApprovalFile, Desired, History, Seen, SignedFile};
+use crate::policy::hosts::{Labels, Names};
 use crate::policy::{Pin, SetName};
 use crate::ruleset::{Generation, Ruleset};
 
@@ -131,6 +132,12 @@ pub struct Wanted {
     pub commit: Option<String>,
     /// Only the pins, if the source cannot be used.
     pub desired: Arc<Desired>,
+    /// Those of the config, and those that the inventory adds.
+    pub labels: Labels,
+    pub names: Arc<Names>,
+    /// The source's approval files, if this host takes any.
+    pub signed: Arc<[SignedFile]>,
+    pub history: Option<Arc<dyn History>>,
     /// Why the source cannot be used.
     pub error: Option<String>,
     pub fetch: Fetch,
@@ -150,8 +157,17 @@ pub enum Fetch {
 impl Wanted {
     /// For the commands that must work without git, and even without a config.
     pub fn only(pins: &[Pin]) -> Self {
-        let desired = Arc::new(Desired::new(None, pins));
-        Self { commit: None, desired, error: None, fetch: Fetch::NotTried, warnings: Vec::new() }
+        Self {
+            commit: None,
+            desired: Arc::new(Desired::new(None, pins)),
+            labels: Labels::new(),
+            names: Arc::default(),
+            signed: Arc::default(),
+            history: None,
+            error: None,
+            fetch: Fetch::NotTried,
+            warnings: Vec::new(),
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::approval::{Grant, Ruling, Terms};
+use crate::plan::approval::{Grant, Ruling};
 use crate::plan::records::{Alert, AlertKind, Approved};
-use crate::plan::{Approval, ApprovalFile, Id, Ledger, Staged};
+use crate::plan::{Approval, ApprovalFile, Id, Warrant};
 use crate::ruleset::Digest;
 use crate::text::count;
 
@@ -19,12 +19,13 @@ pub struct ApprovalReport {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum ApprovalState {
     Waiting,
     Spent,
     Expired,
     Rejected,
+    NotForThisHost,
 }
 
 pub(super) struct Rulings<'a> {
@@ -32,12 +33,9 @@ pub(super) struct Rulings<'a> {
 }
 
 impl<'a> Rulings<'a> {
-    pub fn new(files: &'a [ApprovalFile], ledger: &Ledger, staged: &Staged, terms: &Terms) -> Self {
-        let rule_on = |file: &ApprovalFile| match &file.content {
-            Ok(approval) => ledger.rule_on(approval, staged, terms),
-            Err(reason) => Ruling::Rejected(reason.clone()),
-        };
-        Self { files: files.iter().map(|file| (file, rule_on(file))).collect() }
+    /// There is one of `rulings` for each of `files`.
+    pub fn new(files: &'a [ApprovalFile], rulings: Vec<Ruling>) -> Self {
+        Self { files: files.iter().zip(rulings).collect() }
     }
 
     pub fn grant(&self) -> Grant {
@@ -68,15 +66,16 @@ impl<'a> Rulings<'a> {
     }
 
     pub fn spending(&self) -> Vec<(Digest, BTreeSet<Id>)> {
-        self.granting()
-            .map(|(_, approval, grant)| (approval.content(), grant.items().clone()))
-            .collect()
+        self.granting().map(|(_, approval, grant)| (approval.content(), grant.spends())).collect()
     }
 
     pub fn for_audit(&self) -> Vec<Approved> {
         let approved = self.granting().map(|(file, approval, grant)| Approved {
-            file: file.into(),
-            approver: approval.approver.clone(),
+            file: file.path.clone(),
+            approver: match &file.warrant {
+                Warrant::Signed(signers) => Some(signers.join(", ")),
+                _ => approval.approver.clone(),
+            },
             reason: approval.reason.clone(),
             items: grant.items().iter().copied().collect(),
         });
@@ -95,6 +94,9 @@ impl<'a> Rulings<'a> {
                 Ruling::Waiting(reason) => (ApprovalState::Waiting, reason.clone()),
                 Ruling::Expired(reason) => (ApprovalState::Expired, reason.clone()),
                 Ruling::Rejected(reason) => (ApprovalState::Rejected, reason.clone()),
+                Ruling::NotForThisHost => {
+                    (ApprovalState::NotForThisHost, "its `hosts` do not select this host".into())
+                }
             };
             ApprovalReport { file: file.clone(), state, reason }
         });
@@ -112,9 +114,9 @@ impl<'a> Rulings<'a> {
         })
     }
 
-    fn granting(&self) -> impl Iterator<Item = (&str, &Approval, &Grant)> {
+    fn granting(&self) -> impl Iterator<Item = (&ApprovalFile, &Approval, &Grant)> {
         self.files.iter().filter_map(|(file, ruling)| match ruling {
-            Ruling::Grants(grant) => Some((file.path.as_str(), file.content.as_ref().ok()?, grant)),
+            Ruling::Grants(grant) => Some((*file, file.content.as_ref().ok()?, grant)),
             _ => None,
         })
     }

@@ -10,7 +10,8 @@ use super::{
 use crate::layout;
 use crate::plan::approval::{Ruling, Terms};
 use crate::plan::records::{Alert, AlertKind, Entry, Event};
-use crate::plan::{Desired, Plan, Unattended, check_sets};
+use crate::plan::steps::Replay;
+use crate::plan::{Desired, Plan, Unattended, check_sets, reviewed};
 use crate::ruleset::Cache;
 use crate::text::count;
 
@@ -136,11 +137,11 @@ impl<'a> Goal<'a> {
     }
 
     pub fn unattended(&self, draft: &Draft<'_>) -> Unattended {
-        match (self.is_followed(draft), self.settings.additions) {
-            (false, _) => Unattended::PinsOnly,
-            (true, true) => Unattended::Additions,
-            (true, false) => Unattended::FrameOnly,
-        }
+        if self.is_followed(draft) { self.when_followed() } else { Unattended::PinsOnly }
+    }
+
+    fn when_followed(&self) -> Unattended {
+        Unattended::with_additions(self.settings.additions)
     }
 
     pub fn plan(&self, draft: &Draft<'_>, unattended: Unattended) -> Result<Plan, String> {
@@ -185,12 +186,27 @@ fn rule_on_approvals<'a>(
 ) -> Rulings<'a> {
     let (observed, has_policy) = (draft.observed, goal.desired.has_policy());
     findings::record_sightings(draft, plan, observed.culprit.as_deref());
+    if goal.wanted.desired.has_policy() {
+        draft.state.ledger.note_source_read();
+    }
     if has_policy {
         findings::record_staged(draft, &plan.staged, &goal.wanted.commit);
     }
     let (ttl, threshold) = (goal.settings.approval_ttl, goal.settings.alert_threshold);
-    let terms = Terms { now: observed.now, ttl, threshold, has_daemon };
-    let mut rulings = Rulings::new(&observed.approvals, &draft.state.ledger, &plan.staged, &terms);
+    let terms =
+        Terms { labels: &goal.wanted.labels, now: observed.now, ttl, threshold, has_daemon };
+    let replay = Replay {
+        history: goal.wanted.history.as_deref(),
+        pins: &goal.settings.pins,
+        head: goal.wanted.commit.as_deref(),
+        desired: &goal.desired,
+        unattended: goal.when_followed(),
+        cache: &goal.cache,
+        known: Default::default(),
+    };
+    let files = &observed.approvals;
+    let mut rulings =
+        Rulings::new(files, reviewed::rule_on(files, &draft.state.ledger, plan, &terms, &replay));
     // `sync` promises the newest source. Other passes may go by the last fetched commit.
     let is_stale = goal.error.is_some() && matches!(draft.asked.request, Request::Sync { .. });
     if draft.hold.is_some() {

@@ -65,7 +65,24 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
     Ruleset { tables: tables.map(TableBuilder::finish).into() }
 }
 
-fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
+/// One rule in a table that has no frame. `set` gives each of the sets that the rule looks in.
+pub fn compile_alone(
+    rule: &crate::policy::Rule,
+    outbound: Action,
+    mut set: impl FnMut(&SetName, Family) -> Option<Set>,
+) -> Table {
+    let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
+    rule::compile(rule, outbound).install(&mut tables);
+    let [mut table, _] = tables.map(TableBuilder::finish);
+    let used = BTreeSet::from_iter(table.rules().flat_map(|(_, rule)| rule.references()));
+    for name in BTreeSet::from_iter(rule.sets()) {
+        let is_used = |family: &Family| used.contains(&Name::Set(names::set_name(name, *family)));
+        table.sets.extend(Family::ALL.into_iter().filter(is_used).filter_map(|it| set(name, it)));
+    }
+    table
+}
+
+pub fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
     Key::address(family).set(names::set_name(name, family), Set::INTERVAL, members)
 }
 

@@ -44,6 +44,7 @@ pub struct Machine<'a, 't> {
 
 impl<'a, 't> Machine<'a, 't> {
     pub fn run(evaluator: &'a Evaluator<'t>, rule: &'a Rule) -> Self {
+        let stand_in = rule.unit().and_then(|unit| evaluator.cache.stand_ins.get(&unit.name));
         let mut machine = Self {
             evaluator,
             rule,
@@ -52,7 +53,7 @@ impl<'a, 't> Machine<'a, 't> {
             comparisons: Vec::new(),
             clobbered_at: 0,
             family: evaluator.family(),
-            matching: Traffic::EVERYTHING,
+            matching: stand_in.cloned().unwrap_or(Traffic::EVERYTHING),
             branches: Vec::new(),
         };
         for (position, expr) in rule.exprs().iter().enumerate() {

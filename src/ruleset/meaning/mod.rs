@@ -39,6 +39,8 @@ type Members = (Arc<Vec<Element>>, Traffic);
 pub struct Cache {
     /// Whether a set that packets or time change is read as it is now, rather than as undecided.
     trusts_volatile_sets: bool,
+    /// By name, the units that stand in for many rules. Each matches only within this traffic.
+    stand_ins: FxHashMap<String, Traffic>,
     /// The outcomes of rules that name no set or chain, and so mean the same in every table.
     rules: RefCell<FxHashMap<(Option<Family>, Digest), Outcome>>,
     /// Chains, by what each of their rules does.
@@ -69,6 +71,10 @@ impl Cache {
     /// For questions about this moment, as opposed to promises about the future.
     pub fn of_the_moment() -> Self {
         Self { trusts_volatile_sets: true, ..Self::default() }
+    }
+
+    pub fn with_stand_ins(stand_ins: impl IntoIterator<Item = (String, Traffic)>) -> Self {
+        Self { stand_ins: stand_ins.into_iter().collect(), ..Self::default() }
     }
 
     /// The traffic that no table of `ruleset` drops.

@@ -62,7 +62,10 @@ fn a_list_too_large_to_read_ahead_is_still_read() {
     let project =
         Project::with(&[("fw/a.yaml", "rules: []\nsets: { a: { file: l } }"), ("fw/l", &list)]);
     for source in both_ways(&project) {
-        assert_eq!(source.unwrap().sets.values().next().unwrap().1.v4.len(), 1);
+        assert_eq!(
+            source.unwrap().sets.values().next().unwrap().members_on(&Labels::new()).v4.len(),
+            1
+        );
     }
 }
 

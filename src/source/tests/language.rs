@@ -15,7 +15,6 @@ fn the_example_gives_each_host_its_part() {
     let source = Source::read(Path::new("examples/source")).unwrap();
     shareable(&source);
     assert_eq!((source.files(), source.tests.len(), source.warnings.len()), (3, 7, 0));
-    assert!(source.label_combinations().iter().all(|host| source.policy_for(host).is_ok()));
 
     let policy = |pairs| source.policy_for(&labels(pairs)).unwrap();
     assert_eq!(names(&policy(&[("name", "edge-1")]).rules), "block-abusers metrics ping");
@@ -56,29 +55,6 @@ fn an_empty_set_still_narrows_its_rule() {
     let source = read("sets: { none: [] }\nrules: [{ name: a, match: { from: none } }]").unwrap();
     let policy = source.policy_for(&labels(&[])).unwrap();
     assert_eq!(*policy.sets[policy.rules[0].sets().next().unwrap()], Addresses::default());
-}
-
-#[test]
-fn a_name_may_repeat_only_on_hosts_that_never_meet() {
-    let twins = |first: &str, second: &str| {
-        let rule = |hosts| format!("- {{ name: a, match: {{ port: 1 }}, hosts: {{ {hosts} }} }}\n");
-        let source = read(&format!("rules:\n{}{}", rule(first), rule(second))).unwrap();
-        source.label_combinations().iter().try_for_each(|host| source.policy_for(host).map(drop))
-    };
-    assert_eq!(twins("role: web", "role: db"), Ok(()));
-    assert_eq!(twins("name: web-*", "name: db-*"), Ok(()));
-    for (first, second) in [
-        ("role: web", "role: web"),
-        ("role: web", "site: ams"),
-        ("role: [a, b]", "role: [c, b]"),
-        ("name: web-*", "name: '*-eu'"),
-        ("name: web-??", "name: web-01"),
-    ] {
-        assert_fails(
-            twins(first, second),
-            "a.yaml:3: duplicate rule name `a`; the first is at a.yaml:2",
-        );
-    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use super::{pin, rule, source, tcp};
 use crate::plan::decide::*;
 use crate::plan::records::{Alert, Entry, Event, Snapshot, Stamp};
-use crate::plan::{Approval, ApprovalFile, Desired, Id, Kind, Seen};
+use crate::plan::{Approval, ApprovalFile, Desired, History, Id, Kind, Seen};
+use crate::policy::hosts::Labels;
 use crate::policy::{self, Policy};
 use crate::ruleset::names::rule_chain;
 use crate::ruleset::{
@@ -35,9 +36,28 @@ pub struct Machine {
     pub failing: Vec<(Attempt, Cause)>,
     /// How many more writes, to disk or kernel, the process lives to make.
     pub fuse: Option<usize>,
-    commits: usize,
+    pub labels: Labels,
+    pub commits: Commits,
     /// The last number given to a handle or a stamp.
     serial: u64,
+}
+
+/// All that was published. A commit's id is its number, from 1.
+#[derive(Clone, Default)]
+pub struct Commits(Vec<Policy>);
+
+impl History for Commits {
+    fn policy(&self, commit: &str) -> Option<Policy> {
+        self.0.get(self.depth(commit)?.checked_sub(1)?).cloned()
+    }
+
+    fn first_parent(&self, commit: &str) -> Option<String> {
+        Some(self.depth(commit)?.checked_sub(1)?.to_string())
+    }
+
+    fn depth(&self, commit: &str) -> Option<usize> {
+        commit.parse().ok()
+    }
 }
 
 /// What came of one pass.
@@ -83,13 +103,15 @@ impl Machine {
             log: Vec::new(),
             failing: Vec::new(),
             fuse: None,
-            commits: 0,
+            labels: Labels::new(),
+            commits: Commits::default(),
             serial: 0,
         }
     }
 
     pub fn publish(&mut self, policy: Policy) {
-        (self.policy, self.commits) = (Some(policy), self.commits + 1);
+        self.commits.0.push(policy.clone());
+        self.policy = Some(policy);
     }
 
     pub fn wait(&mut self, seconds: u64) {
@@ -181,7 +203,10 @@ impl Machine {
             (None, _) => Wanted { error: Some("the source is invalid".into()), fetch, ..pins },
             (Some(policy), _) => {
                 let desired = Arc::new(Desired::new(Some(policy), &self.settings.pins));
-                Wanted { commit: Some(self.commits.to_string()), desired, fetch, ..pins }
+                let (commit, labels) =
+                    (Some(self.commits.0.len().to_string()), self.labels.clone());
+                let history = Some(Arc::new(self.commits.clone()) as _);
+                Wanted { commit, desired, labels, history, fetch, ..pins }
             }
         }
     }
@@ -193,9 +218,8 @@ impl Machine {
             let found = self.snapshots.get(&id.parse().unwrap()).cloned();
             snapshots.loaded.insert(id, found.ok_or("there is no such snapshot".into()));
         }
-        let file = |(at, approval): (usize, &Approval)| ApprovalFile {
-            path: at.to_string(),
-            content: Ok(approval.clone()),
+        let file = |(at, approval): (usize, &Approval)| {
+            ApprovalFile::local(at.to_string(), Ok(approval.clone()))
         };
         Observed {
             now: self.now,

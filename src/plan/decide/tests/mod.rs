@@ -5,6 +5,7 @@ mod crashes;
 mod deadlines;
 mod differences;
 mod failures;
+mod fleets;
 mod histories;
 mod holds;
 mod machine;
@@ -12,7 +13,7 @@ mod machine;
 use std::sync::Arc;
 
 use super::*;
-use crate::plan::{Approval, Id, Kind, Target};
+use crate::plan::{Approval, History, Id, Kind, Target};
 use crate::policy::{
     self, Action::*, Addresses, Defaults, Endpoint, Match, Pin, Place, Policy, Service,
 };

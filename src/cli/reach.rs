@@ -1,0 +1,106 @@
+//! `reach`: who may connect, by the source alone.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::Labels;
+use super::full;
+use super::offline::source_and_config;
+use super::output::{Failure, Output, bold, green, red, yellow};
+use crate::agent::Setup;
+use crate::fleet::reach::{Answer, Question, Reach, Verdict, reach};
+use crate::input::packet_from_flags;
+use crate::text::{listing, printable};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The folder that holds the YAML files; by default this one or, with a config, the host's source
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+    /// The client: a host of the inventory, or an address
+    #[arg(long, value_name = "HOST")]
+    from: Option<String>,
+    /// The server, likewise
+    #[arg(long, value_name = "HOST")]
+    to: Option<String>,
+    /// ipv4 or ipv6
+    #[arg(long)]
+    family: Option<String>,
+    #[command(flatten)]
+    labels: Labels,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+struct Connection {
+    /// The port that is connected to
+    #[arg(long)]
+    port: Option<String>,
+    /// A name or a number; tcp where a port is given
+    #[arg(long)]
+    protocol: Option<String>,
+    /// A service of the source, or a built-in one; its first port stands for it
+    #[arg(long)]
+    service: Option<String>,
+}
+
+pub fn run(setup: &Setup, flags: Flags, as_json: bool) -> Result<Output, Failure> {
+    let Flags { dir, connection: Connection { port, protocol, service }, from, to, family, labels } =
+        flags;
+    // On a host the working directory is rarely a source, and elsewhere there is no config.
+    let here = (!setup.config.exists() && !setup.names_a_config()).then(|| PathBuf::from("."));
+    let (source, config) = source_and_config(setup, dir.or(here).as_deref())?;
+    let pairs = [("port", port), ("protocol", protocol), ("service", service), ("family", family)];
+    let pairs = Vec::from_iter(pairs.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    let packet = packet_from_flags(&pairs, &source.services)?;
+    let labels = labels.pairs.into_iter().collect();
+    let answer = reach(&source, &Question { packet, from, to, labels }, &config.pins)?;
+    // For a large fleet, the JSON takes longer than all the rest.
+    if as_json {
+        return Ok(Output::new(String::new(), &answer));
+    }
+    let text = text(&answer);
+    Ok(Output::new(text.clone() + &full::after(&text), &()))
+}
+
+/// Hosts with the same answer stand together.
+fn text(Answer { verdict, hosts }: &Answer) -> String {
+    let mut groups = Vec::<(&Reach, Vec<String>)>::new();
+    for host in hosts {
+        let is_alike = |it: &Reach| {
+            (it.direction, it.verdict, &it.reasons) == (host.direction, host.verdict, &host.reasons)
+        };
+        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
+            Some((_, names)) => names.push(host.name.clone()),
+            None => groups.push((host, vec![host.name.clone()])),
+        }
+    }
+    if verdict.is_none() {
+        groups.sort_by_key(|(first, _)| first.senders.from.is_empty());
+    }
+    let mut text = verdict.map_or(String::new(), |it| bold(coloured(it)) + "\n\n");
+    for (first, names) in groups {
+        let names = listing(names.iter().map(|name| printable(name, 1000)));
+        text += &format!("{}: {} {}\n", bold(names), coloured(first.verdict), first.direction);
+        for reason in &first.reasons {
+            let senders = listing(reason.senders.words.iter().map(|word| printable(word, 200)));
+            let from = if senders.is_empty() { senders } else { format!("from {senders}, ") };
+            text += &format!("  {from}by {}\n", printable(&reason.summary, 300));
+        }
+    }
+    if hosts.iter().any(|host| host.verdict == Verdict::Unknown) {
+        text += "\n`unknown` depends on the interface or the client's port. On the host, `fwagent explain` takes both.\n";
+    }
+    text
+}
+
+fn coloured(verdict: Verdict) -> String {
+    match verdict {
+        Verdict::Allow => green("allow"),
+        Verdict::Deny => red("deny"),
+        Verdict::Reject => red("reject"),
+        Verdict::Unknown => yellow("unknown"),
+    }
+}

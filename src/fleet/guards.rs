@@ -1,0 +1,109 @@
+//! A source's guards: what must happen to every connection that they match, on all of their hosts.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::Fleet;
+use super::chain::{Chain, Decider, Link, pinned};
+use super::entries::{Entry, openings};
+use crate::input::Problem;
+use crate::policy::{Action, Pin};
+use crate::render::InWords;
+use crate::source::Setting;
+use crate::traffic::{Family, Field, Protocol, Span, Traffic};
+
+/// Senders from the ranges for documentation, which make the plainest examples.
+const STRANGERS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1)),
+];
+
+impl<'s> Fleet<'s> {
+    /// An error for each guard that is broken. Pins and the baseline do not count, as in tests.
+    pub(super) fn broken_guards(&self, rules: &[Entry<'s>]) -> Vec<Problem> {
+        let (chain, guards) = (Chain::of_source(self, rules), self.entries(&self.source.guards));
+        let by_guard = guards.chunk_by(|a, b| std::ptr::eq(a.rule, b.rule));
+        let first_breach = |guard: &Entry<'_>| {
+            let mut fates = chain.fates(&guarded(guard) & &guard.hosts);
+            let (link, part) = fates.find(|(link, _)| !guard.rule.action.is_met_by(link.action))?;
+            Some(self.breach(guard, link, &part))
+        };
+        by_guard.filter_map(|entries| entries.iter().find_map(first_breach)).collect()
+    }
+
+    /// A warning for each guard that expects a refusal of what a pin lets in.
+    pub(super) fn overridden_guards(&self, pins: &[Pin]) -> Vec<Problem> {
+        let (pinned, guards) = (pinned(pins), self.entries(&self.source.guards));
+        let refusing = guards.iter().filter(|guard| guard.rule.action != Action::Allow);
+        let warnings = refusing.filter_map(|guard| {
+            let (pin, traffic) = pinned.iter().find(|(_, it)| it.overlaps(&guarded(guard)))?;
+            let (name, open) = (&guard.rule.name, (traffic & &guard.traffic).in_words());
+            let message = format!("guard `{name}` is overridden: pin `{pin}` lets in {open}");
+            Some(self.source.problem(&guard.rule.place, message).hint(PIN_HINT))
+        });
+        warnings.collect()
+    }
+
+    fn breach(&self, guard: &Entry<'_>, link: &Link<'_>, part: &Traffic) -> Problem {
+        let (host, _) = self.population.first(&part.hosts());
+        let stated_at = match link.by {
+            Decider::Default(direction) => self.source.defaults().find(|it| {
+                (it.item.direction, it.item.setting) == (direction, Setting::Action(link.action))
+                    && self.population.select(&it.hosts).overlaps(&host)
+            }),
+            _ => None,
+        };
+        let stated_at = stated_at.map_or(String::new(), |it| format!(" at {}", it.item.place));
+        let verb = match link.action {
+            Action::Allow => "allows",
+            Action::Deny => "denies",
+            Action::Reject => "rejects",
+        };
+        let on_host = Some(self.population.on_one_of(&host)).filter(|it| !it.is_empty());
+        let message = format!(
+            "guard `{}` is broken{}: {}{stated_at} {verb} {}",
+            guard.rule.name,
+            on_host.unwrap_or(" (on a host with no labels)".into()),
+            link.by,
+            one_packet(&(part & &host).packets()).in_words()
+        );
+        self.source.problem(&guard.rule.place, message)
+    }
+}
+
+pub const PIN_HINT: &str = "a pin holds whatever the source says; narrow it in `reconcile.protect`, and check with `--config`";
+
+/// The connections that `guard` is about: those of other machines, within any limit.
+fn guarded(guard: &Entry<'_>) -> Traffic {
+    let own = [(Family::V4, Span::prefix(Family::V4, 127 << 24, 8)), (Family::V6, Span::one(1u8))];
+    let own = own
+        .map(|(family, span)| &Traffic::of_family(family) & &Field::from(family).within(&[span]));
+    (&(&guard.traffic & &openings()) - &Traffic::union_of(own)).without_loopback().within_limits()
+}
+
+/// One packet of `traffic`, with its port and its sender, and only what else matters. A published
+/// one is given as it was dialled.
+fn one_packet(traffic: &Traffic) -> Traffic {
+    let is_published = !traffic.overlaps(&!&Traffic::after_dnat());
+    let mut rest =
+        if is_published { traffic.as_dialled() } else { traffic - &Traffic::after_dnat() };
+    let strangers = STRANGERS.map(Family::split);
+    let strangers =
+        strangers.map(|(family, it)| &Traffic::of_family(family) & &Field::from(family).is(it));
+    let ordinary = [Field::PROTOCOL.is(Protocol::TCP.0), Field::PROTOCOL.is(Protocol::UDP.0)];
+    for plain in ordinary.into_iter().chain([!&Field::PORT.is(0u8)]).chain(strangers) {
+        rest = Some(&rest & &plain).filter(|it| !it.is_empty()).unwrap_or(rest);
+    }
+    let (sample, remote) = (rest.sample(), Traffic::EVERYTHING.without_loopback());
+    let value = |field| sample.value(field).unwrap_or(0);
+    let family = Family::numbered(value(Field::FAMILY)).unwrap_or(Family::V4);
+    let interfaces = [Field::IN_INTERFACE, Field::OUT_INTERFACE];
+    let needs_interface = &rest.for_any(&interfaces) & &remote != rest;
+    let has_ports = Protocol(value(Field::PROTOCOL) as u8).has_ports();
+    let always =
+        [Field::DIRECTION, Field::STATE, Field::FAMILY, Field::PROTOCOL, Field::from(family)];
+    let optional = [Field::SOURCE_PORT, Field::to(family)].into_iter();
+    let optional = optional.filter(|field| sample.value(*field).is_some());
+    let fields = always.into_iter().chain(has_ports.then_some(Field::PORT)).chain(optional);
+    let packet = Traffic::all_of(fields.map(|field| field.is(value(field))));
+    if needs_interface { &packet & &(&rest & &packet).in_fields(&interfaces) } else { packet }
+}

@@ -1,0 +1,356 @@
+//! The hosts that a question is about: those of an inventory, or every kind that selectors tell apart.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::values;
+use crate::policy::hosts::{Condition, Host, Labels, NAME, Selector, fits, is_glob};
+use crate::source::Source;
+use crate::text::{count, listing, printable};
+use crate::traffic::{Field, Span, Traffic};
+
+/// Some hosts, as all the traffic that meets them.
+pub type Hosts = Traffic;
+
+/// The most characters that are shown of a name or a selector.
+const LONGEST_TEXT: usize = 200;
+
+#[derive(Default)]
+pub struct Population {
+    /// A host's number is its place here. There are none without an inventory.
+    pub listed: Vec<Host>,
+    axes: BTreeMap<String, Axis>,
+    /// The labels whose globs meet in more ways than were followed.
+    pub blurred: Vec<String>,
+    selected: RefCell<BTreeMap<Condition, Hosts>>,
+}
+
+/// One label. In an inventory the numbers are those of hosts. Without one each label has a field
+/// of its own, in which 0 stands for every value that no pattern fits, and for none.
+struct Axis {
+    field: Field,
+    /// How many numbers there are. The last stands for all above it too.
+    len: usize,
+    /// By lower-case value.
+    numbers: BTreeMap<String, Vec<usize>>,
+    patterns: BTreeSet<String>,
+}
+
+/// Some hosts, for people and for scripts.
+#[derive(Clone, Default, Serialize)]
+pub struct Whom {
+    pub description: String,
+    /// Empty without an inventory.
+    pub names: Vec<String>,
+}
+
+impl Population {
+    /// The hosts of `source`, and one with the labels `also`, which may be none of its inventory.
+    pub fn of(source: &Source, also: Option<&Labels>) -> Self {
+        if source.inventory.is_empty() {
+            let also = also.map(Selector::of_labels);
+            return Self::kinds(source.selectors.iter().map(|(_, it)| it).chain(&also));
+        }
+        let labels = also.map(|labels| source.inventory.complete(labels));
+        let name = labels.as_ref().and_then(|labels| labels.get(NAME)).cloned().unwrap_or_default();
+        let is_new =
+            |labels: &Labels| source.inventory.get(&name).is_none_or(|it| it.labels != *labels);
+        let also = labels.filter(is_new).map(|labels| Host {
+            name: name.clone(),
+            labels,
+            ..Host::default()
+        });
+        Self::listing(source.inventory.hosts().cloned().chain(also).collect())
+    }
+
+    pub fn listing(listed: Vec<Host>) -> Self {
+        let mut axes = BTreeMap::<String, Axis>::new();
+        for (number, host) in listed.iter().enumerate() {
+            for (label, value) in &host.labels {
+                let new = || Axis::new(0, listed.len(), BTreeMap::new(), BTreeSet::new());
+                let numbers = &mut axes.entry(label.clone()).or_insert_with(new).numbers;
+                numbers.entry(value.to_ascii_lowercase()).or_default().push(number);
+            }
+        }
+        Self { listed, axes, ..Self::default() }
+    }
+
+    pub fn kinds<'a>(selectors: impl Iterator<Item = &'a Selector>) -> Self {
+        let mut patterns = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for condition in selectors.flat_map(Selector::conditions) {
+            patterns.entry(&condition.label).or_default().extend(condition.all_patterns());
+        }
+        let mut population = Self::default();
+        for (index, (label, patterns)) in patterns.into_iter().enumerate() {
+            let (values, are_all) = values::distinct(&patterns);
+            population.blurred.extend((!are_all).then(|| label.into()));
+            let numbers = BTreeMap::from_iter(values.into_iter().zip((1..).map(|it| vec![it])));
+            let patterns = patterns.into_iter().map(String::from).collect();
+            population
+                .axes
+                .insert(label.into(), Axis::new(index, numbers.len() + 1, numbers, patterns));
+        }
+        population
+    }
+
+    pub fn is_listed(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// The values that hosts have for `label`, if any has it.
+    pub fn values(&self, label: &str) -> Option<impl Iterator<Item = &str> + Clone> {
+        Some(self.axes.get(label)?.numbers.keys().map(String::as_str))
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.axes.keys().map(String::as_str)
+    }
+
+    pub fn select(&self, selector: &Selector) -> Hosts {
+        Traffic::all_of(selector.conditions().map(|condition| {
+            if let Some(known) = self.selected.borrow().get(condition) {
+                return known.clone();
+            }
+            let fitting = |patterns: &[String]| self.fitting(&condition.label, patterns);
+            let any = condition.patterns.is_empty().then_some(Traffic::EVERYTHING);
+            let hosts = &any.unwrap_or_else(|| fitting(&condition.patterns))
+                - &fitting(&condition.excluded);
+            self.selected.borrow_mut().insert(condition.clone(), hosts.clone());
+            hosts
+        }))
+    }
+
+    /// The hosts whose `label` fits one of `patterns`.
+    pub fn fitting(&self, label: &str, patterns: &[String]) -> Hosts {
+        let Some(axis) = self.axes.get(label) else { return Traffic::NOTHING };
+        numbered(axis.field, axis.len, patterns.iter().flat_map(|pattern| axis.fitting(pattern)))
+    }
+
+    /// The listed hosts with these numbers.
+    pub fn among(&self, numbers: impl IntoIterator<Item = usize>) -> Hosts {
+        numbered(Field::of_hosts(0), self.listed.len(), numbers)
+    }
+
+    /// The listed ones of `hosts`, with their numbers.
+    pub fn members(&self, hosts: &Hosts) -> Vec<(usize, &Host)> {
+        let spans = hosts.split(Field::of_hosts(0)).into_iter().flat_map(|(spans, _)| spans);
+        let numbers = numbers_in(spans, self.listed.len());
+        numbers.into_iter().map(|number| (number, &self.listed[number])).collect()
+    }
+
+    /// The first of `hosts`, which without an inventory has few labels, and those labels.
+    pub fn first(&self, hosts: &Hosts) -> (Hosts, Labels) {
+        let sample = hosts.sample();
+        let number = |field, len: usize| (sample.value(field).unwrap_or(0) as usize).min(len - 1);
+        if self.is_listed() {
+            let number = number(Field::of_hosts(0), self.listed.len());
+            return (self.among([number]), self.listed[number].labels.clone());
+        }
+        let (mut host, mut labels) = (Traffic::EVERYTHING, Labels::new());
+        for (label, axis) in self.axes.iter().rev() {
+            let number = number(axis.field, axis.len);
+            host = &numbered(axis.field, axis.len, [number]) & &host;
+            labels.extend(axis.value(number).map(|value| (label.clone(), value.into())));
+        }
+        (host, labels)
+    }
+
+    /// The kind of host that has just these labels. Their values must be among the patterns.
+    pub fn exactly(&self, labels: &Labels) -> Hosts {
+        Traffic::all_of(self.axes.iter().map(|(label, axis)| {
+            let own = labels.get(label).and_then(|it| axis.numbers.get(&it.to_ascii_lowercase()));
+            numbered(axis.field, axis.len, own.map_or(vec![0], Vec::clone))
+        }))
+    }
+
+    /// The listed hosts, parted by their values of `labels`.
+    pub fn by_values(&self, labels: &BTreeSet<&String>) -> Vec<Hosts> {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for (number, host) in self.listed.iter().enumerate() {
+            let value = |label: &&String| host.labels.get(*label).map(|it| it.to_ascii_lowercase());
+            parts.entry(Vec::from_iter(labels.iter().map(value))).or_default().push(number);
+        }
+        parts.into_values().map(|numbers| self.among(numbers)).collect()
+    }
+
+    /// ` (on db-01)`, for one of `hosts`. It is empty if a host without any label is among them.
+    pub fn on_one_of(&self, hosts: &Hosts) -> String {
+        match self.first(hosts) {
+            (_, labels) if labels.is_empty() => String::new(),
+            (host, _) if self.is_listed() => format!(" (on {})", self.whom(&host).description),
+            (_, labels) => format!(" (on a host with {})", Selector::of_labels(&labels)),
+        }
+    }
+
+    pub fn whom(&self, hosts: &Hosts) -> Whom {
+        let shown =
+            |text: &dyn ToString| printable(&text.to_string(), crate::text::at_most(LONGEST_TEXT));
+        let members = self.members(hosts);
+        let names = Vec::from_iter(members.iter().map(|(_, host)| host.name.clone()));
+        let listed = || listing(names.iter().map(|name| shown(name)));
+        let description = match (names.len(), *hosts == Traffic::EVERYTHING) {
+            (1, _) => listed(),
+            (0, true) => "every host".into(),
+            (0, false) => {
+                let kinds =
+                    self.selectors(hosts).into_iter().map(|kind| format!("({})", shown(&kind)));
+                match &Vec::from_iter(kinds)[..] {
+                    [only] => format!("hosts with {}", &only[1..only.len() - 1]),
+                    kinds => format!("hosts with one of {}", listing(kinds.iter().cloned())),
+                }
+            }
+            (all, true) => format!("all {all} hosts"),
+            (some, false) => {
+                let with = self.shared_labels(hosts, &members[0].1.labels);
+                let with = with.map_or(String::new(), |labels| format!(" with {}", shown(&labels)));
+                format!("{}{with} ({})", count(some, "host"), listed())
+            }
+        };
+        Whom { description, names }
+    }
+
+    /// A few of the `labels` of one of `hosts` that select just those, if any do.
+    fn shared_labels(&self, hosts: &Hosts, labels: &Labels) -> Option<Selector> {
+        let select = |labels: &Labels| self.select(&Selector::of_labels(labels));
+        let mut shared = labels.clone();
+        shared.retain(|label, value| {
+            hosts.is_within(&select(&[(label.clone(), value.clone())].into()))
+        });
+        for label in labels.keys().rev() {
+            let mut fewer = shared.clone();
+            fewer.remove(label);
+            if select(&fewer) == *hosts {
+                shared = fewer;
+            }
+        }
+        (select(&shared) == *hosts).then(|| Selector::of_labels(&shared))
+    }
+
+    /// Selectors that between them select just `hosts`: by name, if they are listed.
+    pub fn selectors(&self, hosts: &Hosts) -> Vec<Selector> {
+        if hosts.is_empty() {
+            return Vec::new();
+        }
+        if self.is_listed() {
+            let members = self.members(hosts).into_iter();
+            let patterns = members.map(|(_, host)| host.name.to_ascii_lowercase()).collect();
+            let by_name = Condition { label: NAME.into(), patterns, excluded: Vec::new() };
+            return vec![Selector::from_iter([by_name])];
+        }
+        let mut paths = vec![(Selector::default(), hosts.clone())];
+        for (label, axis) in &self.axes {
+            let fork = |(selector, hosts): (Selector, Hosts)| {
+                let forks = hosts.split(axis.field).into_iter().flat_map(|(spans, rest)| {
+                    let ways = axis.selectors(label, &numbers_in(spans, axis.len));
+                    ways.into_iter().map(move |way| (way, rest.clone()))
+                });
+                Vec::from_iter(forks.map(|(way, rest)| (selector.and(&way), rest)))
+            };
+            paths = paths.into_iter().flat_map(fork).collect();
+        }
+        paths.into_iter().map(|(selector, _)| selector).collect()
+    }
+}
+
+impl Axis {
+    fn new(
+        index: usize,
+        len: usize,
+        numbers: BTreeMap<String, Vec<usize>>,
+        patterns: BTreeSet<String>,
+    ) -> Self {
+        Self { field: Field::of_hosts(index), len, numbers, patterns }
+    }
+
+    fn value(&self, number: usize) -> Option<&str> {
+        self.numbers
+            .iter()
+            .find(|(_, numbers)| numbers.contains(&number))
+            .map(|(value, _)| &**value)
+    }
+
+    fn fitting(&self, pattern: &str) -> BTreeSet<usize> {
+        if !is_glob(pattern) {
+            return self.numbers.get(pattern).into_iter().flatten().copied().collect();
+        }
+        let fitted = self.numbers.iter().filter(|(value, _)| fits(pattern, value));
+        fitted.flat_map(|(_, numbers)| numbers).copied().collect()
+    }
+
+    /// Selectors on this label alone that between them select just the `wanted` values.
+    fn selectors(&self, label: &str, wanted: &BTreeSet<usize>) -> Vec<Selector> {
+        if wanted.len() == self.len {
+            return vec![Selector::default()];
+        }
+        let condition = |patterns, excluded| Condition { label: label.into(), patterns, excluded };
+        let mut fits =
+            Vec::from_iter(self.patterns.iter().map(|it| (it.clone(), self.fitting(it))));
+        fits.sort_by_key(|(_, fitted)| std::cmp::Reverse(fitted.len()));
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            fits.into_iter().partition(|it| it.1.is_subset(wanted));
+        let nameable = BTreeSet::from_iter(inside.iter().flat_map(|(_, fitted)| fitted).copied());
+
+        let (mut selectors, mut left) = (Vec::new(), wanted.clone());
+        while let Some(&number) = left.iter().find(|number| !nameable.contains(number)) {
+            let (own, others): (Vec<_>, Vec<_>) =
+                outside.iter().partition(|it| it.1.contains(&number));
+            let mut selected = BTreeSet::from_iter(0..self.len);
+            own.iter().for_each(|(_, fitted)| selected.retain(|it| fitted.contains(it)));
+            let removes_any = |(_, fitted): &&(String, BTreeSet<usize>)| {
+                fitted.iter().filter(|it| selected.remove(it)).count() > 0
+            };
+            let excluded = others.into_iter().filter(removes_any).map(|it| it.0.clone()).collect();
+            let mut own = own.into_iter().map(|(pattern, _)| vec![pattern.clone()]);
+            let first = condition(own.next().unwrap_or_default(), excluded);
+            selectors
+                .push([first].into_iter().chain(own.map(|it| condition(it, vec![]))).collect());
+            left.retain(|it| !selected.contains(it));
+        }
+        let adds_any = |(_, fitted): &(String, BTreeSet<usize>)| {
+            fitted.iter().filter(|it| left.remove(it)).count() > 0
+        };
+        let named = Vec::from_iter(inside.into_iter().filter(adds_any).map(|(pattern, _)| pattern));
+        selectors
+            .extend((!named.is_empty()).then(|| Selector::from_iter([condition(named, vec![])])));
+        selectors
+    }
+}
+
+fn numbered(field: Field, len: usize, numbers: impl IntoIterator<Item = usize>) -> Hosts {
+    let span = |number: usize| match number + 1 == len {
+        true => Span::new(number as u128, field.all().last),
+        false => Span::one(number as u128),
+    };
+    field.within(&Span::merged(numbers.into_iter().map(span).collect()))
+}
+
+fn numbers_in(spans: impl IntoIterator<Item = Span>, len: usize) -> BTreeSet<usize> {
+    let numbers = |span: Span| span.first as usize..len.min((span.last as usize).saturating_add(1));
+    spans.into_iter().flat_map(numbers).collect()
+}
+
+/// `hosts` in parts that none of `dividers` cuts through. `None` if that takes more than `most`.
+pub fn divide<'a>(
+    hosts: &Hosts,
+    dividers: impl IntoIterator<Item = &'a Hosts>,
+    most: usize,
+) -> Option<Vec<Hosts>> {
+    let mut parts = Vec::from_iter((!hosts.is_empty()).then(|| hosts.clone()));
+    let mut seen = FxHashSet::default();
+    let cuts = |divider: &Hosts, part: &Hosts| part.overlaps(divider) && !part.is_within(divider);
+    for divider in dividers.into_iter().filter(|it| seen.insert(*it) && cuts(it, hosts)) {
+        for at in 0..parts.len() {
+            if cuts(divider, &parts[at]) {
+                parts.push(&parts[at] & divider);
+                parts[at] = &parts[at] - divider;
+            }
+        }
+        if parts.len() > most {
+            return None;
+        }
+    }
+    Some(parts)
+}

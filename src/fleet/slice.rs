@@ -1,0 +1,167 @@
+//! A change as some hosts see it, cut down to what can bear on their plan.
+//!
+//! The planner gets the rules that change, and those with a limit. All the other rules become one
+//! allow and one deny, which match only within the traffic that the change can affect.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Hosts;
+use super::diff::Terms;
+use super::entries::Entry;
+use super::population::divide;
+use crate::input::Problem;
+use crate::plan::{self, Desired, Impacts, Plan, Scope};
+use crate::policy::{Action, Endpoint, Match, Place, Policy, Rule, RuleName, SetName};
+use crate::ruleset::Cache;
+use crate::traffic::{Direction, Family, Traffic};
+
+/// The same change, and the same traffic that it can affect, on all of some hosts.
+pub struct Slice {
+    pub hosts: Hosts,
+    /// Before and after. They have no stand-ins yet.
+    pub policies: [Policy; 2],
+    /// The kernel's sets that rules which are left out keep in the tables.
+    pub kept_sets: BTreeSet<(SetName, Family)>,
+    pub region: Traffic,
+}
+
+/// What the rules that are left out allow, and what they deny.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Backdrop {
+    allowed: Traffic,
+    denied: Traffic,
+}
+
+/// The rules that do not change and have no limit, by the hosts that have them.
+pub struct Backdrops {
+    groups: Vec<(Hosts, Backdrop)>,
+    /// What each rule matches.
+    rules: Vec<Traffic>,
+    /// The groups within the last region, and how many rules reach into that.
+    clipped: Option<(Traffic, Vec<(Hosts, Backdrop)>, usize)>,
+}
+
+pub struct Outcome {
+    pub plan: Plan,
+    pub impacts: Impacts,
+    /// On new connections, once all is approved.
+    pub effect: Scope,
+}
+
+impl Backdrops {
+    pub fn new<'e>(rules: impl Iterator<Item = (&'e Entry<'e>, &'e Hosts)>) -> Self {
+        let (mut places, mut lists) =
+            (FxHashMap::default(), Vec::<(Hosts, [Vec<Traffic>; 2])>::new());
+        for (entry, hosts) in rules {
+            let at = *places.entry(hosts).or_insert(lists.len());
+            lists.extend((at == lists.len()).then(|| (hosts.clone(), Default::default())));
+            lists[at].1[usize::from(entry.rule.action != Action::Allow)]
+                .push(entry.traffic.clone());
+        }
+        let rules = lists.iter().flat_map(|(_, lists)| lists.concat()).collect();
+        let groups = lists.into_iter().map(|(hosts, lists)| {
+            let [allowed, denied] = lists.map(Traffic::union_of);
+            (hosts, Backdrop { allowed, denied })
+        });
+        Self { groups: groups.collect(), rules, clipped: None }
+    }
+
+    /// Each backdrop that the hosts of `slice` have, with those hosts. If planning for all would take
+    /// more than `work`, gives the two extremes for all of them instead, and `false`.
+    pub fn of(&mut self, slice: &Slice, work: usize) -> (Vec<(Hosts, Backdrop)>, bool) {
+        let Slice { hosts, region, .. } = slice;
+        self.clipped.take_if(|(known, ..)| known != region);
+        let (_, groups, size) = self.clipped.get_or_insert_with(|| {
+            let clip = |(hosts, it): &(Hosts, Backdrop)| {
+                (
+                    hosts.clone(),
+                    Backdrop { allowed: &it.allowed & region, denied: &it.denied & region },
+                )
+            };
+            let size = self.rules.iter().filter(|rule| rule.overlaps(region)).count();
+            let groups = self.groups.iter().map(clip).filter(|(_, it)| *it != Backdrop::default());
+            (region.clone(), groups.collect(), size)
+        });
+        let own = groups.iter().filter(|(theirs, _)| theirs.overlaps(hosts));
+        let (shared, mut partial): (Vec<_>, Vec<_>) =
+            own.partition(|(theirs, _)| hosts.is_within(theirs));
+        let shared = Backdrop::of_all(shared.into_iter().map(|(_, it)| it));
+        partial.retain(|(_, it)| {
+            !(it.allowed.is_within(&shared.allowed) && it.denied.is_within(&shared.denied))
+        });
+
+        // Even an empty policy costs as much to plan as this many rules.
+        const FRAME: usize = 20;
+        let most = (work / (FRAME + *size + slice.policies[1].rules.len())).max(2);
+        let Some(parts) = divide(hosts, partial.iter().map(|(theirs, _)| theirs), most) else {
+            let all =
+                partial.iter().map(|(_, it)| it.allowed.clone()).chain([shared.allowed.clone()]);
+            let open = Backdrop { allowed: Traffic::union_of(all), ..shared.clone() };
+            return (vec![(hosts.clone(), open), (hosts.clone(), shared)], false);
+        };
+        let mut backdrops = Vec::<(Hosts, Backdrop)>::new();
+        for part in parts {
+            let own = partial.iter().filter(|(theirs, _)| theirs.overlaps(&part));
+            let backdrop = Backdrop::of_all(own.map(|(_, it)| it).chain([&shared]));
+            match backdrops.iter_mut().find(|(_, known)| *known == backdrop) {
+                Some((hosts, _)) => *hosts = &*hosts | &part,
+                None => backdrops.push((part, backdrop)),
+            }
+        }
+        (backdrops, true)
+    }
+}
+
+impl Backdrop {
+    fn of_all<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let (allowed, denied): (Vec<_>, Vec<_>) =
+            parts.map(|it| (it.allowed.clone(), it.denied.clone())).unzip();
+        Self { allowed: Traffic::union_of(allowed), denied: Traffic::union_of(denied) }
+    }
+}
+
+impl Slice {
+    pub fn plan(&self, backdrop: Backdrop, terms: &Terms<'_>) -> Result<Outcome, Problem> {
+        let anything = || Match { directions: Direction::NAMED.into(), ..Match::default() };
+        let mut stand_ins = vec![
+            (stand_in("allowed", Action::Allow, anything()), backdrop.allowed),
+            (stand_in("denied", Action::Deny, anything()), backdrop.denied),
+        ];
+        stand_ins.extend(self.kept_sets.iter().map(|(name, family)| {
+            let from = Some(Endpoint { sets: vec![name.clone()], ..Endpoint::default() });
+            let matches = Match { from, family: Some(*family), ..anything() };
+            (stand_in(&format!("{name} {family}"), Action::Deny, matches), Traffic::NOTHING)
+        }));
+        let [before, after] = self.policies.each_ref().map(|policy| {
+            let rules =
+                stand_ins.iter().map(|(rule, _)| rule).chain(&policy.rules).cloned().collect();
+            Desired::new(Some(&Policy { rules, ..policy.clone() }), terms.pins)
+        });
+        let after = after.with_feeds(terms.feeds.clone());
+        let cache = Cache::with_stand_ins(
+            stand_ins.into_iter().map(|(rule, it)| (rule.name.to_string(), it)),
+        );
+
+        let plan = Plan::new(&before.ruleset, &after, terms.unattended, &cache);
+        let plan = plan.map_err(|error| Problem::new(error.to_string()))?;
+        let effect = plan::effect_on_connections(&before.ruleset, &after.ruleset, &cache);
+        Ok(Outcome { impacts: plan.impacts(&after, &cache), plan, effect })
+    }
+}
+
+fn stand_in(name: &str, action: Action, matches: Match) -> Arc<Rule> {
+    let (name, place) = (RuleName::reserved(name), Place::default());
+    Arc::new(Rule {
+        name,
+        description: None,
+        action,
+        matches,
+        except: Vec::new(),
+        limit: None,
+        log: false,
+        place,
+    })
+}

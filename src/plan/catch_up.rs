@@ -1,0 +1,261 @@
+//! Which staged items a row of approved steps adds up to, on a host that has missed commits.
+//!
+//! Such an item has an id that no review has shown. It is covered if nothing that it changes would
+//! have waited yet when an approved step began, and no unapproved step has touched it since.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+
+use super::apply::apply;
+use super::approval::Commits;
+use super::change::{Change, Edit, Kind};
+use super::steps::{Replay, Step};
+use super::{Desired, Item};
+use crate::ruleset::{Digest, Element, POLICY_TABLE, Ruleset, Set};
+use crate::traffic::Span;
+
+/// How many commits in a row are looked at one by one.
+const MOST_COMMITS: usize = 16;
+
+pub(super) struct CatchUp<'a> {
+    replay: &'a Replay<'a>,
+    live: &'a Ruleset,
+    /// Oldest first.
+    steps: Vec<Link<'a>>,
+    /// By commit, what is staged between its parent and it.
+    single_steps: RefCell<BTreeMap<String, Option<Vec<Item>>>>,
+    /// By commit, what would wait here if the source were still at it.
+    earlier: RefCell<BTreeMap<String, Option<Vec<Change>>>>,
+}
+
+struct Link<'a> {
+    step: &'a Step,
+    /// What would wait here if the source were still at its start.
+    behind: OnceCell<Option<Vec<Change>>>,
+    /// What is staged between its end and the start of the next step, or the head.
+    gap: OnceCell<Option<Vec<Item>>>,
+}
+
+/// What a step began with, and what would wait here for that.
+type Start<'s> = (&'s Desired, &'s [Change]);
+
+pub(super) enum Missing {
+    Step(Commits),
+    /// Some step up to this commit.
+    Before(String),
+}
+
+impl<'a> CatchUp<'a> {
+    pub fn new(replay: &'a Replay<'a>, live: &'a Ruleset, steps: &[&'a Step]) -> Self {
+        let link = |step: &&'a Step| Link { step, behind: OnceCell::new(), gap: OnceCell::new() };
+        let mut steps = Vec::from_iter(steps.iter().map(link));
+        let depth = |commit: &str| replay.history.and_then(|history| history.depth(commit));
+        steps.sort_by_cached_key(|Link { step, .. }| {
+            (depth(&step.commits.to), std::cmp::Reverse(depth(&step.commits.from)))
+        });
+        Self { replay, live, steps, single_steps: RefCell::default(), earlier: RefCell::default() }
+    }
+
+    /// The steps that together cover `item`. If none approves anything like it, commits that each
+    /// apply by themselves may add up to it, as a new name and then a wider match do. It then goes
+    /// with the last step.
+    pub fn cover(&self, item: &Item) -> Result<Vec<&'a Step>, Missing> {
+        let (first, interruption) = self.uninterrupted(item);
+        let links = &self.steps[first..];
+        let steps = links.iter().map(|link| link.step);
+        let mut covering = Vec::from_iter(steps.clone().filter(|step| self.bears_on(step, item)));
+        let is_replayed =
+            || steps.clone().flat_map(|it| &it.spent).any(|it| self.are_alike(it, item));
+        if covering.is_empty() && interruption.is_none() && !is_replayed() {
+            covering.extend(steps.clone().next_back());
+        }
+        let starts = Vec::from_iter(links.iter().filter_map(|Link { step, behind, .. }| {
+            let behind = behind.get_or_init(|| self.waiting_at(&step.before));
+            Some((&*step.before, behind.as_deref()?))
+        }));
+        let from = self.steps.first().map_or("", |link| &link.step.commits.from);
+        match interruption {
+            _ if !covering.is_empty() && self.came_after(item, &starts) => Ok(covering),
+            Some(interruption) => Err(Missing::Step(interruption)),
+            None if covering.is_empty() => Err(Missing::Before(from.into())),
+            None => self.look_back(item, from, &starts).map(|()| covering),
+        }
+    }
+
+    pub fn closes_nothing(&self, item: &Item) -> bool {
+        let after = apply(self.live, self.replay.desired, &item.changes);
+        self.replay.effect(self.live, &after).closes.is_empty()
+    }
+
+    /// Whether `step` approves something like `item`.
+    pub fn bears_on(&self, step: &Step, item: &Item) -> bool {
+        step.approved.iter().any(|approved| self.are_alike(approved, item))
+    }
+
+    /// Whether two items may be about the same rule. It can have had another name, so traffic
+    /// counts too, though not a feed's, which overlaps with everything.
+    pub fn are_alike(&self, one: &Item, other: &Item) -> bool {
+        let is_feed = |it: &Change| it.set().is_some_and(|set| self.replay.desired.feeds.has(set));
+        pairs(one, other).any(|(one, other)| {
+            one.line.name == other.line.name
+                || (!is_feed(one) && !is_feed(other) && overlap(one, other))
+        })
+    }
+
+    /// The first of the steps since which nothing like `item` has gone unapproved, and what did last.
+    fn uninterrupted(&self, item: &Item) -> (usize, Option<Commits>) {
+        let has_like = |items: &[Item]| items.iter().any(|other| self.are_alike(other, item));
+        for (at, Link { step, gap, .. }) in self.steps.iter().enumerate().rev() {
+            let next = self.steps.get(at + 1).map(|next| next.step);
+            let gap = gap.get_or_init(|| {
+                let until = next.map_or(self.replay.desired, |next| &next.before);
+                Some(self.replay.plan(&step.after.ruleset, until)?.staged.items)
+            });
+            let to = next.map(|next| &*next.commits.from).or(self.replay.head).unwrap_or_default();
+            if gap.as_deref().is_none_or(has_like)
+                && let Some(missing) = self.missing_between(item, &step.commits.to, to)
+            {
+                return (at + 1, Some(missing));
+            }
+            if has_like(&step.unapproved) || step.spent.iter().any(|spent| is_undone(spent, item)) {
+                return (at + 1, Some(step.commits.clone()));
+            }
+        }
+        (0, None)
+    }
+
+    fn waiting_at(&self, desired: &Desired) -> Option<Vec<Change>> {
+        let items = self.replay.plan(self.live, desired)?.staged.items;
+        Some(items.into_iter().flat_map(|item| item.changes).collect())
+    }
+
+    /// Whether each thing that `item` changes would not yet wait at one of `starts`.
+    fn came_after(&self, item: &Item, starts: &[Start<'_>]) -> bool {
+        let never_asked = |is_asked: &dyn Fn(&Change) -> bool| {
+            starts.iter().any(|(_, behind)| !behind.iter().any(is_asked))
+        };
+        item.changes.iter().all(|change| {
+            let removes = |change: &Change| change.waits_as.is_some_and(Kind::removes);
+            change.edits.iter().all(|edit| match edit {
+                Edit::Retire { version } if removes(change) => {
+                    never_asked(&|other| removes(other) && retired(other).any(|it| it == *version))
+                }
+                Edit::Install { version, .. } if !removes(change) => {
+                    never_asked(&|other| installed(other) == Some(*version))
+                }
+                Edit::Retire { .. } | Edit::Install { .. } => true,
+                Edit::RemoveMembers(wanted) => self.members_came_after(wanted, true, starts),
+                Edit::AddMembers(wanted) => self.members_came_after(wanted, false, starts),
+                _ => false,
+            })
+        })
+    }
+
+    /// The same for each member that the set loses, or else gains.
+    fn members_came_after(&self, wanted: &Set, loses: bool, starts: &[Start<'_>]) -> bool {
+        let Some(live) = self.live.table(POLICY_TABLE).and_then(|it| it.set(&wanted.name)) else {
+            return false;
+        };
+        let ours = Vec::from_iter(live.our_members().iter().filter_map(Element::span));
+        let [have, want] = [ours, wanted.spans()].map(Span::merged);
+        let mut changed = if loses { without(&have, &want) } else { without(&want, &have) };
+        let waits = |change: &Change| {
+            change
+                .edits
+                .iter()
+                .any(|it| matches!(it, Edit::AddMembers(set) if set.name == wanted.name))
+        };
+        if !loses && starts.iter().any(|(_, behind)| !behind.iter().any(waits)) {
+            return true;
+        }
+        for (start, _) in starts {
+            let absent = without(&changed, &start.version_of(live).spans());
+            changed = if loses { absent } else { without(&changed, &absent) };
+        }
+        changed.is_empty()
+    }
+
+    /// Each commit from `last` backwards, with its parent.
+    fn commits_before(&self, last: &str) -> impl Iterator<Item = Commits> {
+        let leading_to =
+            |to: &str| Some(Commits { from: self.replay.first_parent(to)?, to: to.into() });
+        std::iter::successors(leading_to(last), move |later| leading_to(&later.from))
+            .take(MOST_COMMITS)
+    }
+
+    /// Whether a host that followed `commits` needed an approval for something like `item`.
+    fn stages_like(&self, commits: &Commits, item: &Item) -> bool {
+        let mut known = self.single_steps.borrow_mut();
+        let staged = known.entry(commits.to.clone()).or_insert_with(|| {
+            let [before, after] = [&commits.from, &commits.to].map(|it| self.replay.desired_at(it));
+            Some(self.replay.plan(&before?.ruleset, &*after?)?.staged.items)
+        });
+        staged.as_ref().is_none_or(|items| items.iter().any(|other| self.are_alike(other, item)))
+    }
+
+    /// The last commit after `from` and up to `to` that needs an approval for something like `item`.
+    /// Where they cannot be told one by one, it is all of them.
+    fn missing_between(&self, item: &Item, from: &str, to: &str) -> Option<Commits> {
+        let mut between = Vec::new();
+        for commits in self.commits_before(to) {
+            let is_first = commits.from.starts_with(from);
+            between.push(commits);
+            if is_first {
+                return between.into_iter().find(|commits| self.stages_like(commits, item));
+            }
+        }
+        Some(Commits { from: from.into(), to: to.into() })
+    }
+
+    /// Follows `item` back from the commit `from`. Fails if a commit on the way needs an approval.
+    fn look_back(&self, item: &Item, from: &str, starts: &[Start<'_>]) -> Result<(), Missing> {
+        let mut missing = None;
+        for commits in self.commits_before(from) {
+            let Some(desired) = self.replay.desired_at(&commits.from) else { break };
+            let mut known = self.earlier.borrow_mut();
+            let behind =
+                known.entry(commits.from.clone()).or_insert_with(|| self.waiting_at(&desired));
+            let Some(behind) = behind else { break };
+            missing = missing.or_else(|| self.stages_like(&commits, item).then_some(commits));
+            if self.came_after(item, &[starts, &[(&desired, behind)]].concat()) {
+                return missing.map_or(Ok(()), |commits| Err(Missing::Step(commits)));
+            }
+        }
+        Err(Missing::Before(from.into()))
+    }
+}
+
+/// Whether what an approval was `spent` on is live again, and `item` would take it away once more.
+fn is_undone(spent: &Item, item: &Item) -> bool {
+    pairs(spent, item).any(|(spent, staged)| {
+        retired(spent).any(|version| retired(staged).any(|other| other == version))
+            || installed(spent).is_some_and(|version| installed(staged) == Some(version))
+            || (spent.set().is_some() && spent.set() == staged.set() && overlap(spent, staged))
+    })
+}
+
+fn pairs<'i>(one: &'i Item, other: &'i Item) -> impl Iterator<Item = (&'i Change, &'i Change)> {
+    one.changes.iter().flat_map(|one| other.changes.iter().map(move |other| (one, other)))
+}
+
+fn overlap(Change { scope: one, .. }: &Change, Change { scope: other, .. }: &Change) -> bool {
+    one.closes.overlaps(&other.closes) || one.opens.overlaps(&other.opens)
+}
+
+fn retired(change: &Change) -> impl Iterator<Item = Digest> {
+    change.edits.iter().filter_map(|edit| match edit {
+        Edit::Retire { version } => Some(*version),
+        _ => None,
+    })
+}
+
+fn installed(change: &Change) -> Option<Digest> {
+    change.edits.iter().find_map(|edit| match edit {
+        Edit::Install { version, .. } => Some(*version),
+        _ => None,
+    })
+}
+
+fn without(spans: &[Span], cover: &[Span]) -> Vec<Span> {
+    spans.iter().flat_map(|span| span.without(cover)).collect()
+}
