@@ -46,6 +46,7 @@ bench: build
 	@scripts/unpack-firewalls
 	benches/compare $(TARGET)/release/fwagent
 	benches/daemon $(TARGET)/release/fwagent
+	benches/review $(TARGET)/release/fwagent
 	cargo build --locked --release --example traffic
 	benches/flows $(TARGET)/release/fwagent $(TARGET)/release/examples/traffic
 

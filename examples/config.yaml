@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=/usr/share/fwagent/schemas/config.json
 # /etc/fwagent/config.yaml for a web server. Only `source` is required: see docs/config.md.
 source:
   url: https://git.example.org/ops/firewall.git

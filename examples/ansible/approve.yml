@@ -1,6 +1,7 @@
 # ansible-playbook -i INVENTORY approve.yml -e approval=$PWD/CHG-1042.yaml -e commit=4be1f09
 #
-# Rolls one approval file out in batches. No batch starts after a host has failed or is held.
+# Rolls one approval file out in batches. No batch starts after a host has failed, is held, or has not
+# caught up with the source. `-e may_wait=true` lets other changes go on waiting.
 - name: Roll an approval out
   hosts: all
   become: true
@@ -39,16 +40,19 @@
       failed_when: after.rc not in [0, 3] or (after.stdout | from_json).held
       changed_when: after.rc in [0, 3] and (after.stdout | from_json).changed
 
-    - name: Check that nothing it names still waits
+    - name: Check that nothing it names still waits, and that the host has caught up
       vars:
         report: "{{ after.stdout | from_json }}"
         ruling: "{{ report.approvals | selectattr('file', 'eq', placed) | first }}"
         waiting: "{{ [report.staged.plan] + report.staged['items'] | map(attribute='id') | list if report.staged else [] }}"
+        behind: "{{ report.staged['items'] | rejectattr('kind', 'in', ['drift', 'unpin']) | map(attribute='name') | list if report.staged else [] }}"
+      when: ruling.state != 'not-for-this-host'
       ansible.builtin.assert:
         that:
           - ruling.state in ['spent', 'waiting']
           - named | map('string') | intersect(waiting) | length == 0
-        fail_msg: "{{ ruling.state }}: {{ ruling.reason }}"
+          - behind | length == 0 or may_wait | default(false) | bool
+        fail_msg: "{{ ruling.state }}: {{ ruling.reason }}. Still waiting: {{ behind | join(', ') or 'nothing from the source' }}"
         quiet: true
 
     # An open connection outlives the rule that let it in, so only a new one proves anything.

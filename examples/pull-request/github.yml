@@ -18,4 +18,4 @@ jobs:
           URL: ${{ vars.FWAGENT_DEB_URL }}
         run: curl -fsSLo /tmp/fwagent.deb "$URL" && sudo dpkg -i /tmp/fwagent.deb
       - name: Check, and show the plan
-        run: sh .github/check.sh HEAD~ role=web role=db >>"$GITHUB_STEP_SUMMARY"
+        run: sh .github/check.sh HEAD~ >>"$GITHUB_STEP_SUMMARY"

@@ -5,7 +5,8 @@ use crate::plan::records::Blame;
 use crate::plan::{Besides, Kind};
 
 /// For a plan that several hosts share.
-pub const VARIES: &str = "The effect differs among these hosts: see what opens and closes, above.";
+pub const VARIES: &str =
+    "Not the same on all of these hosts, or not worked out: see what opens and closes, above.";
 
 pub fn of_item(item: &ItemReport) -> String {
     match (sentences([&item.closes, &item.opens], &item.besides), item.besides.is_share) {

@@ -27,6 +27,9 @@ mod rules;
 mod show;
 mod status;
 
+#[cfg(test)]
+mod schema_tests;
+
 use std::process::ExitCode;
 
 use crate::agent::Setup;

@@ -58,7 +58,9 @@ pub fn difference(additions: &[Line], waiting: Option<&StagedReport>) -> Vec<Str
     let mut text = lines("Applies by itself", &green("+"), additions);
     text.extend(waiting.into_iter().flat_map(staged));
     text.extend(
-        waiting.filter(|it| !it.is_described).map(|_| format!("  {}", super::effect::VARIES)),
+        waiting
+            .filter(|it| !it.is_described)
+            .map(|_| format!("  The effect of each item: {}", super::effect::VARIES)),
     );
     text
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::changes::Changes;
 use super::entries::openings;
 use super::expectations::failed_tests;
+use super::population::likeness;
 use super::slice::Outcome;
 use super::{Fleet, Hosts, Population, Whom};
 use crate::input::Problem;
@@ -20,8 +21,12 @@ use crate::traffic::Traffic;
 
 /// Planning goes on host by host until plans times rules comes to this.
 const WORK_FOR_EXACTNESS: usize = 30_000;
+/// The effect of this many items is worked out one by one, in all plans together.
+const MOST_DESCRIBED: usize = 2000;
 /// A plan with more different effects than this has them summed up.
 const MOST_EFFECTS: usize = 4;
+/// Of what opens, and of what closes. The last one sums up the rest.
+const MOST_LINES: usize = 20;
 
 /// What the hosts' config says.
 pub struct Terms<'a> {
@@ -71,7 +76,7 @@ pub struct Group {
     /// Whether the [one host](View::host) is among them.
     pub has_the_host: bool,
     pub plan: Plan,
-    /// `None` if they differ among the hosts.
+    /// `None` if they differ among the hosts, or there are too many plans to work them out.
     pub impacts: Option<Impacts>,
 }
 
@@ -116,11 +121,11 @@ pub fn diff(
     let changes = Changes::new([&old, &new], &entries);
     let (changed, mut backdrops) = (&changes.hosts() | &unknown, changes.backdrops());
     let slices = changes.slices(&(&(&changed & &in_view) - &unknown), &one)?;
-    let mut drafts = Vec::new();
+    let (mut drafts, mut room) = (Vec::new(), at_most(MOST_DESCRIBED));
     for slice in &slices {
         let (backdrops, is_exact) = backdrops.of(slice, WORK_FOR_EXACTNESS / slices.len());
         for (hosts, backdrop) in backdrops {
-            let Outcome { plan, impacts, effect } = slice.plan(backdrop, terms)?;
+            let Outcome { plan, impacts, effect } = slice.plan(backdrop, terms, &mut room)?;
             let share = Share { hosts, effect, region: slice.region.clone(), is_exact };
             Draft::add(&mut drafts, plan, impacts, share);
         }
@@ -186,13 +191,14 @@ fn populations(sources: [&Source; 2], view: &View, warnings: &mut Vec<Problem>) 
         let name = view.labels.get(NAME).cloned().unwrap_or_default();
         own.insert(name.to_ascii_lowercase(), view.labels.clone());
     }
-    sources.map(|source| {
-        let host = |own: &Labels| {
-            let name = own.get(NAME).cloned().unwrap_or_else(|| format!("a host with {selector}"));
-            Host { name, labels: source.inventory.complete(own), ..Host::default() }
-        };
-        Population::listing(own.values().map(host).collect())
-    })
+    let host = |source: &Source, own: &Labels| {
+        let name = own.get(NAME).cloned().unwrap_or_else(|| format!("a host with {selector}"));
+        Host { name, labels: source.inventory.complete(own), ..Host::default() }
+    };
+    let key = likeness(&Vec::from_iter(own.values().map(|own| host(sources[1], own))));
+    let mut own = Vec::from_iter(own.values());
+    own.sort_by_cached_key(|own| key(&sources[1].inventory.complete(own)));
+    sources.map(|source| Population::listing(own.iter().map(|own| host(source, own)).collect()))
 }
 
 /// A warning for the rules that change, but select no host. They may reach one that is not listed.
@@ -219,7 +225,7 @@ fn unreviewed(old: &Fleet<'_>, new: &Fleet<'_>) -> Option<Problem> {
 }
 
 impl Draft {
-    fn add(drafts: &mut Vec<Self>, plan: Plan, impacts: Impacts, share: Share) {
+    fn add(drafts: &mut Vec<Self>, plan: Plan, impacts: Option<Impacts>, share: Share) {
         if plan.additions.is_empty() && plan.staged.is_empty() {
             return;
         }
@@ -230,13 +236,13 @@ impl Draft {
             .iter_mut()
             .find(|it| it.plan.additions == plan.additions && items(&it.plan) == own);
         let Some(twin) = twin else {
-            return drafts.push(Self { plan, impacts: Some(impacts), shares: vec![share] });
+            return drafts.push(Self { plan, impacts, shares: vec![share] });
         };
         let words = |it: &Impacts| {
             let words = |it: &Impact| (it.words.clone(), it.besides.clone());
             Vec::from_iter(it.items.iter().chain([&it.whole]).map(words))
         };
-        twin.impacts.take_if(|known| words(known) != words(&impacts));
+        twin.impacts.take_if(|known| Some(words(known)) != impacts.as_ref().map(words));
         twin.shares.push(share);
     }
 
@@ -265,6 +271,10 @@ fn effects(drafts: &[Draft], side: fn(&Scope) -> &Traffic, population: &Populati
                 None => effects.push((traffic, all(&|it| &it.region), hosts, !is_summed)),
             }
         }
+    }
+    if effects.len() > at_most(MOST_LINES) {
+        let rest = effects.split_off(MOST_LINES - 1).into_iter();
+        effects.extend(rest.reduce(|a, b| (&a.0 | &b.0, &a.1 | &b.1, &a.2 | &b.2, false)));
     }
     let described = effects.into_iter().map(|(traffic, region, hosts, is_exact)| Effect {
         hosts: population.whom(&hosts),

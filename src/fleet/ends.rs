@@ -70,7 +70,7 @@ impl<'s> Fleet<'s> {
                 let by_name = at(far, members.filter(|(_, span)| span.is_single()));
 
                 let hosts = self.population.members(&entry.hosts);
-                let addresses = hosts.iter().flat_map(|(_, host)| &host.addresses);
+                let addresses = hosts.iter().flat_map(|host| &host.addresses);
                 let allowed = &(&entry.traffic & &opening(here)) & &at(near, addresses.map(member));
                 let denies = entries.iter().filter(|it| {
                     it.rule.action != Action::Allow && it.hosts.overlaps(&entry.hosts)

@@ -63,7 +63,10 @@ impl Population {
             labels,
             ..Host::default()
         });
-        Self::listing(source.inventory.hosts().cloned().chain(also).collect())
+        let mut listed = Vec::from_iter(source.inventory.hosts().cloned().chain(also));
+        let key = likeness(&listed);
+        listed.sort_by_cached_key(|host| key(&host.labels));
+        Self::listing(listed)
     }
 
     pub fn listing(listed: Vec<Host>) -> Self {
@@ -134,11 +137,13 @@ impl Population {
         numbered(Field::of_hosts(0), self.listed.len(), numbers)
     }
 
-    /// The listed ones of `hosts`, with their numbers.
-    pub fn members(&self, hosts: &Hosts) -> Vec<(usize, &Host)> {
+    /// The listed ones of `hosts`, by name.
+    pub fn members(&self, hosts: &Hosts) -> Vec<&Host> {
         let spans = hosts.split(Field::of_hosts(0)).into_iter().flat_map(|(spans, _)| spans);
         let numbers = numbers_in(spans, self.listed.len());
-        numbers.into_iter().map(|number| (number, &self.listed[number])).collect()
+        let mut members = Vec::from_iter(numbers.into_iter().map(|number| &self.listed[number]));
+        members.sort_by_key(|host| &host.name);
+        members
     }
 
     /// The first of `hosts`, which without an inventory has few labels, and those labels.
@@ -189,7 +194,7 @@ impl Population {
         let shown =
             |text: &dyn ToString| printable(&text.to_string(), crate::text::at_most(LONGEST_TEXT));
         let members = self.members(hosts);
-        let names = Vec::from_iter(members.iter().map(|(_, host)| host.name.clone()));
+        let names = Vec::from_iter(members.iter().map(|host| host.name.clone()));
         let listed = || listing(names.iter().map(|name| shown(name)));
         let description = match (names.len(), *hosts == Traffic::EVERYTHING) {
             (1, _) => listed(),
@@ -204,7 +209,7 @@ impl Population {
             }
             (all, true) => format!("all {all} hosts"),
             (some, false) => {
-                let with = self.shared_labels(hosts, &members[0].1.labels);
+                let with = self.shared_labels(hosts, &members[0].labels);
                 let with = with.map_or(String::new(), |labels| format!(" with {}", shown(&labels)));
                 format!("{}{with} ({})", count(some, "host"), listed())
             }
@@ -235,10 +240,16 @@ impl Population {
             return Vec::new();
         }
         if self.is_listed() {
-            let members = self.members(hosts).into_iter();
-            let patterns = members.map(|(_, host)| host.name.to_ascii_lowercase()).collect();
+            let (named, nameless): (Vec<_>, Vec<_>) =
+                self.members(hosts).into_iter().partition(|host| host.labels.contains_key(NAME));
+            let patterns = Vec::from_iter(named.iter().map(|host| host.name.to_ascii_lowercase()));
             let by_name = Condition { label: NAME.into(), patterns, excluded: Vec::new() };
-            return vec![Selector::from_iter([by_name])];
+            let by_name = (!named.is_empty()).then(|| Selector::from_iter([by_name]));
+            return nameless
+                .iter()
+                .map(|it| Selector::of_labels(&it.labels))
+                .chain(by_name)
+                .collect();
         }
         let mut paths = vec![(Selector::default(), hosts.clone())];
         for (label, axis) in &self.axes {
@@ -317,6 +328,18 @@ impl Axis {
             .extend((!named.is_empty()).then(|| Selector::from_iter([condition(named, vec![])])));
         selectors
     }
+}
+
+/// A key by which like hosts of these sort next to each other. A selector then picks a few runs of
+/// numbers, and its diagram stays small however many hosts there are.
+pub fn likeness(hosts: &[Host]) -> impl Fn(&Labels) -> Vec<Option<String>> + use<> {
+    let mut values = BTreeMap::<&String, BTreeSet<&String>>::new();
+    for (label, value) in hosts.iter().flat_map(|host| &host.labels) {
+        values.entry(label).or_default().insert(value);
+    }
+    let mut labels = Vec::from_iter(values.keys().copied().cloned());
+    labels.sort_by_key(|label| (label == NAME, values[label].len()));
+    move |own| labels.iter().map(|label| own.get(label).cloned()).collect()
 }
 
 fn numbered(field: Field, len: usize, numbers: impl IntoIterator<Item = usize>) -> Hosts {

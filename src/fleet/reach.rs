@@ -222,7 +222,7 @@ impl<'s> Inquiry<'s> {
         Ok(self.subjects(hosts, Direction::Inbound, Field::to)?.into_iter().map(answer).collect())
     }
 
-    /// In the order of the inventory. Without one, each is a kind of host.
+    /// By name. Without an inventory, each is a kind of host.
     fn subjects(
         &self,
         hosts: &Hosts,
@@ -245,22 +245,21 @@ impl<'s> Inquiry<'s> {
             ));
             if !population.is_listed() {
                 subjects.push((
-                    0,
-                    (population.whom(&kind).description, fates.clone(), all_pairs.clone()),
+                    population.whom(&kind).description,
+                    fates.clone(),
+                    all_pairs.clone(),
                 ));
             }
-            for (number, host) in population.members(&kind) {
+            for host in population.members(&kind) {
                 let own = match host.addresses.is_empty() {
                     true => all_pairs.clone(),
                     false => &all_pairs & &at(end, host.addresses.iter().map(member)),
                 };
-                subjects.extend(
-                    (!own.is_empty()).then(|| (number, (host.name.clone(), fates.clone(), own))),
-                );
+                subjects.extend((!own.is_empty()).then(|| (host.name.clone(), fates.clone(), own)));
             }
         }
-        subjects.sort_by_key(|(number, _)| *number);
-        Ok(subjects.into_iter().map(|(_, subject)| subject).collect())
+        subjects.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(subjects)
     }
 
     /// What one end does with `pairs`.

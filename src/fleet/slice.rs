@@ -46,7 +46,7 @@ pub struct Backdrops {
 
 pub struct Outcome {
     pub plan: Plan,
-    pub impacts: Impacts,
+    pub impacts: Option<Impacts>,
     /// On new connections, once all is approved.
     pub effect: Scope,
 }
@@ -124,7 +124,13 @@ impl Backdrop {
 }
 
 impl Slice {
-    pub fn plan(&self, backdrop: Backdrop, terms: &Terms<'_>) -> Result<Outcome, Problem> {
+    /// The items are described only while there is `room` for more.
+    pub fn plan(
+        &self,
+        backdrop: Backdrop,
+        terms: &Terms<'_>,
+        room: &mut usize,
+    ) -> Result<Outcome, Problem> {
         let anything = || Match { directions: Direction::NAMED.into(), ..Match::default() };
         let mut stand_ins = vec![
             (stand_in("allowed", Action::Allow, anything()), backdrop.allowed),
@@ -148,7 +154,9 @@ impl Slice {
         let plan = Plan::new(&before.ruleset, &after, terms.unattended, &cache);
         let plan = plan.map_err(|error| Problem::new(error.to_string()))?;
         let effect = plan::effect_on_connections(&before.ruleset, &after.ruleset, &cache);
-        Ok(Outcome { impacts: plan.impacts(&after, &cache), plan, effect })
+        let impacts = (*room > 0).then(|| plan.impacts(&after, &cache));
+        *room = room.saturating_sub(plan.staged.items.len());
+        Ok(Outcome { impacts, plan, effect })
     }
 }
 

@@ -4,21 +4,24 @@
 //! have waited yet when an approved step began, and no unapproved step has touched it since.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::apply::apply;
 use super::approval::Commits;
 use super::change::{Change, Edit, Kind};
 use super::steps::{Replay, Step};
-use super::{Desired, Item};
+use super::{Desired, Id, Item, Plan};
 use crate::ruleset::{Digest, Element, POLICY_TABLE, Ruleset, Set};
 use crate::traffic::Span;
 
 /// How many commits in a row are looked at one by one.
 const MOST_COMMITS: usize = 16;
+/// Items that no step bears on are followed through the history only if they are this few.
+const MOST_UNREVIEWED: usize = 16;
 
 pub(super) struct CatchUp<'a> {
     replay: &'a Replay<'a>,
+    staged: &'a [Item],
     live: &'a Ruleset,
     /// Oldest first.
     steps: Vec<Link<'a>>,
@@ -30,71 +33,149 @@ pub(super) struct CatchUp<'a> {
 
 struct Link<'a> {
     step: &'a Step,
-    /// What would wait here if the source were still at its start.
-    behind: OnceCell<Option<Vec<Change>>>,
+    /// What would wait here if the source were still at its start, and at its end.
+    behind: [OnceCell<Option<Vec<Change>>>; 2],
     /// What is staged between its end and the start of the next step, or the head.
     gap: OnceCell<Option<Vec<Item>>>,
 }
 
-/// What a step began with, and what would wait here for that.
+/// What a commit asks for, and what would wait here for that.
 type Start<'s> = (&'s Desired, &'s [Change]);
 
-pub(super) enum Missing {
+#[derive(Default)]
+pub(super) struct Found {
+    pub covered: Vec<Covered>,
+    /// A file, and what an item that it bears on lacks.
+    pub lacking: Vec<(usize, String)>,
+}
+
+pub(super) struct Covered {
+    pub item: Id,
+    /// The files, each with those of its own items that are spent with this one.
+    pub by: Vec<(usize, BTreeSet<Id>)>,
+}
+
+enum Missing {
     Step(Commits),
     /// Some step up to this commit.
     Before(String),
 }
 
 impl<'a> CatchUp<'a> {
-    pub fn new(replay: &'a Replay<'a>, live: &'a Ruleset, steps: &[&'a Step]) -> Self {
-        let link = |step: &&'a Step| Link { step, behind: OnceCell::new(), gap: OnceCell::new() };
+    pub fn new(replay: &'a Replay<'a>, plan: &'a Plan, steps: &[&'a Step]) -> Self {
+        let link =
+            |step: &&'a Step| Link { step, behind: Default::default(), gap: OnceCell::new() };
         let mut steps = Vec::from_iter(steps.iter().map(link));
         let depth = |commit: &str| replay.history.and_then(|history| history.depth(commit));
         steps.sort_by_cached_key(|Link { step, .. }| {
             (depth(&step.commits.to), std::cmp::Reverse(depth(&step.commits.from)))
         });
-        Self { replay, live, steps, single_steps: RefCell::default(), earlier: RefCell::default() }
+        let (staged, live) = (&plan.staged.items, &plan.next);
+        Self {
+            replay,
+            staged,
+            live,
+            steps,
+            single_steps: RefCell::default(),
+            earlier: RefCell::default(),
+        }
+    }
+
+    /// Looks at the staged items that are not `named` by any file.
+    pub fn find(&self, named: &BTreeSet<Id>) -> Found {
+        let steps = || self.steps.iter().map(|link| link.step);
+        let waiting = self.staged.iter().filter(|item| !named.contains(&item.id));
+        let is_open = |item: &&Item| {
+            item.is_only_from_source() && steps().all(|step| !step.spent_on.contains(&item.id))
+        };
+        let (reviewed, unreviewed): (Vec<_>, Vec<_>) =
+            waiting.filter(is_open).partition(|item| steps().any(|it| self.bears_on(it, item)));
+        let (mut found, mut covered) = (Found::default(), Vec::new());
+        for item in reviewed {
+            match self.cover(item) {
+                Ok(steps) => covered.push((item, steps)),
+                Err(missing) => {
+                    let bearing = steps().filter(|step| self.bears_on(step, item));
+                    found.lacking.extend(bearing.map(|step| (step.file, missing.for_item(item))));
+                }
+            }
+        }
+        // Most such items wait for a review of their own, and following them costs in every pass.
+        let is_moving = !covered.is_empty() || !named.is_empty();
+        for item in unreviewed.iter().filter(|_| unreviewed.len() <= MOST_UNREVIEWED) {
+            if is_moving || self.closes_nothing(item) {
+                covered.extend(self.cover(item).ok().map(|steps| (*item, steps)));
+            }
+        }
+
+        let goes =
+            |item: &&Item| named.contains(&item.id) || covered.iter().any(|it| it.0.id == item.id);
+        let (going, staying): (Vec<_>, Vec<_>) = self.staged.iter().partition(goes);
+        for (item, steps) in &covered {
+            let spent = |step: &&Step| {
+                let own = step.approved.iter().filter(|own| self.are_alike(own, item));
+                let done = own.filter(|own| self.is_done(own, &going, &staying));
+                (step.file, done.map(|own| own.id).collect())
+            };
+            found.covered.push(Covered { item: item.id, by: steps.iter().map(spent).collect() });
+        }
+        found
+    }
+
+    /// Whether nothing is left to do of a step's `own` item, once those that are `going` have gone.
+    fn is_done(&self, own: &Item, going: &[&Item], staying: &[&Item]) -> bool {
+        let versions = |item: &Item| Vec::from_iter(item.changes.iter().flat_map(retired));
+        let stays_live = |version: &Digest| {
+            self.live.rules().any(|(.., rule)| rule.unit().is_some_and(|it| it.version == *version))
+                && !going.iter().any(|item| versions(item).contains(version))
+        };
+        !staying.iter().any(|item| self.are_alike(own, item))
+            && !versions(own).iter().any(stays_live)
     }
 
     /// The steps that together cover `item`. If none approves anything like it, commits that each
     /// apply by themselves may add up to it, as a new name and then a wider match do. It then goes
     /// with the last step.
-    pub fn cover(&self, item: &Item) -> Result<Vec<&'a Step>, Missing> {
+    fn cover(&self, item: &Item) -> Result<Vec<&'a Step>, Missing> {
         let (first, interruption) = self.uninterrupted(item);
         let links = &self.steps[first..];
         let steps = links.iter().map(|link| link.step);
         let mut covering = Vec::from_iter(steps.clone().filter(|step| self.bears_on(step, item)));
-        let is_replayed =
-            || steps.clone().flat_map(|it| &it.spent).any(|it| self.are_alike(it, item));
-        if covering.is_empty() && interruption.is_none() && !is_replayed() {
+        let is_replayed = steps.clone().flat_map(|it| &it.spent).any(|it| self.are_alike(it, item));
+        if covering.is_empty() && interruption.is_none() && !is_replayed {
             covering.extend(steps.clone().next_back());
         }
-        let starts = Vec::from_iter(links.iter().filter_map(|Link { step, behind, .. }| {
-            let behind = behind.get_or_init(|| self.waiting_at(&step.before));
-            Some((&*step.before, behind.as_deref()?))
-        }));
+        let mut starts = Vec::new();
+        for Link { step, behind, .. } in links.iter().filter(|_| !covering.is_empty()) {
+            for (desired, behind) in [&*step.before, &*step.after].into_iter().zip(behind) {
+                let behind = behind.get_or_init(|| self.waiting_at(desired));
+                starts.extend(behind.as_deref().map(|behind| (desired, behind)));
+                if self.came_after(item, &starts) {
+                    return Ok(covering);
+                }
+            }
+        }
         let from = self.steps.first().map_or("", |link| &link.step.commits.from);
         match interruption {
-            _ if !covering.is_empty() && self.came_after(item, &starts) => Ok(covering),
             Some(interruption) => Err(Missing::Step(interruption)),
             None if covering.is_empty() => Err(Missing::Before(from.into())),
             None => self.look_back(item, from, &starts).map(|()| covering),
         }
     }
 
-    pub fn closes_nothing(&self, item: &Item) -> bool {
+    fn closes_nothing(&self, item: &Item) -> bool {
         let after = apply(self.live, self.replay.desired, &item.changes);
         self.replay.effect(self.live, &after).closes.is_empty()
     }
 
     /// Whether `step` approves something like `item`.
-    pub fn bears_on(&self, step: &Step, item: &Item) -> bool {
+    fn bears_on(&self, step: &Step, item: &Item) -> bool {
         step.approved.iter().any(|approved| self.are_alike(approved, item))
     }
 
     /// Whether two items may be about the same rule. It can have had another name, so traffic
     /// counts too, though not a feed's, which overlaps with everything.
-    pub fn are_alike(&self, one: &Item, other: &Item) -> bool {
+    fn are_alike(&self, one: &Item, other: &Item) -> bool {
         let is_feed = |it: &Change| it.set().is_some_and(|set| self.replay.desired.feeds.has(set));
         pairs(one, other).any(|(one, other)| {
             one.line.name == other.line.name
@@ -222,6 +303,20 @@ impl<'a> CatchUp<'a> {
             }
         }
         Err(Missing::Before(from.into()))
+    }
+}
+
+impl Missing {
+    fn for_item(&self, item: &Item) -> String {
+        let name = item.line.name.as_deref().unwrap_or_default();
+        match self {
+            Self::Step(commits @ Commits { from, to }) => format!(
+                "`{name}` also needs an approval for {commits}; in the source, `fwagent diff {from:.12} {to:.12} --print-approval` makes one"
+            ),
+            Self::Before(commit) => {
+                format!("`{name}` also needs an approval for a change up to commit {commit:.7}")
+            }
+        }
     }
 }
 

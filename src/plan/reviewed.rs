@@ -2,19 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::approval::{Commits, Grant, Ruling, Terms};
-use super::catch_up::{CatchUp, Missing};
+use super::approval::{Grant, Ruling, Terms};
+use super::catch_up::{CatchUp, Covered};
 use super::change::Scope;
 use super::steps::{Replay, Step};
-use super::{Approval, ApprovalFile, Id, Item, Ledger, Plan, Unattended, Warrant};
+use super::{Approval, ApprovalFile, Item, Ledger, Plan, Unattended, Warrant};
 use crate::render::InWords;
 use crate::traffic::Traffic;
 
 /// Each costs two readings of the source, in every pass while something waits.
 const MOST_STEPS: usize = 100;
-
-/// An item that no step bears on is followed through the history only among this few.
-const MOST_UNREVIEWED: usize = 16;
 
 /// One file in the course of the ruling.
 struct Case<'a> {
@@ -32,10 +29,13 @@ pub(super) fn rule_on(
     replay: &Replay<'_>,
 ) -> Vec<Ruling> {
     let mut room = MOST_STEPS;
-    let cases = files.iter().map(|file| Case::new(file, ledger, plan, terms, replay, &mut room));
+    let cases = files
+        .iter()
+        .enumerate()
+        .map(|file| Case::new(file, ledger, plan, terms, replay, &mut room));
     let mut cases = Vec::from_iter(cases);
     if cases.iter().any(|case| case.step.is_some()) {
-        catch_up(&mut cases, ledger, plan, terms, replay);
+        catch_up(&mut cases, plan, terms, replay);
         withhold_what_was_not_shown(&mut cases, ledger, plan, replay);
     }
     cases.into_iter().map(|case| case.ruling).collect()
@@ -44,7 +44,7 @@ pub(super) fn rule_on(
 impl<'a> Case<'a> {
     /// Rules on the items that `file` names by their ids.
     fn new(
-        file: &'a ApprovalFile,
+        (at, file): (usize, &'a ApprovalFile),
         ledger: &Ledger,
         plan: &Plan,
         terms: &Terms,
@@ -62,7 +62,7 @@ impl<'a> Case<'a> {
                 let reason = format!("more than {MOST_STEPS} files with `commits` are in force");
                 return closed(Ruling::Rejected(reason));
             };
-            (*room, step) = (left, replay.step(approval, &ledger.spent_on(approval)));
+            (*room, step) = (left, replay.step(at, approval, ledger.spent_on(approval)));
         }
         let is_about_the_source = approval.commits.is_some() || file.warrant != Warrant::Local;
         let objection = |item: &Item| {
@@ -94,91 +94,25 @@ fn granted<'c>(cases: impl IntoIterator<Item = &'c Case<'c>>) -> Grant {
 }
 
 /// Grants the items that no file names, but that several approved steps add up to.
-fn catch_up(
-    cases: &mut [Case<'_>],
-    ledger: &Ledger,
-    plan: &Plan,
-    terms: &Terms,
-    replay: &Replay<'_>,
-) {
+fn catch_up(cases: &mut [Case<'_>], plan: &Plan, terms: &Terms, replay: &Replay<'_>) {
     let named = granted(&*cases);
-    let waiting = plan.staged.items.iter().filter(|item| !named.items().contains(&item.id));
-    let waiting = Vec::from_iter(waiting.filter(|item| item.is_only_from_source()));
     let steps = Vec::from_iter(cases.iter().filter_map(|case| case.step.as_ref()));
-    if waiting.is_empty() {
-        return;
-    }
-    let catch_up = CatchUp::new(replay, &plan.next, &steps);
-    let case_of = |step: &Step| {
-        cases.iter().position(|case| case.step.as_ref().is_some_and(|it| std::ptr::eq(it, step)))
-    };
-    let refusal = |at: usize, item: &Item| {
-        let (approval, step) = (cases[at].approval?, cases[at].step.as_ref()?);
-        if ledger.spent_on(approval).contains(&item.id) {
-            return Some((at, None));
-        }
-        let removals = step.approved.iter().map(|item| item.removals).sum();
-        Some((at, Some(approval.refusal(removals, terms)?)))
-    };
-
-    let (mut covered, mut left, mut reasons, mut rejections) = (vec![], vec![], vec![], vec![]);
-    let are_few = waiting.len() <= MOST_UNREVIEWED;
-    for item in waiting {
-        let bearing =
-            Vec::from_iter(steps.iter().copied().filter(|it| catch_up.bears_on(it, item)));
-        let is_worth_a_look = !bearing.is_empty() || (are_few && catch_up.closes_nothing(item));
-        match is_worth_a_look.then(|| catch_up.cover(item)) {
-            Some(Ok(covering)) => {
-                let covering = Vec::from_iter(covering.into_iter().filter_map(case_of));
-                let Some(refusal) = covering.iter().find_map(|at| refusal(*at, item)) else {
-                    covered.extend(covering.into_iter().map(|at| (at, item)));
-                    continue;
-                };
-                rejections.push(refusal);
-            }
-            Some(Err(missing)) => {
-                let reason = lacking(item, &missing);
-                reasons
-                    .extend(bearing.into_iter().filter_map(case_of).map(|at| (at, reason.clone())));
-            }
-            None => {}
-        }
-        left.push(item);
-    }
-
-    // A step's own item is spent with the last staged item that it stands for.
-    let spent = |at: usize, item: &Item| -> BTreeSet<Id> {
-        let approved = cases[at].step.iter().flat_map(|step| &step.approved);
-        let is_needed =
-            |approved: &Item| left.iter().any(|left| catch_up.are_alike(approved, left));
-        approved
-            .filter(|it| catch_up.are_alike(it, item) && !is_needed(it))
-            .map(|it| it.id)
-            .collect()
-    };
-    let covered =
-        Vec::from_iter(covered.into_iter().map(|(at, item)| (at, item.id, spent(at, item))));
-    reasons.into_iter().for_each(|(at, reason)| cases[at].wait(reason));
-    for (at, item, stands_for) in covered {
-        let mut grant = cases[at].grant().cloned().unwrap_or_default();
-        grant.insert(item, stands_for);
-        cases[at].ruling = Ruling::Grants(grant);
-    }
-    for (at, reason) in rejections.into_iter().filter_map(|(at, reason)| Some((at, reason?))) {
-        if cases[at].grant().is_none() {
-            cases[at].ruling = Ruling::Rejected(reason);
-        }
-    }
-}
-
-fn lacking(item: &Item, missing: &Missing) -> String {
-    let name = item.line.name.as_deref().unwrap_or_default();
-    match missing {
-        Missing::Step(commits @ Commits { from, to }) => format!(
-            "`{name}` also needs an approval for {commits}: in the source, `fwagent diff {from:.12} {to:.12} --print-approval` makes one"
-        ),
-        Missing::Before(commit) => {
-            format!("`{name}` also needs an approval for a change up to commit {commit:.7}")
+    let found = CatchUp::new(replay, plan, &steps).find(named.items());
+    found.lacking.into_iter().for_each(|(file, reason)| cases[file].wait(reason));
+    for Covered { item, by } in found.covered {
+        let refusal = |file: usize| {
+            let Case { approval, step, .. } = &cases[file];
+            let removals = step.as_ref()?.approved.iter().map(|item| item.removals).sum();
+            Some((file, (*approval)?.refusal(removals, terms)?))
+        };
+        match by.iter().find_map(|(file, _)| refusal(*file)) {
+            Some((file, _)) if cases[file].grant().is_some() => {}
+            Some((file, reason)) => cases[file].ruling = Ruling::Rejected(reason),
+            None => by.into_iter().for_each(|(file, stands_for)| {
+                let mut grant = cases[file].grant().cloned().unwrap_or_default();
+                grant.insert(item, stands_for);
+                cases[file].ruling = Ruling::Grants(grant);
+            }),
         }
     }
 }
@@ -215,12 +149,12 @@ fn withhold_what_was_not_shown(
             return;
         }
         if !std::mem::replace(&mut has_read_expired, true) {
-            let expired =
-                cases.iter().filter(|case| case.step.is_none()).filter_map(|it| it.approval);
-            let spent = expired.map(|approval| (approval, ledger.spent_on(approval)));
-            let spent = spent.filter(|(_, spent_on)| !spent_on.is_empty()).take(MOST_STEPS);
-            let steps = spent.filter_map(|(approval, spent_on)| replay.step(approval, &spent_on));
-            shown = Scope::of_all(steps.map(|step| step.shown).chain([shown]));
+            let steps = cases.iter().enumerate().filter(|(_, case)| case.step.is_none());
+            let steps = steps.filter_map(|(at, case)| {
+                let spent_on = Some(ledger.spent_on(case.approval?)).filter(|it| !it.is_empty())?;
+                replay.step(at, case.approval?, spent_on)
+            });
+            shown = Scope::of_all(steps.take(MOST_STEPS).map(|step| step.shown).chain([shown]));
             continue;
         }
         withhold(cases, &after.granted, &excess);

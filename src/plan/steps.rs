@@ -41,6 +41,9 @@ pub(super) struct Known {
 
 /// The change that an approval was made for.
 pub(super) struct Step {
+    /// The approval's place among the files.
+    pub file: usize,
+    pub spent_on: BTreeSet<Id>,
     pub commits: Commits,
     pub before: Rc<Desired>,
     pub after: Rc<Desired>,
@@ -72,7 +75,7 @@ impl Replay<'_> {
 
     /// `None` if this host cannot tell what the change started from. The head stands in for a last
     /// commit that it lacks, as after a squash merge.
-    pub fn step(&self, approval: &Approval, spent_on: &BTreeSet<Id>) -> Option<Step> {
+    pub fn step(&self, file: usize, approval: &Approval, spent_on: BTreeSet<Id>) -> Option<Step> {
         let mut commits = approval.commits.clone()?;
         let before = self.desired_at(&commits.from)?;
         let after = self.desired_at(&commits.to).or_else(|| {
@@ -89,7 +92,7 @@ impl Replay<'_> {
             _ => Scope::default(),
         };
         let (spent, approved) = named.into_iter().partition(|item| spent_on.contains(&item.id));
-        Some(Step { commits, before, after, approved, spent, unapproved, shown })
+        Some(Step { file, spent_on, commits, before, after, approved, spent, unapproved, shown })
     }
 
     /// What going from one ruleset to the other does to packets of other hosts.

@@ -17,6 +17,7 @@ mod evidence;
 mod explain;
 mod faults;
 mod feeds;
+mod fleet;
 mod formats;
 mod git;
 mod guarantees;

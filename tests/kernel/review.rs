@@ -126,7 +126,7 @@ fn diff_shows_the_items_that_a_host_will_stage() {
 
         let markdown = offline(host, &format!("{diff} --markdown")).exits(3);
         markdown.says("| remove | admin |").says(&format!("`{}`", predicted.item_id("admin")));
-        offline(host, "diff HEAD~ HEAD --repo repo").exits(3).never_says("8443");
+        offline(host, "diff HEAD~ HEAD --repo repo").exits(3).says("role=web").says("8443");
         offline(host, "diff HEAD repo --repo repo").exits(0).says("No differences");
     });
 }
@@ -160,5 +160,101 @@ fn one_printed_approval_serves_two_hosts_and_leaves_a_hand_rule_alone() {
         assert!(second.rules_named("admin").is_empty() && !second.rules_named("web").is_empty());
         host.assert_open(&[inbound(80), inbound(9000)]);
         host.assert_closed(&[inbound(8443)]);
+    });
+}
+
+#[test]
+fn diff_puts_openings_first_and_never_hides_a_host_that_changes() {
+    scenario(|host| {
+        let web = Source::closed().allow("web", "port: 80");
+        host.commit(web.rule("admin", "hosts: { role: web }, match: { port: 8443 }"));
+        host.commit(web.rule("oops", "hosts: { role: db, env: prod }, match: { port: 5432 }"));
+        let diff = |flags| offline(host, &format!("diff HEAD~ HEAD --repo repo {flags}"));
+
+        let opening = "### Opens\n\n| Hosts | Connections |\n|---|---|\n| hosts with env=prod, role=db | inbound tcp 5432 |\n";
+        assert!(diff("--markdown").exits(3).stdout.starts_with(opening));
+        diff("--label role=web")
+            .exits(3)
+            .never_says("5432")
+            .says("not shown: hosts with env=prod, role=db");
+        diff("--label role=lab")
+            .exits(0)
+            .says("Other hosts change too")
+            .never_says("No differences");
+        let all: Report = diff("--json").exits(3).json();
+        assert!(all.added("oops") && all.item("admin").kind == "remove");
+    });
+}
+
+#[test]
+fn a_comment_on_a_change_to_every_host_of_a_large_fleet_fits_a_pull_request() {
+    scenario(|host| {
+        let hosts = String::from_iter((0..40).map(|at| format!("  host-{at}: {{}}\n")));
+        let name = "n".repeat(90);
+        let rules = (0..40 * 15).map(|at| {
+            format!(
+                "- {{ name: {name}{at}, hosts: {{ name: host-{} }}, match: {{ port: {} }} }}\n",
+                at % 40,
+                1000 + at
+            )
+        });
+        write("old/a.yaml", format!("inventory:\n{hosts}rules: []"));
+        write("new/a.yaml", format!("inventory:\n{hosts}rules:\n{}", String::from_iter(rules)));
+        let comment = host
+            .run("./fwagent diff old new --markdown")
+            .exits(3)
+            .says("more plans")
+            .says("--full");
+        assert!(comment.stdout.len() < 60_000, "{}", comment.stdout.len());
+    });
+}
+
+#[test]
+fn check_gives_every_error_at_once_and_with_a_config_those_of_that_host() {
+    scenario(|host| {
+        let twins = "rules: [{ name: a, match: { port: 1 } }, { name: a, match: { port: 2 } }]";
+        write(
+            "draft/a.yaml",
+            format!("{twins}\ntests: [{{ expect: allow, port: 3, labels: {{}} }}]"),
+        );
+        write("draft/b.yaml", "rules: [{ name: b, match: { port: 0x } }]");
+        write("draft/c.yaml", "guards: [{ name: g, expect: deny, match: { port: 2 } }]");
+        let result: Value = offline(host, "check draft --json").exits(1).json();
+        let files =
+            result["errors"].as_array().unwrap().iter().map(|it| &it.as_str().unwrap()[..6]);
+        assert_eq!(Vec::from_iter(files), ["b.yaml", "a.yaml", "c.yaml"]);
+
+        host.commit(Source::closed().set("feed", &[OFFICE]).allow("api", "port: 443, from: feed"));
+        host.configure("reconcile.auto_apply.feeds", json!(["feed"]));
+        offline(host, "check repo").exits(0);
+        for command in ["sync", "check repo"] {
+            host.fwagent(command).exits(1).says("`feed` is a feed on this host");
+        }
+        host.configure("reconcile.lock", "perhaps");
+        host.fwagent("check repo").exits(1).says("config.yaml");
+    });
+}
+
+#[test]
+fn a_broken_guard_keeps_a_port_from_opening() {
+    scenario(|host| {
+        let office = Source::closed().allow("db", &format!("port: 5432, from: [{OFFICE}]"));
+        host.deploy(Source::open());
+        host.assert_open(&[inbound(5432)]);
+        let guard = format!(
+            "{{ name: private, expect: deny, match: {{ port: 5432 }}, except: {{ from: [{OFFICE}] }} }}"
+        );
+        write(format!("{REPO}/guards.yaml"), format!("guards: [{guard}]"));
+        host.deploy(&office);
+
+        host.commit(office.allow("wide", "port: 5000-6000"));
+        let sync = host.assert_untouched(|| host.fwagent("sync"));
+        for run in [sync, offline(host, "check repo"), offline(host, "diff HEAD~ HEAD --repo repo")]
+        {
+            run.exits(1)
+                .says("guards.yaml:1")
+                .says("rule `wide` at policy.yaml:4 allows inbound tcp 5432");
+        }
+        host.assert_closed(&[inbound(5432)]);
     });
 }

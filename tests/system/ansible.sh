@@ -30,9 +30,9 @@ said '^first .* changed=0'
 step 'ansible: the pull-request check shows a removal, and diff writes its approval'
 commit /old-admin/d
 in_repository=(inside env -C /srv/git/firewall.git)
-ok "${in_repository[@]}" /opt/check.sh HEAD~ role=web
+ok "${in_repository[@]}" /opt/check.sh HEAD~
 said 'remove . old-admin'
-"${in_repository[@]}" fwagent diff HEAD~ HEAD --label role=web --print-approval >"$lab/change.yaml"
+"${in_repository[@]}" fwagent diff HEAD~ HEAD --print-approval --confirm-within 10m >"$lab/change.yaml"
 
 step 'ansible: a held host stops the rollout, and gets no approval'
 ok inside fwagent hold
@@ -49,7 +49,6 @@ said expired
 expect 8443
 
 step 'ansible: the approval removes the rule and is confirmed, and a second run changes nothing'
-echo 'confirm_within: 10m' >>"$lab/change.yaml"
 ok roll_out change
 said '^first .* changed=[1-9]'
 ok status '.staged == null and .confirm_by == null'
@@ -59,3 +58,21 @@ expect 80 -- 8443
 ok roll_out change
 said '^first .* changed=0'
 said '^second .* changed=0'
+
+step 'ansible: a host that has missed an approval stops the rollout'
+commit 's/\[80, 443\]/[80, 443, 444, 445]/'
+exits 0 inside fwagent sync
+commit 's/, 445//'
+commit 's/, 444//'
+"${in_repository[@]}" fwagent diff HEAD~ HEAD --print-approval >"$lab/later.yaml"
+exits 2 roll_out later
+stopped_at_the_first_host
+said 'also needs an approval for the change from'
+
+step 'ansible: its inventory becomes one of ours'
+printf '%s\n' '[role_web]' 'web-01 ansible_host=192.0.2.11' '[role_db]' 'db-01 ansible_host=2001:db8::21' \
+    '[env_prod:children]' role_web role_db >"$lab/hosts.ini"
+ok play inventory -i "$lab/hosts.ini" -e "output=$lab/root/opt/inventory.yaml"
+ok inside sh -c 'mkdir /tmp/fleet && cp /opt/inventory.yaml /tmp/fleet && echo "rules: []" >/tmp/fleet/rules.yaml'
+ok inside fwagent reach /tmp/fleet --port 22 --label role=db --label env=prod
+said '^db-01: allow'

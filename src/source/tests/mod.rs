@@ -1,6 +1,7 @@
 //! Sources in real folders and real repositories.
 
 mod files;
+mod fleets;
 mod language;
 mod origin;
 mod servers;
