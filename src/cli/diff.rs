@@ -186,12 +186,17 @@ impl Review {
     /// The sentences about hosts that have no plan here.
     fn remarks(&self) -> Vec<String> {
         let remarks = [
-            (self.plans.is_empty() && self.unknown_hosts.is_none()).then(|| match self.other_hosts {
-                Some(_) => "Nothing changes on the hosts with these labels.".into(),
-                None => "No differences.".into(),
+            (self.plans.is_empty() && self.unknown_hosts.is_none()).then(|| {
+                match self.other_hosts {
+                    Some(_) => "Nothing changes on the hosts with these labels.".into(),
+                    None => "No differences.".into(),
+                }
             }),
             self.unknown_hosts.as_ref().map(|hosts| {
-                format!("There is no plan for {}: the old version is invalid there, so what is live is unknown.", hosts.description)
+                format!(
+                    "There is no plan for {}: one of the versions is invalid there.",
+                    hosts.description
+                )
             }),
             self.other_hosts.as_ref().map(|hosts| {
                 format!("Other hosts change too, and are not shown: {}.", hosts.description)

@@ -13,15 +13,23 @@ use crate::source::Source;
 /// The host's part of `source`. A test or a guard that fails for any host makes all refuse it.
 pub fn admit(source: &Source, config: &Config) -> Result<Policy, Problem> {
     let policy = source.policy_for(&config.labels)?;
-    let broken_guard = || {
-        let population =
-            (!source.guards.is_empty()).then(|| Population::of(source, Some(&config.labels)));
-        let fleet = Fleet::new(source, population?);
-        fleet.broken_guards(&fleet.entries(&source.rules)).into_iter().next()
-    };
+    let broken_guard = || broken_guard(source, Some(&config.labels));
     let misuse = || misused_feeds(source, &policy.rules, &config.feeds).next();
     let error = failed_tests(source).next().or_else(broken_guard).or_else(misuse);
     error.map_or(Ok(policy), Err)
+}
+
+/// What makes any host refuse `source`, whatever its config.
+pub(super) fn first_error(source: &Source) -> Option<Problem> {
+    let clash = Fleet::new(source, Population::of(source, None)).clashes().into_iter().next();
+    let clash = clash.map(|(problem, _)| problem);
+    clash.or_else(|| failed_tests(source).next()).or_else(|| broken_guard(source, None))
+}
+
+fn broken_guard(source: &Source, also: Option<&Labels>) -> Option<Problem> {
+    source.guards.first()?;
+    let fleet = Fleet::new(source, Population::of(source, also));
+    fleet.broken_guards(&fleet.entries(&source.rules)).into_iter().next()
 }
 
 /// An error for each of `rules` that uses one of `feeds` other than in the `match` of a deny.

@@ -53,8 +53,7 @@ impl<'s> Fleet<'s> {
             if theirs.0.iter().all(|link| link.action == Action::Allow) {
                 continue;
             }
-            // A host's connections to itself go over loopback.
-            let peers = &self.own(far) - &self.own(near);
+            let peers = self.own(far);
             let allows = entries.iter().filter(|entry| entry.rule.action == Action::Allow);
             let mut reported = None;
             for entry in allows.filter(|entry| entry.rule.matches.directions.contains(&here)) {
@@ -98,28 +97,28 @@ impl<'s> Fleet<'s> {
         let (passed, refused): (Vec<_>, Vec<_>) =
             chain.fates(asked).partition(|(link, _)| link.action == Action::Allow);
         let passed = Traffic::union_of(passed.iter().map(|(_, part)| pairs(part)));
-        let (link, part) = refused.into_iter().find_map(|(link, part)| {
-            let part = if passed.is_empty() { part } else { &(&part - &passed) & by_name };
-            (!part.is_empty()).then_some((link, part))
-        })?;
-        let sample = part.sample();
-        let family = Family::numbered(sample.value(Field::FAMILY)?)?;
-        let [near_address, far_address] =
-            [near, far].map(|end| sample.value(end(family)).unwrap_or(0));
-        let name = |number| {
-            let mut hosts = self.population.listed.iter();
-            hosts.find(|host| host.addresses.contains(&family.address(number))).map(|it| &it.name)
+        let host = |address: IpAddr| {
+            self.population.listed.iter().find(|host| host.addresses.contains(&address))
         };
-        let pair = [(near, near_address), (far, far_address)]
-            .map(|(end, it)| at(end, [(family, Span::one(it))]));
-        let refused = (&part & &Traffic::all_of(pair)).packets();
-        Some(format!(
-            "a flow between {} and {1}, but on {1} {2} refuses it: {3}",
-            name(near_address)?,
-            name(far_address)?,
-            link.by,
-            refused.in_words()
-        ))
+        for (link, part) in refused {
+            let mut part = if passed.is_empty() { part } else { &(&part - &passed) & by_name };
+            while !part.is_empty() {
+                let sample = part.sample();
+                let family = Family::numbered(sample.value(Field::FAMILY)?)?;
+                let address = |end: End| family.address(sample.value(end(family)).unwrap_or(0));
+                let pair = Traffic::all_of([near, far].map(|end| at(end, [member(&address(end))])));
+                let (here, there) = (&host(address(near))?.name, &host(address(far))?.name);
+                if here != there {
+                    let (by, refused) = (&link.by, (&part & &pair).packets().in_words());
+                    return Some(format!(
+                        "a flow between {here} and {there}, but on {there} {by} refuses it: {refused}"
+                    ));
+                }
+                // A host's connections to itself go over loopback.
+                part = &part - &pair;
+            }
+        }
+        None
     }
 }
 

@@ -13,11 +13,13 @@ mod diff;
 mod ends;
 mod entries;
 mod expectations;
+mod groups;
 mod guards;
 mod labels;
 mod lint;
 mod population;
 pub mod reach;
+mod roster;
 mod slice;
 mod values;
 
@@ -26,7 +28,8 @@ pub mod tests;
 
 pub use admit::{admit, misfits};
 pub use check::{Findings, check};
-pub use diff::{Difference, Effect, Group, Terms, View, diff};
+pub use diff::{Difference, Terms, View, diff};
+pub use groups::{Effect, Group};
 pub use population::Whom;
 
 use crate::policy::{Action, Defaults};

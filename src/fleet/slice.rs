@@ -18,6 +18,9 @@ use crate::policy::{Action, Endpoint, Match, Place, Policy, Rule, RuleName, SetN
 use crate::ruleset::Cache;
 use crate::traffic::{Direction, Family, Traffic};
 
+/// Even an empty policy costs as much to plan as this many rules.
+const FRAME: usize = 20;
+
 /// The same change, and the same traffic that it can affect, on all of some hosts.
 pub struct Slice {
     pub hosts: Hosts,
@@ -40,8 +43,24 @@ pub struct Backdrops {
     groups: Vec<(Hosts, Backdrop)>,
     /// What each rule matches.
     rules: Vec<Traffic>,
-    /// The groups within the last region, and how many rules reach into that.
-    clipped: Option<(Traffic, Vec<(Hosts, Backdrop)>, usize)>,
+    /// For the last region that was asked about.
+    clipped: Option<Clipped>,
+}
+
+struct Clipped {
+    region: Traffic,
+    groups: Vec<(Hosts, Backdrop)>,
+    /// How many rules reach into the region.
+    size: usize,
+}
+
+/// The backdrops of one slice.
+pub struct Variants {
+    pub backdrops: Vec<(Hosts, Backdrop)>,
+    /// If not, they are the two extremes, each for all of its hosts.
+    pub is_exact: bool,
+    /// What planning with one of them costs, in rules.
+    pub weight: usize,
 }
 
 pub struct Outcome {
@@ -69,12 +88,11 @@ impl Backdrops {
         Self { groups: groups.collect(), rules, clipped: None }
     }
 
-    /// Each backdrop that the hosts of `slice` have, with those hosts. If planning for all would take
-    /// more than `work`, gives the two extremes for all of them instead, and `false`.
-    pub fn of(&mut self, slice: &Slice, work: usize) -> (Vec<(Hosts, Backdrop)>, bool) {
+    /// Each backdrop that the hosts of `slice` have, unless planning with all takes more than `work`.
+    pub fn of(&mut self, slice: &Slice, work: usize) -> Variants {
         let Slice { hosts, region, .. } = slice;
-        self.clipped.take_if(|(known, ..)| known != region);
-        let (_, groups, size) = self.clipped.get_or_insert_with(|| {
+        self.clipped.take_if(|known| known.region != *region);
+        let Clipped { groups, size, .. } = self.clipped.get_or_insert_with(|| {
             let clip = |(hosts, it): &(Hosts, Backdrop)| {
                 (
                     hosts.clone(),
@@ -83,7 +101,7 @@ impl Backdrops {
             };
             let size = self.rules.iter().filter(|rule| rule.overlaps(region)).count();
             let groups = self.groups.iter().map(clip).filter(|(_, it)| *it != Backdrop::default());
-            (region.clone(), groups.collect(), size)
+            Clipped { region: region.clone(), groups: groups.collect(), size }
         });
         let own = groups.iter().filter(|(theirs, _)| theirs.overlaps(hosts));
         let (shared, mut partial): (Vec<_>, Vec<_>) =
@@ -93,14 +111,14 @@ impl Backdrops {
             !(it.allowed.is_within(&shared.allowed) && it.denied.is_within(&shared.denied))
         });
 
-        // Even an empty policy costs as much to plan as this many rules.
-        const FRAME: usize = 20;
-        let most = (work / (FRAME + *size + slice.policies[1].rules.len())).max(2);
+        let weight = FRAME + *size + slice.policies.iter().map(|it| it.rules.len()).sum::<usize>();
+        let most = (work / weight).max(2);
         let Some(parts) = divide(hosts, partial.iter().map(|(theirs, _)| theirs), most) else {
             let all =
                 partial.iter().map(|(_, it)| it.allowed.clone()).chain([shared.allowed.clone()]);
             let open = Backdrop { allowed: Traffic::union_of(all), ..shared.clone() };
-            return (vec![(hosts.clone(), open), (hosts.clone(), shared)], false);
+            let backdrops = vec![(hosts.clone(), open), (hosts.clone(), shared)];
+            return Variants { backdrops, is_exact: false, weight };
         };
         let mut backdrops = Vec::<(Hosts, Backdrop)>::new();
         for part in parts {
@@ -111,7 +129,7 @@ impl Backdrops {
                 None => backdrops.push((part, backdrop)),
             }
         }
-        (backdrops, true)
+        Variants { backdrops, is_exact: true, weight }
     }
 }
 
@@ -124,12 +142,11 @@ impl Backdrop {
 }
 
 impl Slice {
-    /// The items are described only while there is `room` for more.
     pub fn plan(
         &self,
         backdrop: Backdrop,
         terms: &Terms<'_>,
-        room: &mut usize,
+        describes_items: bool,
     ) -> Result<Outcome, Problem> {
         let anything = || Match { directions: Direction::NAMED.into(), ..Match::default() };
         let mut stand_ins = vec![
@@ -154,8 +171,7 @@ impl Slice {
         let plan = Plan::new(&before.ruleset, &after, terms.unattended, &cache);
         let plan = plan.map_err(|error| Problem::new(error.to_string()))?;
         let effect = plan::effect_on_connections(&before.ruleset, &after.ruleset, &cache);
-        let impacts = (*room > 0).then(|| plan.impacts(&after, &cache));
-        *room = room.saturating_sub(plan.staged.items.len());
+        let impacts = describes_items.then(|| plan.impacts(&after, &cache));
         Ok(Outcome { impacts, plan, effect })
     }
 }

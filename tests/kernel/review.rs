@@ -164,7 +164,7 @@ fn one_printed_approval_serves_two_hosts_and_leaves_a_hand_rule_alone() {
 }
 
 #[test]
-fn diff_puts_openings_first_and_never_hides_a_host_that_changes() {
+fn g14_diff_puts_openings_first_and_never_hides_a_host_that_changes() {
     scenario(|host| {
         let web = Source::closed().allow("web", "port: 80");
         host.commit(web.rule("admin", "hosts: { role: web }, match: { port: 8443 }"));

@@ -69,30 +69,23 @@ impl Model {
 
     pub fn edit(&mut self, rng: &mut Rng) {
         let name = format!("r{}", rng.usize(..9));
-        match (rng.u8(..12), self.rules.remove(&name)) {
-            (0..2, _) => {}
-            (2, Some(rule)) => drop(self.rules.insert(format!("r{}", rng.usize(..9)), rule)),
-            (3..5, Some(rule)) => {
-                drop(self.rules.insert(name, Draft { from: Draft::new(rng).from, ..rule }))
-            }
-            (5, Some(rule)) => {
-                drop(self.rules.insert(name, Draft { port: pick(rng, &PORTS), ..rule }))
-            }
-            (6, Some(rule)) => {
-                drop(self.rules.insert(name, Draft { hosts: Draft::new(rng).hosts, ..rule }))
-            }
-            (..8, _) => drop(self.rules.insert(name, Draft::new(rng))),
-            (kind, rule) => {
-                self.rules.extend(rule.map(|rule| (name, rule)));
-                let host = rng.usize(..self.hosts.len());
-                match kind {
-                    8 => self.edit_defaults(rng),
-                    9 if self.has_inventory => {
-                        self.hosts[host] = [pick(rng, &ROLES), pick(rng, &ENVS)]
-                    }
-                    _ => self.office = [1, 2, 3, 9].into_iter().filter(|_| rng.bool()).collect(),
-                }
-            }
+        let (kind, fresh) = (rng.u8(..12), Draft::new(rng));
+        let edited = match (kind, self.rules.remove(&name)) {
+            (0..2, _) => None,
+            (2, Some(rule)) => return self.rules.extend([(format!("r{}", rng.usize(..9)), rule)]),
+            (3..5, Some(rule)) => Some(Draft { from: fresh.from, ..rule }),
+            (5, Some(rule)) => Some(Draft { port: fresh.port, ..rule }),
+            (6, Some(rule)) => Some(Draft { hosts: fresh.hosts, ..rule }),
+            (..8, _) => Some(fresh),
+            (_, rule) => rule,
+        };
+        self.rules.extend(edited.map(|rule| (name, rule)));
+        let host = rng.usize(..self.hosts.len());
+        match kind {
+            ..8 => {}
+            8 => self.edit_defaults(rng),
+            9 if self.has_inventory => self.hosts[host] = [pick(rng, &ROLES), pick(rng, &ENVS)],
+            _ => self.office = [1, 2, 3, 9].into_iter().filter(|_| rng.bool()).collect(),
         }
     }
 

@@ -7,7 +7,7 @@ fn admin(senders: &str) -> Source {
 }
 
 #[test]
-fn an_approval_for_some_hosts_does_nothing_on_another_that_has_the_same_item() {
+fn g14_an_approval_for_some_hosts_does_nothing_on_another_that_has_the_same_item() {
     scenario(|host| {
         host.configure("host.labels", json!({ "role": "db", "env": "prod" }));
         host.deploy(Source::open());
@@ -27,7 +27,7 @@ fn an_approval_for_some_hosts_does_nothing_on_another_that_has_the_same_item() {
 }
 
 #[test]
-fn a_host_that_missed_a_commit_says_so_and_catches_up_with_the_command_that_it_offers() {
+fn g14_a_host_that_missed_a_commit_says_so_and_catches_up_with_the_command_that_it_offers() {
     scenario(|host| {
         let [client, office, stranger] =
             [CLIENT, OFFICE, STRANGER].map(|it| inbound(8443).from(it));

@@ -142,7 +142,7 @@ fn edit(file: &str, old: &str, new: &str) {
 }
 
 #[test]
-fn real_connections_agree_with_reach_and_a_commit_does_what_diff_said() {
+fn g14_real_connections_agree_with_reach_and_a_commit_does_what_diff_said() {
     scenario(|host| {
         let switch = host.spare_node();
         let fleet = Fleet::new(host, &switch);
@@ -212,12 +212,12 @@ fn real_connections_agree_with_reach_and_a_commit_does_what_diff_said() {
         assert!(fleet.sync("").iter().all(|report| report["staged"].is_null()));
         fleet.assert_open_just(&after);
         for (key, changed) in [("opens", &after - &before), ("closes", &before - &after)] {
-            for at in 0..HOSTS.len() {
+            for (at, (name, _)) in HOSTS.iter().enumerate() {
                 let words = part(key, at).map_or("", |it| it["connections"].as_str().unwrap());
                 let ports =
                     BTreeSet::from_iter(changed.iter().filter(|it| it.1 == at).map(|it| it.2));
                 let named = words.split([' ', ',', ';']).filter_map(|word| word.parse().ok());
-                assert_eq!(ports, named.collect(), "{key} on {}: {words}", HOSTS[at].0);
+                assert_eq!(ports, named.collect(), "{key} on {name}: {words}");
             }
         }
     });
