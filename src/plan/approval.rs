@@ -143,8 +143,8 @@ pub(super) enum Ruling {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Grant {
     items: BTreeSet<Id>,
-    /// For an item that adds up several steps, the approval's own items that go with it.
-    stands_for: BTreeMap<Id, BTreeSet<Id>>,
+    /// The approval's own items that go with those which add up several steps.
+    stands_for: BTreeSet<Id>,
 }
 
 impl ApprovalFile {
@@ -417,19 +417,17 @@ impl Grant {
 
     /// What its approval is spent on.
     pub fn spends(&self) -> BTreeSet<Id> {
-        self.items.iter().chain(self.stands_for.values().flatten()).copied().collect()
+        &self.items | &self.stands_for
     }
 
     pub fn insert(&mut self, item: Id, stands_for: BTreeSet<Id>) {
         self.items.insert(item);
-        self.stands_for.insert(item, stands_for);
+        self.stands_for.extend(stands_for);
     }
 
-    /// What one of `items` stands for stays unspent, even if another item stands for it too.
+    /// The approval's own items stay unspent, since those that are withdrawn may need any of them.
     pub fn withdraw(&mut self, items: &BTreeSet<Id>) {
-        let needed =
-            Vec::from_iter(items.iter().filter_map(|it| self.stands_for.remove(it)).flatten());
-        self.stands_for.values_mut().for_each(|ids| ids.retain(|id| !needed.contains(id)));
+        self.stands_for.clear();
         self.items.retain(|item| !items.contains(item));
     }
 

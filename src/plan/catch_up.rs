@@ -3,12 +3,12 @@
 //! Such an item has an id that no review has shown. It is covered if nothing that it changes would
 //! have waited yet when an approved step began, and no unapproved step has touched it since.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{LazyCell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::apply::apply;
 use super::approval::Commits;
-use super::change::{Change, Edit, Kind};
+use super::change::{Change, Edit, Kind, Scope};
 use super::steps::{Replay, Step};
 use super::{Desired, Id, Item, Plan};
 use crate::ruleset::{Digest, Element, POLICY_TABLE, Ruleset, Set};
@@ -103,7 +103,7 @@ impl<'a> CatchUp<'a> {
         // Most such items wait for a review of their own, and following them costs in every pass.
         let is_moving = !covered.is_empty() || !named.is_empty();
         for item in unreviewed.iter().filter(|_| unreviewed.len() <= MOST_UNREVIEWED) {
-            if is_moving || self.closes_nothing(item) {
+            if is_moving || self.effect(item).closes.is_empty() {
                 covered.extend(self.cover(item).ok().map(|steps| (*item, steps)));
             }
         }
@@ -137,12 +137,22 @@ impl<'a> CatchUp<'a> {
     /// apply by themselves may add up to it, as a new name and then a wider match do. It then goes
     /// with the last step.
     fn cover(&self, item: &Item) -> Result<Vec<&'a Step>, Missing> {
-        let (first, interruption) = self.uninterrupted(item);
+        // A spent approval must not cut again after a rollback. But what is left over from one, such
+        // as a rule under its old name, changes no verdict.
+        let has_effect = LazyCell::new(|| {
+            let Scope { opens, closes } = self.effect(item);
+            !opens.is_empty() || !closes.is_empty()
+        });
+        let (first, interruption) =
+            self.uninterrupted(item, |spent| is_undone(spent, item) && *has_effect);
         let links = &self.steps[first..];
         let steps = links.iter().map(|link| link.step);
         let mut covering = Vec::from_iter(steps.clone().filter(|step| self.bears_on(step, item)));
-        let is_replayed = steps.clone().flat_map(|it| &it.spent).any(|it| self.are_alike(it, item));
-        if covering.is_empty() && interruption.is_none() && !is_replayed {
+        let mut spent = steps.clone().flat_map(|step| &step.spent);
+        if covering.is_empty()
+            && interruption.is_none()
+            && !spent.any(|spent| self.are_alike(spent, item) && *has_effect)
+        {
             covering.extend(steps.clone().next_back());
         }
         let mut starts = Vec::new();
@@ -159,13 +169,16 @@ impl<'a> CatchUp<'a> {
         match interruption {
             Some(interruption) => Err(Missing::Step(interruption)),
             None if covering.is_empty() => Err(Missing::Before(from.into())),
-            None => self.look_back(item, from, &starts).map(|()| covering),
+            None => {
+                let recent = || self.look_back(item, self.replay.head?, &starts);
+                let found = self.look_back(item, from, &starts).or_else(recent);
+                found.unwrap_or(Err(Missing::Before(from.into()))).map(|()| covering)
+            }
         }
     }
 
-    fn closes_nothing(&self, item: &Item) -> bool {
-        let after = apply(self.live, self.replay.desired, &item.changes);
-        self.replay.effect(self.live, &after).closes.is_empty()
+    fn effect(&self, item: &Item) -> Scope {
+        self.replay.effect(self.live, &apply(self.live, self.replay.desired, &item.changes))
     }
 
     /// Whether `step` approves something like `item`.
@@ -184,7 +197,11 @@ impl<'a> CatchUp<'a> {
     }
 
     /// The first of the steps since which nothing like `item` has gone unapproved, and what did last.
-    fn uninterrupted(&self, item: &Item) -> (usize, Option<Commits>) {
+    fn uninterrupted(
+        &self,
+        item: &Item,
+        is_replayed: impl Fn(&Item) -> bool,
+    ) -> (usize, Option<Commits>) {
         let has_like = |items: &[Item]| items.iter().any(|other| self.are_alike(other, item));
         for (at, Link { step, gap, .. }) in self.steps.iter().enumerate().rev() {
             let next = self.steps.get(at + 1).map(|next| next.step);
@@ -198,7 +215,7 @@ impl<'a> CatchUp<'a> {
             {
                 return (at + 1, Some(missing));
             }
-            if has_like(&step.unapproved) || step.spent.iter().any(|spent| is_undone(spent, item)) {
+            if has_like(&step.unapproved) || step.spent.iter().any(&is_replayed) {
                 return (at + 1, Some(step.commits.clone()));
             }
         }
@@ -288,21 +305,29 @@ impl<'a> CatchUp<'a> {
         Some(Commits { from: from.into(), to: to.into() })
     }
 
-    /// Follows `item` back from the commit `from`. Fails if a commit on the way needs an approval.
-    fn look_back(&self, item: &Item, from: &str, starts: &[Start<'_>]) -> Result<(), Missing> {
+    /// Follows `item` back from the commit `last` to where it began. That fails if a commit on the
+    /// way lacks its approval, and gives `None` if the beginning is not found.
+    fn look_back(
+        &self,
+        item: &Item,
+        last: &str,
+        starts: &[Start<'_>],
+    ) -> Option<Result<(), Missing>> {
         let mut missing = None;
-        for commits in self.commits_before(from) {
-            let Some(desired) = self.replay.desired_at(&commits.from) else { break };
+        for commits in self.commits_before(last) {
+            let desired = self.replay.desired_at(&commits.from)?;
             let mut known = self.earlier.borrow_mut();
             let behind =
                 known.entry(commits.from.clone()).or_insert_with(|| self.waiting_at(&desired));
-            let Some(behind) = behind else { break };
-            missing = missing.or_else(|| self.stages_like(&commits, item).then_some(commits));
+            let behind = behind.as_deref()?;
+            let is_approved = self.steps.iter().any(|link| link.step.commits == commits);
+            missing = missing
+                .or_else(|| (!is_approved && self.stages_like(&commits, item)).then_some(commits));
             if self.came_after(item, &[starts, &[(&desired, behind)]].concat()) {
-                return missing.map_or(Ok(()), |commits| Err(Missing::Step(commits)));
+                return Some(missing.map_or(Ok(()), |commits| Err(Missing::Step(commits))));
             }
         }
-        Err(Missing::Before(from.into()))
+        None
     }
 }
 
@@ -322,10 +347,12 @@ impl Missing {
 
 /// Whether what an approval was `spent` on is live again, and `item` would take it away once more.
 fn is_undone(spent: &Item, item: &Item) -> bool {
+    let members = |change: &Change| Some((change.set()?.to_owned(), change.removals > 0));
     pairs(spent, item).any(|(spent, staged)| {
         retired(spent).any(|version| retired(staged).any(|other| other == version))
             || installed(spent).is_some_and(|version| installed(staged) == Some(version))
-            || (spent.set().is_some() && spent.set() == staged.set() && overlap(spent, staged))
+            || (members(spent).is_some_and(|it| Some(it) == members(staged))
+                && overlap(spent, staged))
     })
 }
 
