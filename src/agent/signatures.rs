@@ -1,6 +1,6 @@
 //! Checks who has signed the approval files of the source.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::Path;
@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use crate::config::Signers;
 use crate::plan::{Approval, ApprovalFile, Signature, SignedFile, Wanted, Warrant};
+use crate::policy::hosts::fits;
 use crate::process;
 use crate::store::approvals;
 use crate::text::{count, printable};
@@ -21,11 +22,12 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Each takes two runs of `ssh-keygen`, in every pass.
 const MOST_CHECKED: usize = 200;
 
-/// One person, as far as the list of signers tells: one who has several keys or names is still one.
-#[derive(Default)]
+/// Who has made a signature, as far as the list of signers tells.
 struct Person {
+    shown: String,
+    /// In lower case. One who has several names or keys is still one.
     names: BTreeSet<String>,
-    keys: BTreeSet<String>,
+    key: String,
 }
 
 pub fn verified(wanted: &Wanted, signers: &Signers, now: Timestamp) -> Vec<ApprovalFile> {
@@ -62,24 +64,24 @@ pub fn parse(path: &str, bytes: &[u8]) -> Result<Approval, String> {
 
 /// A signature that does not hold is an error only if those that do are too few.
 fn warrant(bytes: &[u8], signatures: &[Signature], signers: &Signers) -> Result<Warrant, String> {
-    approvals::trust_list(&signers.file)?;
+    let aliases = aliases(&approvals::read_signers(&signers.file)?);
     let (mut people, mut fault) = (Vec::<Person>::new(), None);
     for (name, signature) in signatures {
         match signer(bytes, signature, &signers.file) {
             Ok(mut person) => {
-                let is_same = |other: &mut Person| {
-                    !other.names.is_disjoint(&person.names) || !other.keys.is_disjoint(&person.keys)
-                };
-                for same in Vec::from_iter(people.extract_if(.., is_same)) {
-                    person.names.extend(same.names);
-                    person.keys.extend(same.keys);
+                while let Some(more) = aliases
+                    .iter()
+                    .find(|it| meet(it, &person.names) && !it.is_subset(&person.names))
+                {
+                    person.names.extend(more.iter().cloned());
                 }
-                people.push(person);
+                let is_same = |it: &Person| meet(&it.names, &person.names) || it.key == person.key;
+                people.extend((!people.iter().any(is_same)).then_some(person));
             }
             Err(why) => fault = fault.or(Some(format!("{} {why}", printable(name, 200)))),
         }
     }
-    let names = Vec::from_iter(people.iter().filter_map(|person| person.names.first().cloned()));
+    let names = Vec::from_iter(people.into_iter().map(|person| person.shown));
     if names.len() >= signers.needed {
         return Ok(Warrant::Signed(names));
     }
@@ -109,6 +111,33 @@ fn signer(bytes: &[u8], signature: &[u8], list: &Path) -> Result<Person, String>
         )
     })?;
     // The answer ends with the key's fingerprint.
-    let keys = good.split_whitespace().next_back().map(String::from).into_iter().collect();
-    Ok(Person { names: names.lines().map(|name| printable(name, 200)).collect(), keys })
+    let key = good.split_whitespace().next_back().unwrap_or_default().into();
+    Ok(Person {
+        shown: printable(first, 200),
+        names: names.lines().map(str::to_lowercase).collect(),
+        key,
+    })
+}
+
+/// For each key of `list`, all its names. `ssh-keygen` gives only those of the first line.
+fn aliases(list: &str) -> Vec<BTreeSet<String>> {
+    let mut names = BTreeMap::<&str, BTreeSet<String>>::new();
+    // The people behind a certificate authority are told apart by their certificates.
+    let plain = list
+        .lines()
+        .filter(|it| !it.trim_start().starts_with('#') && !it.contains("cert-authority"));
+    for mut words in plain.map(str::split_whitespace) {
+        let own =
+            words.next().unwrap_or_default().trim_matches('"').split(',').map(str::to_lowercase);
+        words
+            .find(|word| word.starts_with("AAAA"))
+            .into_iter()
+            .for_each(|key| names.entry(key).or_default().extend(own.clone()));
+    }
+    names.into_values().collect()
+}
+
+/// Whether two lists have a name in common. A name may be a pattern.
+fn meet(these: &BTreeSet<String>, those: &BTreeSet<String>) -> bool {
+    these.iter().any(|one| those.iter().any(|other| fits(one, other) || fits(other, one)))
 }

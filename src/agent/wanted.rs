@@ -7,15 +7,11 @@ use crate::config::Config;
 use crate::fleet;
 use crate::plan::{Desired, Fetch, History, Wanted};
 use crate::policy::Policy;
-use crate::policy::hosts::Labels;
 use crate::progress;
 use crate::source::{Origin, SourceError, Version};
 
-/// The commits that this host has fetched, as they are for a host with the config's labels.
-struct Fetched {
-    origin: Origin,
-    labels: Labels,
-}
+/// The commits that this host has fetched, as they are under its config.
+struct Fetched(Config);
 
 pub fn fetch(config: &Config) -> Fetch {
     progress::step("fetching the source");
@@ -60,14 +56,13 @@ fn read(config: &Config) -> Result<Wanted, SourceError> {
     let policy = fleet::admit(&source, config)?;
     let problems = config.warnings.iter().chain(&source.warnings).cloned();
     let problems = problems.chain(fleet::misfits(&source, &config.labels, &policy));
-    let history = Fetched { origin: origin(config), labels: config.labels.clone() };
     Ok(Wanted {
         desired: Arc::new(Desired::new(Some(&policy), &config.pins)),
         labels: source.inventory.complete(&config.labels),
         names: Arc::new(source.inventory.names()),
         warnings: revision.warnings.into_iter().chain(problems.map(|it| it.to_string())).collect(),
         signed: config.signers.as_ref().map(|_| source.approvals.into()).unwrap_or_default(),
-        history: Some(Arc::new(history)),
+        history: Some(Arc::new(Fetched(config.clone()))),
         commit: revision.commit,
         error: None,
         fetch: Fetch::NotTried,
@@ -75,19 +70,20 @@ fn read(config: &Config) -> Result<Wanted, SourceError> {
 }
 
 impl History for Fetched {
-    fn policy(&self, commit: &str) -> Option<Policy> {
-        match self.origin.past()?.read(commit) {
-            (Version::Valid(source), _) => source.policy_for(&self.labels).ok(),
-            _ => None,
+    fn policy(&self, commit: &str) -> Option<(Policy, bool)> {
+        let (Version::Valid(source), _) = origin(&self.0).past()?.read(commit) else { return None };
+        match fleet::admit(&source, &self.0) {
+            Ok(policy) => Some((policy, true)),
+            Err(_) => Some((source.policy_for(&self.0.labels).ok()?, false)),
         }
     }
 
-    fn first_parent(&self, commit: &str) -> Option<String> {
-        self.origin.past()?.parents(commit)?.into_iter().next()
+    fn parents(&self, commit: &str) -> Vec<String> {
+        origin(&self.0).past().and_then(|past| past.parents(commit)).unwrap_or_default()
     }
 
     fn depth(&self, commit: &str) -> Option<usize> {
-        self.origin.past()?.depth(commit)
+        origin(&self.0).past()?.depth(commit)
     }
 }
 

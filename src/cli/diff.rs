@@ -89,24 +89,26 @@ struct PlanReport {
 
 pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
     let config = config_or_defaults(setup)?;
-    let read = |version: &str| match Path::new(version).is_dir() {
-        true => Source::read(&Path::new(version).join(&args.directory)),
-        false => Source::at_revision(&args.repo, version, &args.directory),
-    };
-    let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let (old, new) = (read(&args.old, &args)?, read(&args.new, &args)?);
     let terms = Terms {
         pins: &config.pins,
         feeds: Feeds::new(&config.feeds, []),
         unattended: Unattended::with_additions(config.additions),
     };
-    let mut difference = fleet::diff(&old, &new, &view(&config, args.labels), &terms)?;
+    let difference = fleet::diff(&old, &new, &view(&config, args.labels), &terms)?;
     let mut warnings = Vec::from_iter(difference.warnings.iter().map(ToString::to_string));
+    let commits = old.commit.zip(new.commit).map(|(from, to)| Commits { from, to });
+    if commits.as_ref().is_some_and(|it| Source::has_diverged(&args.repo, &it.from, &it.to)) {
+        warnings.push(format!(
+            "{} has commits that {} lacks, so what they add shows as removed; for what a merge would do, compare with the merge",
+            args.old, args.new
+        ));
+    }
+    if difference.leans_on_pins && !setup.names_a_config() {
+        warnings.push("this takes ports 22 and 8080 to be pinned; if the hosts have other pins, pass their config with `--config`".into());
+    }
     if args.print_approval {
-        let commits = old.commit.zip(new.commit).map(|(from, to)| Commits { from, to });
-        let approval = approval(&mut difference, commits, args.approval)?;
-        let uncovered = [&difference.others, &difference.unknown].into_iter().flatten();
-        warnings.extend(uncovered.map(|it| format!("this approval leaves out {}", it.description)));
-        return Ok(Output { warnings, ..approve::printed(&approval) });
+        return printed(difference, commits, args.approval, warnings);
     }
 
     let review = Review::new(difference, config.alert_threshold, &warnings);
@@ -115,6 +117,19 @@ pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
     text += &if args.markdown { full::after_markdown(&text) } else { full::after(&text) };
     let exit = if is_same { Exit::Done } else { Exit::PersonNeeded };
     Ok(Output { exit, warnings, ..Output::new(text, &review) })
+}
+
+/// Whoever can add a folder to the repository must not be able to stand in for a revision.
+fn read(version: &str, args: &Diff) -> Result<Source, Failure> {
+    if !Path::new(version).is_dir() {
+        return Ok(Source::at_revision(&args.repo, version, &args.directory)?);
+    }
+    if Source::is_revision(&args.repo, version) {
+        return Err(Failure(format!(
+            "{version} is both a folder and a revision; write ./{version} for the one, or a commit's id for the other"
+        )));
+    }
+    Ok(Source::read(&Path::new(version).join(&args.directory))?)
 }
 
 /// The name of the machine that reviews a source says nothing about the hosts that it is for.
@@ -126,35 +141,54 @@ fn view(config: &Config, flags: Labels) -> View {
     View { labels: stated, host: Some(host).filter(|labels| !labels.is_empty()) }
 }
 
-fn approval(
-    difference: &mut Difference,
+fn printed(
+    difference: Difference,
     commits: Option<Commits>,
     flags: ApprovalFlags,
-) -> Result<Approval, Failure> {
+    mut warnings: Vec<String>,
+) -> Result<Output, Failure> {
+    let uncovered = [&difference.others, &difference.unknown].into_iter().flatten();
+    warnings.extend(
+        uncovered.map(|it| format!("these hosts change too, and are left out: {}", it.description)),
+    );
     let staged =
         difference.groups.iter().map(|group| &group.plan.staged).filter(|it| !it.is_empty());
-    let most = staged.clone().map(Staged::removals).max();
-    let most = most.ok_or_else(|| Failure("nothing in this change needs approval".into()))?;
-    let items = staged.flat_map(|staged| &staged.items).map(|item| item.id).collect();
+    let Some(most) = staged.clone().map(Staged::removals).max() else {
+        let there =
+            if difference.others.is_some() { " on the hosts with these labels" } else { "" };
+        let failure = Failure(format!("nothing in this change needs approval{there}"));
+        return Ok(Output { warnings, ..Output::failure(failure) });
+    };
+    let fresh = approve::fresh(
+        Target::Items(staged.flat_map(|it| &it.items).map(|item| item.id).collect()),
+        flags.valid_for,
+    );
+    let expires =
+        flags.not_before.map_or(fresh.expires, |start| start.checked_add(flags.valid_for).ok());
+    let expires = expires.ok_or(Failure("--valid-for is too long".into()))?;
+    warnings
+        .extend((expires <= Timestamp::now()).then(|| "this approval has expired already".into()));
+    warnings.extend(commits.is_none().then(|| {
+        "a folder has no commit, so this approval covers its items whenever they are staged, whatever they then close".into()
+    }));
+
     let everyone = || Selector::of_labels(&[(NAME.into(), "*".into())].into());
     let hosts = difference
         .waiting
-        .drain(..)
+        .into_iter()
         .map(|it| if it == Selector::default() { everyone() } else { it });
-    let fresh = approve::fresh(Target::Items(items), flags.valid_for);
-    let window =
-        flags.not_before.map(|start| start.checked_add(flags.valid_for).unwrap_or(Timestamp::MAX));
-    Ok(Approval {
+    let approval = Approval {
         hosts: hosts.collect(),
         commits,
         max_removals: Some(most),
         reason: flags.reason,
         not_before: flags.not_before,
-        expires: window.or(fresh.expires),
+        expires: Some(expires),
         confirm_within: flags.confirm_within,
         cut_connections: flags.cut_connections,
         ..fresh
-    })
+    };
+    Ok(Output { warnings, ..approve::printed(&approval) })
 }
 
 impl Review {

@@ -109,7 +109,12 @@ impl fmt::Display for Decider<'_> {
         match self {
             Self::Pin(name) => write!(f, "pin `{name}`"),
             Self::Baseline => f.write_str("the baseline"),
-            Self::Rule(rule) => write!(f, "rule `{}` at {}", rule.name, rule.place),
+            Self::Rule(Rule { name, place, limit: None, .. }) => {
+                write!(f, "rule `{name}` at {place}")
+            }
+            Self::Rule(Rule { name, place, limit: Some(limit), .. }) => {
+                write!(f, "rule `{name}` at {place} (at most {})", limit.rate())
+            }
             Self::Default(direction) => write!(f, "the {direction} default"),
         }
     }

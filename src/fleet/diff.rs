@@ -1,6 +1,7 @@
 //! The plan of every host between two versions of a source.
 
 use super::admit::first_error;
+use super::chain::pinned;
 use super::changes::Changes;
 use super::groups::{Effect, Group, Groups, Share};
 use super::slice::Variants;
@@ -46,6 +47,8 @@ pub struct Difference {
     pub unknown: Option<Whom>,
     /// The hosts on which anything waits.
     pub waiting: Vec<Selector>,
+    /// Whether something that waits would close more if it were not for a pin.
+    pub leans_on_pins: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -61,6 +64,7 @@ pub fn diff(
     let [before, after] = roster::populations([old, new], view, &mut warnings);
     let fleets @ [old, new] = [&Fleet::new(old, before), &Fleet::new(new, after)];
     warnings.extend(new.blurred().into_iter().chain(roster::unreviewed(fleets)));
+    warnings.extend(roster::changed_guards([old.source, new.source]));
 
     let (population, selector) = (&new.population, Selector::of_labels(&view.labels));
     let in_view = &old.population.select(&selector) | &population.select(&selector);
@@ -80,6 +84,7 @@ pub fn diff(
         waiting: population.selectors(&groups.waiting()),
         others: whom(&changed - &in_view),
         unknown: whom(&unknown & &in_view),
+        leans_on_pins: pinned(terms.pins).iter().any(|(_, traffic)| groups.may_close(traffic)),
         groups: groups.finish(&one, population),
         warnings,
     })

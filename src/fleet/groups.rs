@@ -9,7 +9,7 @@ use super::{Hosts, Population, Whom};
 use crate::plan::{self, Impact, Impacts, Kind, Plan, Scope};
 use crate::ruleset::{Cache, compile};
 use crate::text::at_most;
-use crate::traffic::Traffic;
+use crate::traffic::{Direction, Traffic};
 
 /// A plan with more different effects than this has them summed up.
 const MOST_EFFECTS: usize = 4;
@@ -82,6 +82,12 @@ impl Groups {
         Traffic::union_of(self.0.iter().filter(|it| !it.plan.staged.is_empty()).map(Draft::hosts))
     }
 
+    pub fn may_close(&self, traffic: &Traffic) -> bool {
+        let (new, mut items) =
+            (traffic & &openings(), self.0.iter().flat_map(|it| &it.plan.staged.items));
+        items.any(|item| item.may_close().overlaps(&new))
+    }
+
     /// One `side` of what the plans do.
     pub fn effects(&self, side: fn(&Scope) -> &Traffic, population: &Population) -> Vec<Effect> {
         let baseline = Traffic::union_of(plan::baseline(&compile(None, &[]), &Cache::default()));
@@ -110,9 +116,17 @@ impl Groups {
             let rest = lines.split_off(MOST_LINES - 1);
             lines.extend(rest.into_iter().reduce(sum));
         }
+        // An exception must not seem to be one of another direction.
+        let words = |traffic: &Traffic, region: &Traffic| {
+            let ways = Direction::ALL.map(|way| &Traffic::going(way) & &openings());
+            let parts = ways.iter().map(|way| [traffic & way, region & way]);
+            let parts = parts.filter(|[part, _]| !part.is_within(&baseline));
+            Vec::from_iter(parts.map(|[part, whole]| plan::connections(&part, &whole, &baseline)))
+                .join("; ")
+        };
         let described = lines.into_iter().map(|(share, traffic)| Effect {
             hosts: population.whom(&share.hosts),
-            connections: plan::connections(&traffic, &(&share.region & &openings()), &baseline),
+            connections: words(&traffic, &share.region),
             is_exact: share.is_exact,
         });
         described.collect()

@@ -8,8 +8,9 @@ use super::entries::{Entry, openings};
 use crate::input::Problem;
 use crate::policy::{Action, Pin};
 use crate::render::InWords;
+use crate::render::prose::{self, Heading};
 use crate::source::Setting;
-use crate::traffic::{Family, Field, Protocol, Span, Traffic};
+use crate::traffic::{Direction, Family, Field, Protocol, Span, Traffic};
 
 /// Senders from the ranges for documentation, which make the plainest examples.
 const STRANGERS: [IpAddr; 2] = [
@@ -64,7 +65,7 @@ impl<'s> Fleet<'s> {
             guard.rule.name,
             on_host.unwrap_or(" (on a host with no labels)".into()),
             link.by,
-            one_packet(&(part & &host).packets()).in_words()
+            one_packet(&(part & &host).packets())
         );
         self.source.problem(&guard.rule.place, message)
     }
@@ -82,7 +83,7 @@ fn guarded(guard: &Entry<'_>) -> Traffic {
 
 /// One packet of `traffic`, with its port and its sender, and only what else matters. A published
 /// one is given as it was dialled.
-fn one_packet(traffic: &Traffic) -> Traffic {
+fn one_packet(traffic: &Traffic) -> String {
     let is_published = !traffic.overlaps(&!&Traffic::after_dnat());
     let mut rest =
         if is_published { traffic.as_dialled() } else { traffic - &Traffic::after_dnat() };
@@ -105,5 +106,14 @@ fn one_packet(traffic: &Traffic) -> Traffic {
     let optional = optional.filter(|field| sample.value(*field).is_some());
     let fields = always.into_iter().chain(has_ports.then_some(Field::PORT)).chain(optional);
     let packet = Traffic::all_of(fields.map(|field| field.is(value(field))));
-    if needs_interface { &packet & &(&rest & &packet).in_fields(&interfaces) } else { packet }
+    let packet =
+        if needs_interface { &packet & &(&rest & &packet).in_fields(&interfaces) } else { packet };
+    prose::headed(
+        &packet,
+        if is_published {
+            Heading::Direction(Direction::Published)
+        } else {
+            Heading::OwnDirections
+        },
+    )
 }

@@ -19,8 +19,11 @@ impl Fleet<'_> {
             for label in set.depends_on() {
                 let lacking =
                     self.population.listed.iter().filter(|host| !host.labels.contains_key(label));
-                let users =
-                    source.rules.iter().filter(|it| it.item.sets().any(|used| used == name));
+                let users = source
+                    .rules
+                    .iter()
+                    .chain(&source.guards)
+                    .filter(|it| it.item.sets().any(|used| used == name));
                 let users = Vec::from_iter(users.map(|it| &it.hosts));
                 let mut lacking =
                     lacking.filter(|host| users.iter().any(|it| it.selects(&host.labels)));

@@ -108,8 +108,9 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     let also = source.inventory.is_empty().then_some(&question.labels);
     let fleet = Fleet::new(source, Population::of(source, also));
     fleet.clashes().into_iter().next().map_or(Ok(()), |(problem, _)| Err(problem))?;
-    let (sender, from) = party(source, question.from.as_deref(), Field::from)?;
-    let (receiver, to) = party(source, question.to.as_deref(), Field::to)?;
+    let (senders, from) = party(source, question.from.as_deref(), Field::from)?;
+    let (receivers, to) = party(source, question.to.as_deref(), Field::to)?;
+    let (sender, receiver) = (senders.first().copied(), receivers.first());
     let inquiry = Inquiry {
         chain: Chain::of_hosts(&fleet, &fleet.entries(&source.rules), pins),
         fleet: &fleet,
@@ -124,10 +125,11 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
 
     let is_leaving = (receiver.is_none() && question.to.is_some() && !source.inventory.is_empty())
         && (sender.is_some() || question.from.is_none());
-    let subject = if is_leaving { sender } else { receiver };
+    let own = |host: &&Host| fleet.population.select(&Selector::of_labels(&host.labels));
+    let named =
+        if is_leaving { &senders } else { &receivers }.iter().map(own).reduce(|a, b| &a | &b);
     let selector = Selector::of_labels(&question.labels);
-    let named = subject.map(|host| Selector::of_labels(&host.labels)).unwrap_or_default();
-    let hosts = fleet.population.select(&selector.and(&named));
+    let hosts = &fleet.population.select(&selector) & &named.unwrap_or(Traffic::EVERYTHING);
     if hosts.is_empty() {
         return Err(Problem::new(format!("no host that is asked about has {selector}")));
     }
@@ -138,27 +140,30 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     }
     .into_iter()
     .unzip();
+    if hosts.is_empty() {
+        return Err(Problem::new("no host of the inventory is at either end of such a connection"));
+    }
     let agreed = |all, one| if all == one { all } else { Verdict::Unknown };
     let verdict = verdicts.into_iter().reduce(agreed).filter(|_| is_two_ended);
     Ok(Answer { verdict, hosts: hosts.into_iter().flatten().collect() })
 }
 
-/// The host that `text` names or is an address of, and the packets that have it at this `end`.
+/// The hosts that `text` names or is an address of, and the packets that have it at this `end`.
 fn party<'s>(
     source: &'s Source,
     text: Option<&str>,
     end: End,
-) -> Result<(Option<&'s Host>, Traffic), Problem> {
-    let Some(text) = text.map(str::trim) else { return Ok((None, Traffic::EVERYTHING)) };
+) -> Result<(Vec<&'s Host>, Traffic), Problem> {
+    let Some(text) = text.map(str::trim) else { return Ok((Vec::new(), Traffic::EVERYTHING)) };
     if let Ok(address) = text.parse() {
-        let host = source.inventory.hosts().find(|host| host.addresses.contains(&address));
-        return Ok((host, at(end, [member(&address)])));
+        let hosts = source.inventory.hosts().filter(|host| host.addresses.contains(&address));
+        return Ok((hosts.collect(), at(end, [member(&address)])));
     }
     let host = source.inventory.find(text)?;
     if host.addresses.is_empty() {
         return Err(source.problem(&host.place, format!("host `{}` has no `address`", host.name)));
     }
-    Ok((Some(host), at(end, host.addresses.iter().map(member))))
+    Ok((vec![host], at(end, host.addresses.iter().map(member))))
 }
 
 impl<'s> Inquiry<'s> {

@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::apply::apply;
 use super::approval::Commits;
 use super::change::{Change, Edit, Kind, Scope};
-use super::steps::{Replay, Step};
+use super::history::Replay;
+use super::likeness::{self, has_unit, installed, is_repeated_by, is_reverted, retired};
+use super::steps::Step;
 use super::{Desired, Id, Item, Plan};
+use crate::policy::hosts::Labels;
 use crate::ruleset::{Digest, Element, POLICY_TABLE, Ruleset, Set};
 use crate::traffic::Span;
 
-/// How many commits in a row are looked at one by one.
-const MOST_COMMITS: usize = 16;
 /// Items that no step bears on are followed through the history only if they are this few.
 const MOST_UNREVIEWED: usize = 16;
 
@@ -25,8 +26,6 @@ pub(super) struct CatchUp<'a> {
     live: &'a Ruleset,
     /// Oldest first.
     steps: Vec<Link<'a>>,
-    /// By commit, what is staged between its parent and it.
-    single_steps: RefCell<BTreeMap<String, Option<Vec<Item>>>>,
     /// By commit, what would wait here if the source were still at it.
     earlier: RefCell<BTreeMap<String, Option<Vec<Change>>>>,
 }
@@ -35,8 +34,6 @@ struct Link<'a> {
     step: &'a Step,
     /// What would wait here if the source were still at its start, and at its end.
     behind: [OnceCell<Option<Vec<Change>>>; 2],
-    /// What is staged between its end and the start of the next step, or the head.
-    gap: OnceCell<Option<Vec<Item>>>,
 }
 
 /// What a commit asks for, and what would wait here for that.
@@ -63,26 +60,18 @@ enum Missing {
 
 impl<'a> CatchUp<'a> {
     pub fn new(replay: &'a Replay<'a>, plan: &'a Plan, steps: &[&'a Step]) -> Self {
-        let link =
-            |step: &&'a Step| Link { step, behind: Default::default(), gap: OnceCell::new() };
+        let link = |step: &&'a Step| Link { step, behind: Default::default() };
         let mut steps = Vec::from_iter(steps.iter().map(link));
         let depth = |commit: &str| replay.history.and_then(|history| history.depth(commit));
         steps.sort_by_cached_key(|Link { step, .. }| {
             (depth(&step.commits.to), std::cmp::Reverse(depth(&step.commits.from)))
         });
         let (staged, live) = (&plan.staged.items, &plan.next);
-        Self {
-            replay,
-            staged,
-            live,
-            steps,
-            single_steps: RefCell::default(),
-            earlier: RefCell::default(),
-        }
+        Self { replay, staged, live, steps, earlier: RefCell::default() }
     }
 
     /// Looks at the staged items that are not `named` by any file.
-    pub fn find(&self, named: &BTreeSet<Id>) -> Found {
+    pub fn find(&self, named: &BTreeSet<Id>, labels: &Labels) -> Found {
         let steps = || self.steps.iter().map(|link| link.step);
         let waiting = self.staged.iter().filter(|item| !named.contains(&item.id));
         let is_open = |item: &&Item| {
@@ -96,7 +85,9 @@ impl<'a> CatchUp<'a> {
                 Ok(steps) => covered.push((item, steps)),
                 Err(missing) => {
                     let bearing = steps().filter(|step| self.bears_on(step, item));
-                    found.lacking.extend(bearing.map(|step| (step.file, missing.for_item(item))));
+                    found
+                        .lacking
+                        .extend(bearing.map(|step| (step.file, missing.for_item(item, labels))));
                 }
             }
         }
@@ -126,8 +117,7 @@ impl<'a> CatchUp<'a> {
     fn is_done(&self, own: &Item, going: &[&Item], staying: &[&Item]) -> bool {
         let versions = |item: &Item| Vec::from_iter(item.changes.iter().flat_map(retired));
         let stays_live = |version: &Digest| {
-            self.live.rules().any(|(.., rule)| rule.unit().is_some_and(|it| it.version == *version))
-                && !going.iter().any(|item| versions(item).contains(version))
+            has_unit(self.live, *version) && !going.iter().any(|it| versions(it).contains(version))
         };
         !staying.iter().any(|item| self.are_alike(own, item))
             && !versions(own).iter().any(stays_live)
@@ -144,7 +134,7 @@ impl<'a> CatchUp<'a> {
             !opens.is_empty() || !closes.is_empty()
         });
         let (first, interruption) =
-            self.uninterrupted(item, |spent| is_undone(spent, item) && *has_effect);
+            self.uninterrupted(item, |spent| is_repeated_by(spent, item) && *has_effect);
         let links = &self.steps[first..];
         let steps = links.iter().map(|link| link.step);
         let mut covering = Vec::from_iter(steps.clone().filter(|step| self.bears_on(step, item)));
@@ -186,14 +176,8 @@ impl<'a> CatchUp<'a> {
         step.approved.iter().any(|approved| self.are_alike(approved, item))
     }
 
-    /// Whether two items may be about the same rule. It can have had another name, so traffic
-    /// counts too, though not a feed's, which overlaps with everything.
     fn are_alike(&self, one: &Item, other: &Item) -> bool {
-        let is_feed = |it: &Change| it.set().is_some_and(|set| self.replay.desired.feeds.has(set));
-        pairs(one, other).any(|(one, other)| {
-            one.line.name == other.line.name
-                || (!is_feed(one) && !is_feed(other) && overlap(one, other))
-        })
+        likeness::are_alike(one, other, &self.replay.desired.feeds)
     }
 
     /// The first of the steps since which nothing like `item` has gone unapproved, and what did last.
@@ -203,16 +187,11 @@ impl<'a> CatchUp<'a> {
         is_replayed: impl Fn(&Item) -> bool,
     ) -> (usize, Option<Commits>) {
         let has_like = |items: &[Item]| items.iter().any(|other| self.are_alike(other, item));
-        for (at, Link { step, gap, .. }) in self.steps.iter().enumerate().rev() {
-            let next = self.steps.get(at + 1).map(|next| next.step);
-            let gap = gap.get_or_init(|| {
-                let until = next.map_or(self.replay.desired, |next| &next.before);
-                Some(self.replay.plan(&step.after.ruleset, until)?.staged.items)
-            });
-            let to = next.map(|next| &*next.commits.from).or(self.replay.head).unwrap_or_default();
-            if gap.as_deref().is_none_or(has_like)
-                && let Some(missing) = self.missing_between(item, &step.commits.to, to)
-            {
+        for (at, Link { step, .. }) in self.steps.iter().enumerate().rev() {
+            let next = self.steps.get(at + 1).map(|next| &*next.step.commits.from);
+            let to = next.or(self.replay.head).unwrap_or_default().into();
+            let gap = Commits { from: step.commits.to.clone(), to };
+            if let Some(missing) = self.missing_within(item, gap) {
                 return (at + 1, Some(missing));
             }
             if has_like(&step.unapproved) || step.spent.iter().any(&is_replayed) {
@@ -273,36 +252,28 @@ impl<'a> CatchUp<'a> {
         changed.is_empty()
     }
 
-    /// Each commit from `last` backwards, with its parent.
-    fn commits_before(&self, last: &str) -> impl Iterator<Item = Commits> {
-        let leading_to =
-            |to: &str| Some(Commits { from: self.replay.first_parent(to)?, to: to.into() });
-        std::iter::successors(leading_to(last), move |later| leading_to(&later.from))
-            .take(MOST_COMMITS)
+    /// Whether a host that followed `commits` needed an approval for something like `item`, which
+    /// the commit `until` has not taken back.
+    fn stages_like(&self, commits: &Commits, item: &Item, until: &str) -> bool {
+        let ends = self.replay.desired_at(&commits.from).zip(self.replay.desired_at(until));
+        let stands = |other: &Item| ends.as_ref().is_none_or(|(a, b)| !is_reverted(other, a, b));
+        let staged = self.replay.staged(commits);
+        staged.is_none_or(|all| all.iter().any(|it| self.are_alike(it, item) && stands(it)))
     }
 
-    /// Whether a host that followed `commits` needed an approval for something like `item`.
-    fn stages_like(&self, commits: &Commits, item: &Item) -> bool {
-        let mut known = self.single_steps.borrow_mut();
-        let staged = known.entry(commits.to.clone()).or_insert_with(|| {
-            let [before, after] = [&commits.from, &commits.to].map(|it| self.replay.desired_at(it));
-            Some(self.replay.plan(&before?.ruleset, &*after?)?.staged.items)
-        });
-        staged.as_ref().is_none_or(|items| items.iter().any(|other| self.are_alike(other, item)))
-    }
-
-    /// The last commit after `from` and up to `to` that needs an approval for something like `item`.
-    /// Where they cannot be told one by one, it is all of them.
-    fn missing_between(&self, item: &Item, from: &str, to: &str) -> Option<Commits> {
-        let mut between = Vec::new();
-        for commits in self.commits_before(to) {
-            let is_first = commits.from.starts_with(from);
-            between.push(commits);
-            if is_first {
-                return between.into_iter().find(|commits| self.stages_like(commits, item));
-            }
+    /// The last commit within `gap` that needs an approval for something like `item`, or else the
+    /// whole gap, if its commits cannot be told one by one.
+    fn missing_within(&self, item: &Item, gap: Commits) -> Option<Commits> {
+        let way = self.replay.way_back(&gap.to, Some(&gap.from));
+        if way.has_arrived {
+            return self
+                .replay
+                .steps(&way)
+                .find(|commits| self.stages_like(commits, item, &gap.to));
         }
-        Some(Commits { from: from.into(), to: to.into() })
+        // What came and went within the gap is unknown. Only a closing is held to the reviews later.
+        (self.stages_like(&gap, item, &gap.to) || !self.effect(item).opens.is_empty())
+            .then_some(gap)
     }
 
     /// Follows `item` back from the commit `last` to where it began. That fails if a commit on the
@@ -314,15 +285,17 @@ impl<'a> CatchUp<'a> {
         starts: &[Start<'_>],
     ) -> Option<Result<(), Missing>> {
         let mut missing = None;
-        for commits in self.commits_before(last) {
+        let way = self.replay.way_back(last, None);
+        for commits in self.replay.steps(&way) {
             let desired = self.replay.desired_at(&commits.from)?;
             let mut known = self.earlier.borrow_mut();
             let behind =
                 known.entry(commits.from.clone()).or_insert_with(|| self.waiting_at(&desired));
             let behind = behind.as_deref()?;
             let is_approved = self.steps.iter().any(|link| link.step.commits == commits);
-            missing = missing
-                .or_else(|| (!is_approved && self.stages_like(&commits, item)).then_some(commits));
+            missing = missing.or_else(|| {
+                (!is_approved && self.stages_like(&commits, item, last)).then_some(commits)
+            });
             if self.came_after(item, &[starts, &[(&desired, behind)]].concat()) {
                 return Some(missing.map_or(Ok(()), |commits| Err(Missing::Step(commits))));
             }
@@ -332,50 +305,25 @@ impl<'a> CatchUp<'a> {
 }
 
 impl Missing {
-    fn for_item(&self, item: &Item) -> String {
-        let name = item.line.name.as_deref().unwrap_or_default();
+    /// The command that it offers makes an approval for no more than hosts with these `labels`.
+    fn for_item(&self, item: &Item, labels: &Labels) -> String {
+        let rule = item.line.name.as_deref().unwrap_or_default();
         match self {
-            Self::Step(commits @ Commits { from, to }) => format!(
-                "`{name}` also needs an approval for {commits}; in the source, `fwagent diff {from:.12} {to:.12} --print-approval` makes one"
-            ),
+            Self::Step(commits @ Commits { from, to }) => {
+                let word = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+                let flag = |(label, value): (&String, &String)| {
+                    format!(" --label {}={}", word(label), word(value))
+                };
+                let labels = String::from_iter(labels.iter().map(flag));
+                format!(
+                    "`{rule}` also needs an approval for {commits}; in the folder of the rules, `fwagent diff {from:.12} {to:.12} --print-approval{labels}` makes one"
+                )
+            }
             Self::Before(commit) => {
-                format!("`{name}` also needs an approval for a change up to commit {commit:.7}")
+                format!("`{rule}` also needs an approval for a change up to commit {commit:.7}")
             }
         }
     }
-}
-
-/// Whether what an approval was `spent` on is live again, and `item` would take it away once more.
-fn is_undone(spent: &Item, item: &Item) -> bool {
-    let members = |change: &Change| Some((change.set()?.to_owned(), change.removals > 0));
-    pairs(spent, item).any(|(spent, staged)| {
-        retired(spent).any(|version| retired(staged).any(|other| other == version))
-            || installed(spent).is_some_and(|version| installed(staged) == Some(version))
-            || (members(spent).is_some_and(|it| Some(it) == members(staged))
-                && overlap(spent, staged))
-    })
-}
-
-fn pairs<'i>(one: &'i Item, other: &'i Item) -> impl Iterator<Item = (&'i Change, &'i Change)> {
-    one.changes.iter().flat_map(|one| other.changes.iter().map(move |other| (one, other)))
-}
-
-fn overlap(Change { scope: one, .. }: &Change, Change { scope: other, .. }: &Change) -> bool {
-    one.closes.overlaps(&other.closes) || one.opens.overlaps(&other.opens)
-}
-
-fn retired(change: &Change) -> impl Iterator<Item = Digest> {
-    change.edits.iter().filter_map(|edit| match edit {
-        Edit::Retire { version } => Some(*version),
-        _ => None,
-    })
-}
-
-fn installed(change: &Change) -> Option<Digest> {
-    change.edits.iter().find_map(|edit| match edit {
-        Edit::Install { version, .. } => Some(*version),
-        _ => None,
-    })
 }
 
 fn without(spans: &[Span], cover: &[Span]) -> Vec<Span> {

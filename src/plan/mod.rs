@@ -20,7 +20,9 @@ mod emergency;
 mod feeds;
 mod groups;
 pub mod hand_edits;
+mod history;
 mod impact;
+mod likeness;
 pub mod listing;
 mod member_edits;
 mod members;
@@ -60,6 +62,7 @@ pub use direction::infer_direction;
 pub use drops::{Drops, drops};
 pub use emergency::Emergency;
 pub use feeds::Feeds;
+pub use history::History;
 pub use impact::{Impact, Impacts, baseline, counters, effect_on_connections};
 pub use members::members_digest;
 pub use nearest::nearest_allow;
@@ -69,7 +72,6 @@ pub use planner::{Plan, Unattended, check_sets};
 pub use rollback::roll_back;
 pub use routing::{Routed, Routing};
 pub use staged::{Id, Item, Staged};
-pub use steps::History;
 
 #[cfg(test)]
 mod tests;

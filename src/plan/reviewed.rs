@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::approval::{Grant, Ruling, Terms};
 use super::catch_up::{CatchUp, Covered};
 use super::change::Scope;
-use super::steps::{Replay, Step};
+use super::history::Replay;
+use super::steps::Step;
 use super::{Approval, ApprovalFile, Item, Ledger, Plan, Unattended, Warrant};
 use crate::render::InWords;
 use crate::traffic::Traffic;
@@ -62,16 +63,15 @@ impl<'a> Case<'a> {
                 let reason = format!("more than {MOST_STEPS} files with `commits` are in force");
                 return closed(Ruling::Rejected(reason));
             };
-            (*room, step) = (left, replay.step(at, approval, ledger.spent_on(approval)));
+            (*room, step) = (left, Step::new(at, approval, ledger.spent_on(approval), replay));
         }
         let is_about_the_source = approval.commits.is_some() || file.warrant != Warrant::Local;
         let objection = |item: &Item| {
             if is_about_the_source && !item.is_only_from_source() {
                 return Some("it cannot cover a hand edit or a pin".into());
             }
-            let Step { commits, approved, .. } = step.as_ref()?;
-            let is_reviewed = approved.iter().any(|approved| approved.id == item.id);
-            (!is_reviewed).then(|| format!("here, item {} does not come from {commits}", item.id))
+            let step = step.as_ref().filter(|step| !step.has_caused(item, replay))?;
+            Some(format!("here, item {} does not come from {}", item.id, step.commits))
         };
         let ruling = ledger.rule_on(approval, &plan.staged, objection, terms);
         Self { approval: Some(approval), step, ruling }
@@ -97,7 +97,7 @@ fn granted<'c>(cases: impl IntoIterator<Item = &'c Case<'c>>) -> Grant {
 fn catch_up(cases: &mut [Case<'_>], plan: &Plan, terms: &Terms, replay: &Replay<'_>) {
     let named = granted(&*cases);
     let steps = Vec::from_iter(cases.iter().filter_map(|case| case.step.as_ref()));
-    let found = CatchUp::new(replay, plan, &steps).find(named.items());
+    let found = CatchUp::new(replay, plan, &steps).find(named.items(), terms.labels);
     found.lacking.into_iter().for_each(|(file, reason)| cases[file].wait(reason));
     for Covered { item, by } in found.covered {
         let refusal = |file: usize| {
@@ -152,7 +152,7 @@ fn withhold_what_was_not_shown(
             let steps = cases.iter().enumerate().filter(|(_, case)| case.step.is_none());
             let steps = steps.filter_map(|(at, case)| {
                 let spent_on = Some(ledger.spent_on(case.approval?)).filter(|it| !it.is_empty())?;
-                replay.step(at, case.approval?, spent_on)
+                Step::new(at, case.approval?, spent_on, replay)
             });
             shown = Scope::of_all(steps.take(MOST_STEPS).map(|step| step.shown).chain([shown]));
             continue;

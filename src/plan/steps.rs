@@ -1,49 +1,19 @@
-//! The change between two commits, as it is for a host that has followed every one.
+//! The change that an approval was made for, as it is on this host.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::approval::{Approval, Commits, Grant};
 use super::change::Scope;
-use super::{Desired, Id, Item, Plan, Unattended};
-use crate::policy::{Pin, Policy};
-use crate::ruleset::{Cache, Ruleset};
+use super::history::Replay;
+use super::likeness::is_repeated_by;
+use super::{Desired, Id, Item, Staged};
 
-/// The commits of the source. They never change, so the same question always gets the same answer.
-/// That is `None` for a commit that this host does not have, or cannot use.
-pub trait History: Send + Sync {
-    /// What `commit` asks of this host.
-    fn policy(&self, commit: &str) -> Option<Policy>;
-    fn first_parent(&self, commit: &str) -> Option<String>;
-    /// How many commits lead to it. That is more than for any of them.
-    fn depth(&self, commit: &str) -> Option<usize>;
-}
-
-/// Plans between commits on the terms of one pass.
-pub(super) struct Replay<'a> {
-    pub history: Option<&'a dyn History>,
-    pub pins: &'a [Pin],
-    pub head: Option<&'a str>,
-    /// What the head asks for.
-    pub desired: &'a Desired,
-    pub unattended: Unattended,
-    pub cache: &'a Cache,
-    pub known: RefCell<Known>,
-}
-
-/// The answers of the history so far, by commit.
-#[derive(Default)]
-pub(super) struct Known {
-    desired: BTreeMap<String, Option<Rc<Desired>>>,
-    parents: BTreeMap<String, Option<String>>,
-}
-
-/// The change that an approval was made for.
 pub(super) struct Step {
     /// The approval's place among the files.
     pub file: usize,
     pub spent_on: BTreeSet<Id>,
+    /// After a squash merge, the second is the commit in which the change has landed.
     pub commits: Commits,
     pub before: Rc<Desired>,
     pub after: Rc<Desired>,
@@ -55,52 +25,57 @@ pub(super) struct Step {
     pub shown: Scope,
 }
 
-impl Replay<'_> {
-    pub fn desired_at(&self, commit: &str) -> Option<Rc<Desired>> {
-        let read = || {
-            let desired = Desired::new(Some(&self.history?.policy(commit)?), self.pins);
-            Some(Rc::new(desired.with_feeds(self.desired.feeds.clone())))
-        };
-        self.known.borrow_mut().desired.entry(commit.into()).or_insert_with(read).clone()
-    }
+impl Step {
+    /// `None` if this host cannot tell what the change started from. If it cannot tell what that
+    /// came to, the step is empty.
+    pub fn new(
+        file: usize,
+        approval: &Approval,
+        spent_on: BTreeSet<Id>,
+        replay: &Replay<'_>,
+    ) -> Option<Self> {
+        let reviewed = approval.commits.as_ref()?;
+        let before = replay.desired_at(&reviewed.from)?;
+        let to = landing(approval, reviewed, replay).unwrap_or_else(|| reviewed.to.clone());
+        let after = replay.desired_at(&reviewed.to).or_else(|| replay.desired_at(&to));
+        let after = after.unwrap_or_else(|| before.clone());
 
-    pub fn first_parent(&self, commit: &str) -> Option<String> {
-        let read = || self.history?.first_parent(commit);
-        self.known.borrow_mut().parents.entry(commit.into()).or_insert_with(read).clone()
-    }
-
-    pub fn plan(&self, before: &Ruleset, after: &Desired) -> Option<Plan> {
-        Plan::new(before, after, self.unattended, self.cache).ok()
-    }
-
-    /// `None` if this host cannot tell what the change started from. The head stands in for a last
-    /// commit that it lacks, as after a squash merge.
-    pub fn step(&self, file: usize, approval: &Approval, spent_on: BTreeSet<Id>) -> Option<Step> {
-        let mut commits = approval.commits.clone()?;
-        let before = self.desired_at(&commits.from)?;
-        let after = self.desired_at(&commits.to).or_else(|| {
-            commits.to = self.head?.into();
-            Some(Rc::new(self.desired.clone()))
-        })?;
-        let plan = self.plan(&before.ruleset, &after)?;
+        let plan = replay.plan(&before.ruleset, &after)?;
         let (id, items) = (plan.staged.id(), plan.staged.items.iter().cloned());
         let (named, unapproved): (Vec<_>, Vec<_>) =
             items.partition(|item| approval.target.covers(id, item.id, item.kind));
         let grant = Grant::of(named.iter().map(|item| item.id));
-        let shown = match plan.with(&grant, &after, self.unattended, self.cache) {
-            Ok(granted) if !named.is_empty() => self.effect(&before.ruleset, &granted.next),
+        let shown = match plan.with(&grant, &after, replay.unattended, replay.cache) {
+            Ok(granted) if !named.is_empty() => replay.effect(&before.ruleset, &granted.next),
             _ => Scope::default(),
         };
         let (spent, approved) = named.into_iter().partition(|item| spent_on.contains(&item.id));
-        Some(Step { file, spent_on, commits, before, after, approved, spent, unapproved, shown })
+        let commits = Commits { from: reviewed.from.clone(), to };
+        Some(Self { file, spent_on, commits, before, after, approved, spent, unapproved, shown })
     }
 
-    /// What going from one ruleset to the other does to packets of other hosts.
-    pub fn effect(&self, before: &Ruleset, after: &Ruleset) -> Scope {
-        let [before, after] = [before, after].map(|it| self.cache.dropped_remotely(it));
-        Scope {
-            opens: (&before - &after).without_loopback(),
-            closes: (&after - &before).without_loopback(),
-        }
+    /// Whether `item` waits because of this step, and not because a later commit asks for it anew.
+    pub fn has_caused(&self, item: &Item, replay: &Replay<'_>) -> bool {
+        let is_redone = |head| {
+            let way = replay.way_back(head, Some(&self.commits.to));
+            let mut later = replay.steps(&way).filter_map(|commits| replay.staged(&commits));
+            later.any(|staged| staged.iter().any(|again| is_repeated_by(item, again)))
+        };
+        self.approved.iter().any(|own| own.id == item.id) && !replay.head.is_some_and(is_redone)
     }
+}
+
+/// If the reviewed commit is not on the way to the head, the first one there that stages any of the
+/// approval's items.
+fn landing(approval: &Approval, reviewed: &Commits, replay: &Replay<'_>) -> Option<String> {
+    if replay.way_back(replay.head?, Some(&reviewed.to)).has_arrived {
+        return None;
+    }
+    let way =
+        Some(replay.way_back(replay.head?, Some(&reviewed.from))).filter(|it| it.has_arrived)?;
+    let has_landed = |commits: &Commits| {
+        let staged = Staged { items: replay.staged(commits).as_deref().unwrap_or_default().into() };
+        staged.items.iter().any(|item| approval.target.covers(staged.id(), item.id, item.kind))
+    };
+    Vec::from_iter(replay.steps(&way)).into_iter().rev().find(has_landed).map(|commits| commits.to)
 }

@@ -48,6 +48,9 @@ use crate::policy::hosts::{Labels, Selector};
 use crate::policy::{Action, Addresses, Place, Policy, Rule, Service, SetName};
 use crate::traffic::Packet;
 
+/// For one run of git in the repository of whoever reviews a change.
+const GIT_PATIENCE: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default)]
 pub struct Source {
     /// Sorted by name.
@@ -106,10 +109,21 @@ impl Source {
 
     /// Reads `directory`, which is relative to `repo`, as it is in a git revision.
     pub fn at_revision(repo: &Path, revision: &str, directory: &Path) -> Result<Self, SourceError> {
-        let git = git::Git::around(repo, Duration::from_secs(60));
+        let git = git::Git::around(repo, GIT_PATIENCE);
         let commit = git.resolve(revision)?;
         let source = read::source(&commit::Commit::open(&git, &commit, directory)?)?;
         Ok(Self { commit: Some(commit), ..source })
+    }
+
+    pub fn is_revision(repo: &Path, name: &str) -> bool {
+        git::Git::around(repo, GIT_PATIENCE).find(name).is_ok_and(|found| found.is_some())
+    }
+
+    /// Whether each of two commits has one before it that the other lacks.
+    pub fn has_diverged(repo: &Path, one: &str, other: &str) -> bool {
+        let git = git::Git::around(repo, GIT_PATIENCE);
+        let lacks = |a, b| matches!(history::descent(&git, a, b), Ok(history::Descent::No));
+        lacks(one, other) && lacks(other, one)
     }
 
     /// What the source asks of a host with these labels. The inventory supplies those that it lacks.

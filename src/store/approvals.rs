@@ -129,9 +129,11 @@ fn read(path: &Path) -> Result<Approval, String> {
 }
 
 /// Whoever can edit the list of signers can approve, so it must be as safe as the folder.
-pub fn trust_list(signers: &Path) -> Result<(), String> {
-    let what = format!("the list of signers, {},", signers.display());
-    trust(&what, &fs::metadata(signers).map_err(|error| format!("{what} cannot be read: {error}"))?)
+pub fn read_signers(list: &Path) -> Result<String, String> {
+    let what = format!("the list of signers, {},", list.display());
+    let unreadable = |error| format!("{what} cannot be read: {error}");
+    trust(&what, &fs::metadata(list).map_err(unreadable)?)?;
+    Ok(String::from_utf8_lossy(&fs::read(list).map_err(unreadable)?).into_owned())
 }
 
 fn trust(what: &str, found: &Metadata) -> Result<(), String> {

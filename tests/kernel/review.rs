@@ -258,3 +258,23 @@ fn a_broken_guard_keeps_a_port_from_opening() {
         host.assert_closed(&[inbound(5432)]);
     });
 }
+
+#[test]
+fn diff_refuses_a_folder_that_poses_as_a_revision_and_warns_of_what_it_cannot_show() {
+    scenario(|host| {
+        let health = Source::closed().allow("health", "port: 8080");
+        host.commit(format!(
+            "{health}guards: [{{ name: g, expect: deny, match: {{ port: 23 }} }}]"
+        ));
+        host.git("branch old");
+        host.commit(&health);
+        host.git("checkout --quiet old");
+        host.commit(Source::closed());
+        let diff = |ends| offline(host, &format!("diff {ends} --repo repo"));
+        diff("main~ main").exits(0).says("guard `g`, at policy.yaml:4, is removed");
+        diff("main old").exits(3).says("main has commits that old lacks").says("8080 to be pinned");
+        write("main/a.yaml", Source::closed().to_string());
+        diff("main old").exits(1).says("both a folder and a revision");
+        diff("./main old").exits(0);
+    });
+}

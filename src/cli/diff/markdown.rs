@@ -101,6 +101,6 @@ fn rows(rows: impl ExactSizeIterator<Item = String>) -> String {
 fn escaped(text: &str) -> String {
     let text = crate::text::printable(text, at_most(LONGEST_CELL));
     text.chars()
-        .flat_map(|c| "\\`*_[]<>|&~@#!".contains(c).then_some('\\').into_iter().chain([c]))
+        .flat_map(|c| "\\`*_[]<>|&~@#!$".contains(c).then_some('\\').into_iter().chain([c]))
         .collect()
 }

@@ -75,7 +75,7 @@ fn a_broken_guard_names_a_packet_the_host_and_the_rule() {
     assert_eq!(errors("match: { interface: lo }", INVENTORY), "");
     assert_has(
         &errors("match: { port: 5000-6000 }, limit: { rate: 1/day }", INVENTORY),
-        "a.yaml:1: guard `private` is broken (on db-01): rule `pg` at a.yaml:3 allows inbound tcp 5432 from 203.0.113.1\n",
+        "a.yaml:1: guard `private` is broken (on db-01): rule `pg` at a.yaml:3 (at most 1/day) allows inbound tcp 5432 from 203.0.113.1\n",
     );
     assert_has(&errors("match: { port: 5432, from: 10.0.0.0/7 }", ""), "from 11.0.0.0\n");
     assert_has(&errors("match: { interface: eth1 }", ""), "on eth1");

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::layout;
 use crate::plan::approval::{Ruling, Terms};
+use crate::plan::history::Replay;
 use crate::plan::records::{Alert, AlertKind, Entry, Event};
-use crate::plan::steps::Replay;
 use crate::plan::{Desired, Plan, Unattended, check_sets, reviewed};
 use crate::ruleset::Cache;
 use crate::text::count;

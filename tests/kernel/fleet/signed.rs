@@ -8,7 +8,7 @@ const FOLDER: &str = "/run/lab/repo/.approvals";
 /// her first stands under another name too.
 fn waiting(host: &Host, signatures: u32) -> String {
     ["alice", "alice2", "bob", "mallory"].into_iter().for_each(ssh_keygen);
-    let names = [("alice,admin", "alice"), ("alice", "alice2"), ("bob", "bob")];
+    let names = [("admin", "alice"), ("Alice", "alice"), ("alice", "alice2"), ("bob", "bob")];
     write(
         "signers",
         names.map(|(name, key)| format!("{name} {}", read(format!("{key}.pub")))).concat(),

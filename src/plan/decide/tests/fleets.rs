@@ -36,7 +36,7 @@ fn shown(host: &Machine) -> Traffic {
     let steps = host.approvals.iter().filter(|it| it.is_for(&host.labels));
     Traffic::union_of(steps.filter_map(|it| it.commits.as_ref()).map(|Commits { from, to }| {
         let at = |commit: &str| {
-            dropped(&compile(host.commits.policy(commit).as_ref(), &host.settings.pins))
+            dropped(&compile(Some(&host.commits.policy(commit).unwrap().0), &host.settings.pins))
         };
         &at(to) - &at(from)
     }))
@@ -218,4 +218,48 @@ fn a_removal_that_closes_nothing_still_needs_its_own_approval() {
         assert_eq!(host.run(&SYNC).kinds(), [Kind::Remove]);
         assert!(host.has_rule("covered") && !host.has_rule("other"));
     }
+}
+
+#[test]
+fn an_approval_does_not_cover_a_later_commit_that_asks_for_the_same_again() {
+    let [with, without] = [source([allow("a", &[1])]), source([])];
+    let (mut host, approvals) = behind(&[with.clone(), without.clone(), with, without]);
+    host.approvals = vec![approvals[0].clone()];
+    assert!(reasons(&host.run(&SYNC)).contains("the change from 3 to 4") && host.admits(1));
+    host.approvals.push(approvals[2].clone());
+    assert!(host.run(&SYNC).kinds().is_empty() && !host.admits(1));
+}
+
+#[test]
+fn a_cut_that_was_reverted_needs_no_approval() {
+    let ports = [&[1, 2, 3][..], &[1, 2], &[2], &[1, 2], &[1]];
+    let (mut host, approvals) = behind(&ports.map(|it| source([allow("a", it)])));
+    host.approvals = vec![approvals[0].clone(), approvals[3].clone()];
+    assert_eq!(host.run(&SYNC).kinds(), []);
+}
+
+#[test]
+fn a_spent_approval_does_not_open_what_came_and_went_after_it() {
+    let guarded = [rule("no", Deny, from_set("s", tcp(&[2]))), allow("b", &[2])];
+    let (mut host, approvals) =
+        behind(&[source([allow("a", &[1])]), source([])].map(|it| with_set(it, "s", &[1, 2])));
+    host.approvals = approvals;
+    for members in [&[1, 2][..], &[2]] {
+        host.run(&SYNC);
+        host.publish(with_set(source(guarded.clone()), "s", members));
+    }
+    assert_eq!(host.run(&SYNC).kinds(), [Kind::Remove]);
+    assert!(!host.admits(2));
+}
+
+#[test]
+fn after_a_squash_merge_a_later_commit_does_not_count_as_reviewed() {
+    let open =
+        Policy { defaults: Defaults { inbound: Allow, ..Defaults::default() }, ..source([]) };
+    let (mut host, mut approvals) = behind(&[open, source([allow("a", &[1])]), source([])]);
+    approvals[0].commits.as_mut().unwrap().to = "99".into();
+    host.approvals = vec![approvals[0].clone()];
+    assert!(host.run(&SYNC).kinds() == [Kind::Restrict] && host.admits(1));
+    host.approvals = approvals;
+    assert!(host.run(&SYNC).kinds().is_empty() && !host.admits(1));
 }

@@ -47,12 +47,13 @@ pub struct Machine {
 pub struct Commits(Vec<Policy>);
 
 impl History for Commits {
-    fn policy(&self, commit: &str) -> Option<Policy> {
-        self.0.get(self.depth(commit)?.checked_sub(1)?).cloned()
+    fn policy(&self, commit: &str) -> Option<(Policy, bool)> {
+        Some((self.0.get(self.depth(commit)?.checked_sub(1)?)?.clone(), true))
     }
 
-    fn first_parent(&self, commit: &str) -> Option<String> {
-        Some(self.depth(commit)?.checked_sub(1)?.to_string())
+    fn parents(&self, commit: &str) -> Vec<String> {
+        let parent = self.depth(commit).filter(|it| *it > 1).map(|it| (it - 1).to_string());
+        parent.into_iter().collect()
     }
 
     fn depth(&self, commit: &str) -> Option<usize> {
