@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::offline::config_or_defaults;
 use super::output::{Exit, Failure, Output, green, red};
-use crate::agent::{Setup, signatures};
+use crate::agent::{Report, Setup, signatures};
 use crate::fleet::{self, Findings};
 use crate::input::Problem;
 use crate::source::{Errors, Source, SourceError};
@@ -69,10 +69,7 @@ pub fn run(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
 
 fn failed(errors: Vec<Problem>, warnings: Vec<String>) -> Output {
     let errors = Vec::from_iter(errors.iter().map(ToString::to_string));
-    let report = crate::agent::Report {
-        warnings: warnings.clone(),
-        ..crate::agent::Report::failure(errors.join("\n"))
-    };
+    let report = Report { warnings: warnings.clone(), ..Report::failure(errors.join("\n")) };
     let mut json = json!(report);
     json["errors"] = json!(errors);
     let tally = if errors.len() > 1 {

@@ -3,6 +3,7 @@
 mod markdown;
 mod text;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -198,7 +199,7 @@ impl Review {
             groups.iter().position(|group| group.has_the_host).or((groups.len() == 1).then_some(0));
         let mut all = Staged::default();
         all.items.extend(groups.iter().flat_map(|group| &group.plan.staged.items).cloned());
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         all.items.retain(|item| seen.insert(item.id));
 
         let plans =
@@ -206,7 +207,7 @@ impl Review {
         let (additions, staged) = match one.map(|at| &plans[at]) {
             Some(plan) => (plan.additions.clone(), plan.staged.clone()),
             None => {
-                let mut seen = std::collections::BTreeSet::new();
+                let mut seen = BTreeSet::new();
                 let lines = plans.iter().flat_map(|plan| &plan.additions);
                 let lines = lines.filter(|line| seen.insert((&line.name, &line.summary)));
                 (lines.cloned().collect(), StagedReport::of(&all, threshold, |_| None))

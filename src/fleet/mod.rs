@@ -5,6 +5,7 @@
 //! more field of the packet.
 
 mod admit;
+mod axis;
 mod chain;
 mod changes;
 mod check;
@@ -22,6 +23,7 @@ pub mod reach;
 mod roster;
 mod slice;
 mod values;
+mod whom;
 
 #[cfg(test)]
 pub mod tests;
@@ -30,7 +32,7 @@ pub use admit::{admit, misfits};
 pub use check::{Findings, check};
 pub use diff::{Difference, Terms, View, diff};
 pub use groups::{Effect, Group};
-pub use population::Whom;
+pub use whom::Whom;
 
 use crate::policy::{Action, Defaults};
 use crate::source::{Setting, Source};

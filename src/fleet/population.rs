@@ -4,19 +4,15 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
-use serde::Serialize;
 
+use super::axis::{Axis, numbered, numbers_in};
 use super::values;
-use crate::policy::hosts::{Condition, Host, Labels, NAME, Selector, fits, is_glob};
+use crate::policy::hosts::{Condition, Host, Labels, NAME, Selector};
 use crate::source::Source;
-use crate::text::{count, listing, printable};
-use crate::traffic::{Field, Span, Traffic};
+use crate::traffic::{Field, Traffic};
 
 /// Some hosts, as all the traffic that meets them.
 pub type Hosts = Traffic;
-
-/// The most characters that are shown of a name or a selector.
-const LONGEST_TEXT: usize = 200;
 
 #[derive(Default)]
 pub struct Population {
@@ -26,25 +22,6 @@ pub struct Population {
     /// The labels whose globs meet in more ways than were followed.
     pub blurred: Vec<String>,
     selected: RefCell<BTreeMap<Condition, Hosts>>,
-}
-
-/// One label. In an inventory the numbers are those of hosts. Without one each label has a field
-/// of its own, in which 0 stands for every value that no pattern fits, and for none.
-struct Axis {
-    field: Field,
-    /// How many numbers there are. The last stands for all above it too.
-    len: usize,
-    /// By lower-case value.
-    numbers: BTreeMap<String, Vec<usize>>,
-    patterns: BTreeSet<String>,
-}
-
-/// Some hosts, for people and for scripts.
-#[derive(Clone, Default, Serialize)]
-pub struct Whom {
-    pub description: String,
-    /// Empty without an inventory.
-    pub names: Vec<String>,
 }
 
 impl Population {
@@ -181,59 +158,6 @@ impl Population {
         parts.into_values().map(|numbers| self.among(numbers)).collect()
     }
 
-    /// ` (on db-01)`, for one of `hosts`. It is empty if a host without any label is among them.
-    pub fn on_one_of(&self, hosts: &Hosts) -> String {
-        match self.first(hosts) {
-            (_, labels) if labels.is_empty() => String::new(),
-            (host, _) if self.is_listed() => format!(" (on {})", self.whom(&host).description),
-            (_, labels) => format!(" (on a host with {})", Selector::of_labels(&labels)),
-        }
-    }
-
-    pub fn whom(&self, hosts: &Hosts) -> Whom {
-        let shown =
-            |text: &dyn ToString| printable(&text.to_string(), crate::text::at_most(LONGEST_TEXT));
-        let members = self.members(hosts);
-        let names = Vec::from_iter(members.iter().map(|host| host.name.clone()));
-        let listed = || listing(names.iter().map(|name| shown(name)));
-        let description = match (names.len(), *hosts == Traffic::EVERYTHING) {
-            (1, _) => listed(),
-            (0, true) => "every host".into(),
-            (0, false) => {
-                let kinds =
-                    self.selectors(hosts).into_iter().map(|kind| format!("({})", shown(&kind)));
-                match &Vec::from_iter(kinds)[..] {
-                    [only] => format!("hosts with {}", &only[1..only.len() - 1]),
-                    kinds => format!("hosts with one of {}", listing(kinds.iter().cloned())),
-                }
-            }
-            (all, true) => format!("all {all} hosts"),
-            (some, false) => {
-                let with = self.shared_labels(hosts, &members[0].labels);
-                let with = with.map_or(String::new(), |labels| format!(" with {}", shown(&labels)));
-                format!("{}{with} ({})", count(some, "host"), listed())
-            }
-        };
-        Whom { description, names }
-    }
-
-    /// A few of the `labels` of one of `hosts` that select just those, if any do.
-    fn shared_labels(&self, hosts: &Hosts, labels: &Labels) -> Option<Selector> {
-        let select = |labels: &Labels| self.select(&Selector::of_labels(labels));
-        let mut shared = labels.clone();
-        shared.retain(|label, value| {
-            hosts.is_within(&select(&[(label.clone(), value.clone())].into()))
-        });
-        for label in labels.keys().rev() {
-            let mut fewer = shared.clone();
-            fewer.remove(label);
-            if select(&fewer) == *hosts {
-                shared = fewer;
-            }
-        }
-        (select(&shared) == *hosts).then(|| Selector::of_labels(&shared))
-    }
-
     /// Selectors that between them select just `hosts`: by name, if they are listed.
     pub fn selectors(&self, hosts: &Hosts) -> Vec<Selector> {
         if hosts.is_empty() {
@@ -266,70 +190,6 @@ impl Population {
     }
 }
 
-impl Axis {
-    fn new(
-        index: usize,
-        len: usize,
-        numbers: BTreeMap<String, Vec<usize>>,
-        patterns: BTreeSet<String>,
-    ) -> Self {
-        Self { field: Field::of_hosts(index), len, numbers, patterns }
-    }
-
-    fn value(&self, number: usize) -> Option<&str> {
-        self.numbers
-            .iter()
-            .find(|(_, numbers)| numbers.contains(&number))
-            .map(|(value, _)| &**value)
-    }
-
-    fn fitting(&self, pattern: &str) -> BTreeSet<usize> {
-        if !is_glob(pattern) {
-            return self.numbers.get(pattern).into_iter().flatten().copied().collect();
-        }
-        let fitted = self.numbers.iter().filter(|(value, _)| fits(pattern, value));
-        fitted.flat_map(|(_, numbers)| numbers).copied().collect()
-    }
-
-    /// Selectors on this label alone that between them select just the `wanted` values.
-    fn selectors(&self, label: &str, wanted: &BTreeSet<usize>) -> Vec<Selector> {
-        if wanted.len() == self.len {
-            return vec![Selector::default()];
-        }
-        let condition = |patterns, excluded| Condition { label: label.into(), patterns, excluded };
-        let mut fits =
-            Vec::from_iter(self.patterns.iter().map(|it| (it.clone(), self.fitting(it))));
-        fits.sort_by_key(|(_, fitted)| std::cmp::Reverse(fitted.len()));
-        let (inside, outside): (Vec<_>, Vec<_>) =
-            fits.into_iter().partition(|it| it.1.is_subset(wanted));
-        let nameable = BTreeSet::from_iter(inside.iter().flat_map(|(_, fitted)| fitted).copied());
-
-        let (mut selectors, mut left) = (Vec::new(), wanted.clone());
-        while let Some(&number) = left.iter().find(|number| !nameable.contains(number)) {
-            let (own, others): (Vec<_>, Vec<_>) =
-                outside.iter().partition(|it| it.1.contains(&number));
-            let mut selected = BTreeSet::from_iter(0..self.len);
-            own.iter().for_each(|(_, fitted)| selected.retain(|it| fitted.contains(it)));
-            let removes_any = |(_, fitted): &&(String, BTreeSet<usize>)| {
-                fitted.iter().filter(|it| selected.remove(it)).count() > 0
-            };
-            let excluded = others.into_iter().filter(removes_any).map(|it| it.0.clone()).collect();
-            let mut own = own.into_iter().map(|(pattern, _)| vec![pattern.clone()]);
-            let first = condition(own.next().unwrap_or_default(), excluded);
-            selectors
-                .push([first].into_iter().chain(own.map(|it| condition(it, vec![]))).collect());
-            left.retain(|it| !selected.contains(it));
-        }
-        let adds_any = |(_, fitted): &(String, BTreeSet<usize>)| {
-            fitted.iter().filter(|it| left.remove(it)).count() > 0
-        };
-        let named = Vec::from_iter(inside.into_iter().filter(adds_any).map(|(pattern, _)| pattern));
-        selectors
-            .extend((!named.is_empty()).then(|| Selector::from_iter([condition(named, vec![])])));
-        selectors
-    }
-}
-
 /// A key by which like hosts of these sort next to each other. A selector then picks a few runs of
 /// numbers, and its diagram stays small however many hosts there are.
 pub fn likeness(hosts: &[Host]) -> impl Fn(&Labels) -> Vec<Option<String>> + use<> {
@@ -340,19 +200,6 @@ pub fn likeness(hosts: &[Host]) -> impl Fn(&Labels) -> Vec<Option<String>> + use
     let mut labels = Vec::from_iter(values.keys().copied().cloned());
     labels.sort_by_key(|label| (label == NAME, values[label].len()));
     move |own| labels.iter().map(|label| own.get(label).cloned()).collect()
-}
-
-fn numbered(field: Field, len: usize, numbers: impl IntoIterator<Item = usize>) -> Hosts {
-    let span = |number: usize| match number + 1 == len {
-        true => Span::new(number as u128, field.all().last),
-        false => Span::one(number as u128),
-    };
-    field.within(&Span::merged(numbers.into_iter().map(span).collect()))
-}
-
-fn numbers_in(spans: impl IntoIterator<Item = Span>, len: usize) -> BTreeSet<usize> {
-    let numbers = |span: Span| span.first as usize..len.min((span.last as usize).saturating_add(1));
-    spans.into_iter().flat_map(numbers).collect()
 }
 
 /// `hosts` in parts that none of `dividers` cuts through. `None` if that takes more than `most`.

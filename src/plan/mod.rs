@@ -22,6 +22,7 @@ mod groups;
 pub mod hand_edits;
 mod history;
 mod impact;
+mod ledger;
 mod likeness;
 pub mod listing;
 mod member_edits;
@@ -49,9 +50,7 @@ mod units;
 mod upgrade;
 
 pub use alerts::Alerts;
-pub use approval::{
-    Approval, ApprovalFile, Commits, Ledger, Signature, SignedFile, Target, Warrant,
-};
+pub use approval::{Approval, ApprovalFile, Commits, Signature, SignedFile, Target, Warrant};
 pub use change::{Kind, Line, Scope};
 pub use compare::{changed_sets, differs_in_policy, distance, gained, is_same_record};
 pub use decide::*;
@@ -64,6 +63,7 @@ pub use emergency::Emergency;
 pub use feeds::Feeds;
 pub use history::History;
 pub use impact::{Impact, Impacts, baseline, counters, effect_on_connections};
+pub use ledger::Ledger;
 pub use members::members_digest;
 pub use nearest::nearest_allow;
 pub use observe::{Observation, Seen, rule_counts};

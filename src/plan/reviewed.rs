@@ -11,7 +11,7 @@ use super::{Approval, ApprovalFile, Item, Ledger, Plan, Unattended, Warrant};
 use crate::render::InWords;
 use crate::traffic::Traffic;
 
-/// Each costs two readings of the source, in every pass while something waits.
+/// Each costs at least two readings of the source, in every pass while something waits.
 const MOST_STEPS: usize = 100;
 
 /// One file in the course of the ruling.

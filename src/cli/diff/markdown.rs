@@ -4,7 +4,7 @@ use super::{PlanReport, Review, place};
 use crate::cli::effect;
 use crate::fleet::Effect;
 use crate::plan::Line;
-use crate::text::{at_most, count};
+use crate::text::{at_most, count, printable};
 
 /// GitHub takes 65,536 characters. The rest is for whoever posts it.
 const MOST_BYTES: usize = 60_000;
@@ -99,7 +99,7 @@ fn rows(rows: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 fn escaped(text: &str) -> String {
-    let text = crate::text::printable(text, at_most(LONGEST_CELL));
+    let text = printable(text, at_most(LONGEST_CELL));
     text.chars()
         .flat_map(|c| "\\`*_[]<>|&~@#!$".contains(c).then_some('\\').into_iter().chain([c]))
         .collect()
