@@ -17,6 +17,7 @@ scopes:
 rules:
   - { name: ping, match: { service: ping, from: [staff, monitors] } }
   - { name: node-metrics, match: { port: 9100, from: monitors } }
+  # The default pin opens port 22 to everyone. Narrow it in each host's config, or these two add nothing.
   - { name: ssh-from-office, hosts: { role: bastion }, match: { port: 22, from: office } }
   - name: ssh-from-bastion
     hosts: { role: { not: bastion } }

@@ -86,7 +86,8 @@ fn warrant(bytes: &[u8], signatures: &[Signature], signers: &Signers) -> Result<
         return Ok(Warrant::Signed(names));
     }
     let so_far = if names.is_empty() { "nobody".into() } else { names.join(" and ") };
-    let needed = count(signers.needed, "different signer");
+    let needed =
+        count(signers.needed, if signers.needed > 1 { "different signer" } else { "signer" });
     fault.map_or(Ok(Warrant::Lacking(format!("it needs {needed}, and is signed by {so_far}"))), Err)
 }
 
