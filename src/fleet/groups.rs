@@ -61,8 +61,9 @@ impl Groups {
         if plan.additions.is_empty() && plan.staged.is_empty() {
             return;
         }
-        let items =
-            |plan: &Plan| Vec::from_iter(plan.staged.items.iter().map(|it| (it.id, it.kind)));
+        let items = |plan: &Plan| {
+            Vec::from_iter(plan.staged.items.iter().map(|it| (it.id, it.kind, it.line.clone())))
+        };
         let own = items(&plan);
         let is_twin =
             |it: &&mut Draft| it.plan.additions == plan.additions && items(&it.plan) == own;

@@ -26,7 +26,7 @@ fn tcp(direction: Direction, port: u16, [from, to]: [usize; 2]) -> Packet {
 #[test]
 fn diff_gives_each_host_the_plan_that_it_makes_itself() {
     let mut waiting = 0;
-    for seed in seeds(40) {
+    for seed in seeds(45) {
         let mut rng = Rng::with_seed(seed);
         let old = Model::new(&mut rng, seed % 2 == 0);
         let mut new = old.clone();
