@@ -10,8 +10,8 @@ use super::{Direction, Family, Span, Traffic, largest};
 /// Up to 16 bytes of a packet, or of what the kernel knows about it, read as a big-endian number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
-    first: Variable,
-    len: u8,
+    pub(super) first: Variable,
+    pub(super) len: u8,
 }
 
 /// One byte of a field after `(byte & mask) ^ xor`, as the kernel holds it in a register.
@@ -53,27 +53,11 @@ impl State {
 pub const STATUS_DNAT: u8 = 0x20;
 
 /// The first variable of the fields that a source cannot match, and that descriptions leave out.
-const UNNAMED: Variable = 1 << 62;
+pub(super) const UNNAMED: Variable = 1 << 62;
 /// The first variable of the fields that say how fast connections are being opened.
-const LOAD: Variable = 1 << 63;
+pub(super) const LOAD: Variable = 1 << 63;
 /// The first variable of the fields that say which host a packet meets.
-const HOSTS: Variable = LOAD + 16;
-
-/// The bytes of one packet of some traffic, as far as they matter there.
-pub struct Sample(Vec<(Variable, u8)>);
-
-impl Sample {
-    /// `None` if no byte of `field` matters. Those that do not are 0.
-    pub fn value(&self, field: Field) -> Option<u128> {
-        let bytes = self.0.iter().filter_map(|&(variable, byte)| {
-            Some(
-                u128::from(byte)
-                    << (8 * (usize::from(field.len) - 1 - field.position(variable)?)),
-            )
-        });
-        bytes.reduce(|all, byte| all | byte)
-    }
-}
+pub(super) const HOSTS: Variable = LOAD + 16;
 
 impl Field {
     pub const DIRECTION: Self = Self::at(0, 1);
@@ -166,7 +150,7 @@ impl Field {
         Span::all(self.len.into())
     }
 
-    fn end(self) -> Variable {
+    pub(super) fn end(self) -> Variable {
         self.first + Variable::from(self.len)
     }
 }
@@ -245,27 +229,6 @@ impl Traffic {
         AFTER_DNAT.with(Self::clone)
     }
 
-    /// The published packets here, as inbound ones with the address and port that the client dialled.
-    pub fn as_dialled(&self) -> Self {
-        let moves = [
-            (Field::DIALLED_PORT, Field::PORT),
-            (Field::dialled(Family::V6), Field::to(Family::V6)),
-        ];
-        let rename = |variable| {
-            let moved = moves
-                .iter()
-                .find_map(|(from, to)| Some(to.first + from.position(variable)? as Variable));
-            let is_rewritten =
-                [Field::DIRECTION, Field::STATUS, Field::OUT_INTERFACE, moves[0].1, moves[1].1];
-            moved.or(is_rewritten
-                .iter()
-                .all(|field| field.position(variable).is_none())
-                .then_some(variable))
-        };
-        &(self & &Self::going(Direction::Published)).renamed(&rename, &mut FxHashMap::default())
-            & &Self::going(Direction::Inbound)
-    }
-
     /// The packets that a limit of `count` in `seconds`, with `burst` at once, lets by.
     pub fn below_limit(count: u64, seconds: u64, burst: u32, per_source: bool) -> Self {
         const SECONDS_PER_WEEK: u64 = 7 * 24 * 3600;
@@ -280,16 +243,6 @@ impl Traffic {
     /// The packets here that would open a connection.
     pub fn new_connections(&self) -> Self {
         self & &Self::in_states(&[State::New])
-    }
-
-    /// The packets that are here if their sender is slow enough.
-    pub fn ignoring_limits(&self) -> Self {
-        self.for_any_from(LOAD)
-    }
-
-    /// The packets that may be here, judging by the named fields alone.
-    pub fn possibly(&self) -> Self {
-        self.for_any_from(UNNAMED)
     }
 
     /// The packets here whose senders are slower than any limit.
@@ -308,101 +261,6 @@ impl Traffic {
                 .map(|field| field.within(&[Span::interfaces(b"lo\0", true)]));
         }
         LOOPBACK.with(|[arriving, leaving]| &(self - arriving) - leaving)
-    }
-
-    /// The packets that may be here on some interface.
-    pub fn for_any_interface(&self) -> Self {
-        self.for_any(&[Field::IN_INTERFACE, Field::OUT_INTERFACE])
-    }
-
-    /// The packets that may be here with some value of `fields`.
-    pub fn for_any(&self, fields: &[Field]) -> Self {
-        let is_kept = |variable| fields.iter().all(|field| field.position(variable).is_none());
-        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
-    }
-
-    /// The packets that may be here, judging by `fields` alone.
-    pub fn in_fields(&self, fields: &[Field]) -> Self {
-        let is_kept = |variable| fields.iter().any(|field| field.position(variable).is_some());
-        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
-    }
-
-    /// The hosts that some packet here meets.
-    pub fn hosts(&self) -> Self {
-        self.renamed(&|variable| (variable >= HOSTS).then_some(variable), &mut FxHashMap::default())
-    }
-
-    /// The packets that are here for some host.
-    pub fn packets(&self) -> Self {
-        self.for_any_from(HOSTS)
-    }
-
-    /// The lowest packet here.
-    pub fn sample(&self) -> Sample {
-        let (mut bytes, mut rest) = (Vec::new(), self);
-        while let Some(edges) = rest.edges(rest.variable())
-            && let Some(at) = edges.iter().position(|(_, then)| !then.is_empty())
-        {
-            bytes.push((rest.variable(), at.checked_sub(1).map_or(0, |it| edges[it].0 + 1)));
-            rest = &edges[at].1;
-        }
-        Sample(bytes)
-    }
-
-    /// The packets that may be here if someone else sent them.
-    pub fn for_any_sender(&self) -> Self {
-        self.for_any_from(Field::from(Family::V6).first)
-    }
-
-    /// The packets that are here whatever their unnamed fields hold.
-    pub fn surely(&self) -> Self {
-        !&(!self).possibly()
-    }
-
-    /// Groups the values of `field` by what remains to be tested. No earlier field may matter.
-    pub fn split(&self, field: Field) -> Vec<(Vec<Span>, Traffic)> {
-        let mut pieces = Vec::new();
-        self.pieces(field.first, field.end(), 0, &mut pieces);
-        let mut groups: FxHashMap<Traffic, Vec<Span>> = FxHashMap::default();
-        for (span, rest) in pieces {
-            groups.entry(rest).or_default().push(span);
-        }
-        let mut groups: Vec<_> =
-            groups.into_iter().map(|(rest, spans)| (Span::merged(spans), rest)).collect();
-        groups.sort_by_key(|(spans, _)| spans.first().copied());
-        groups
-    }
-
-    fn pieces(
-        &self,
-        variable: Variable,
-        end: Variable,
-        base: u128,
-        out: &mut Vec<(Span, Traffic)>,
-    ) {
-        // A mask on only the low bits of an address has more spans than anyone could list.
-        const ENOUGH: usize = 4_000_000;
-        let width = (end - variable) as usize;
-        if self.is_empty() || out.len() > ENOUGH {
-            return;
-        }
-        if self.variable() >= end {
-            return out.push((Span::new(base, base + largest(width)), self.clone()));
-        }
-        let (shift, whole) = (8 * (width - 1), [(255, self.clone())]);
-        let mut first = 0u128;
-        for (last, then) in self.edges(variable).unwrap_or(&whole) {
-            let last = u128::from(*last);
-            if then.variable() < end {
-                (first..=last)
-                    .for_each(|value| then.pieces(variable + 1, end, base + (value << shift), out));
-            } else if !then.is_empty() {
-                let span =
-                    Span::new(base + (first << shift), base + (last << shift) + largest(width - 1));
-                out.push((span, then.clone()));
-            }
-            first = last + 1;
-        }
     }
 }
 
@@ -449,21 +307,6 @@ fn below(bytes: &[Byte], mut spans: &[Span], base: u128, inside: &Traffic) -> Tr
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn splitting_gives_back_the_spans_that_went_in() {
-        let mut rng = fastrand::Rng::with_seed(4);
-        for family in Family::ALL.repeat(100) {
-            let top = largest(family.address_bytes());
-            let spans = (0..rng.usize(1..6)).map(|_| {
-                let first = if rng.u8(..8) == 0 { 0 } else { rng.u128(..=top) };
-                Span::new(first, first.saturating_add(rng.u128(..=top) >> rng.u32(..128)).min(top))
-            });
-            let spans = Span::merged(spans.collect());
-            let field = Field::from(family);
-            assert_eq!(field.within(&spans).split(field), [(spans, Traffic::EVERYTHING)]);
-        }
-    }
 
     #[test]
     fn a_mask_and_a_range_can_be_the_same_traffic() {

@@ -8,6 +8,7 @@ mod field;
 mod flow;
 mod packet;
 mod probe;
+mod projection;
 mod span;
 
 pub use diagram::{Traffic, fold_balanced};
