@@ -6,7 +6,7 @@ use super::last_allowed::{Past, Question};
 use super::{Agent, AgentError};
 use crate::kernel::sockets::has_legacy_tables;
 use crate::plan::{Desired, nearest_allow};
-use crate::policy::Action;
+use crate::policy::{Action, Verdict};
 use crate::ruleset::{Cache, Evaluator, Exit, PROTECTED_TABLE, Role, Ruleset, Stop, Trace};
 use crate::traffic::{Direction, Family, Field, Packet, Protocol};
 
@@ -42,17 +42,6 @@ pub struct NearestRule {
     pub line: Option<usize>,
 }
 
-/// `None` is `unknown`.
-#[derive(Clone, Copy, Serialize)]
-#[serde(into = "String")]
-pub struct Verdict(pub Option<Action>);
-
-impl From<Verdict> for String {
-    fn from(Verdict(action): Verdict) -> Self {
-        action.map_or("unknown".into(), |action| action.to_string())
-    }
-}
-
 #[derive(Serialize)]
 pub struct Step {
     pub table: String,
@@ -76,7 +65,7 @@ impl Agent {
         let cache = Cache::of_the_moment();
         let trace = Trace::of_packet(deciding.chain(&others.tables), packet, &cache);
         let mut explanation = Explanation {
-            verdict: Verdict(trace.verdict),
+            verdict: trace.verdict.into(),
             rule: None,
             reason: "no table has a rule for it".into(),
             file: None,
@@ -137,7 +126,7 @@ impl Agent {
             _ => None,
         };
         if let Some(reason) = doubt {
-            return Ok(Explanation { verdict: Verdict(None), reason, ..explanation });
+            return Ok(Explanation { verdict: Verdict::Unknown, reason, ..explanation });
         }
         let question = Question { packet, ours: &ours, others: &others };
         if trace.verdict != Some(Action::Allow) && !question.may_pass(&[&ours]) {
@@ -220,7 +209,7 @@ fn step(stop: &Stop<'_>, cache: &Cache) -> Step {
     Step {
         table: stop.table.title(),
         chain: stop.chain.name.escape_debug().to_string(),
-        verdict: Verdict(action),
+        verdict: action.into(),
         by,
     }
 }

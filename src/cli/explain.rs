@@ -1,15 +1,14 @@
 //! `explain`: what happens to one packet, and since when.
 
 use super::full;
-use super::output::{Failure, Output, bold, green, red, since, yellow};
+use super::output::{Failure, Output, bold, coloured, since};
 use super::packet::MatchFlags;
-use crate::agent::explain::{Explanation, NearestRule, Verdict, flag};
+use crate::agent::explain::{Explanation, NearestRule, flag};
 use crate::agent::last_allowed::{Cause, Change, LastAllowed, Past};
 use crate::agent::{Agent, Setup};
 use crate::input::packet_from_flags;
 use crate::kernel::sockets;
 use crate::plan::infer_direction;
-use crate::policy::Action;
 use crate::text::{count, printable};
 
 /// The most characters that are shown of a text from the log.
@@ -122,13 +121,4 @@ fn way(Explanation { path, .. }: &Explanation) -> String {
     });
     let heading = (!path.is_empty()).then(|| "\nIts way, in order\n".to_owned());
     heading.into_iter().chain(steps).collect()
-}
-
-fn coloured(verdict: Verdict, width: usize) -> String {
-    let word = format!("{:width$}", String::from(verdict));
-    match verdict.0 {
-        Some(Action::Allow) => green(word),
-        Some(Action::Deny | Action::Reject) => red(word),
-        None => yellow(word),
-    }
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::agent::Report;
+use crate::policy::Verdict;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Exit {
@@ -100,6 +101,17 @@ pub fn yellow(text: impl Display) -> String {
 
 pub fn red(text: impl Display) -> String {
     styled(AnsiColor::Red.on_default().bold(), text)
+}
+
+/// The verdict's word, padded to `width`.
+pub fn coloured(verdict: Verdict, width: usize) -> String {
+    let padded = |word: &str| format!("{word:width$}");
+    match verdict {
+        Verdict::Allow => green(padded("allow")),
+        Verdict::Deny => red(padded("deny")),
+        Verdict::Reject => red(padded("reject")),
+        Verdict::Unknown => yellow(padded("unknown")),
+    }
 }
 
 fn styled(style: Style, text: impl Display) -> String {

@@ -7,10 +7,11 @@ use clap::Args;
 use super::args::Labels;
 use super::full;
 use super::offline::source_and_config;
-use super::output::{Failure, Output, bold, green, red, yellow};
+use super::output::{Failure, Output, bold, coloured};
 use crate::agent::Setup;
-use crate::fleet::reach::{Answer, Question, Reach, Verdict, reach};
+use crate::fleet::reach::{Answer, Question, Reach, reach};
 use crate::input::packet_from_flags;
+use crate::policy::Verdict;
 use crate::text::{listing, printable};
 
 #[derive(Args)]
@@ -80,10 +81,10 @@ fn text(Answer { verdict, hosts }: &Answer) -> String {
     if verdict.is_none() {
         groups.sort_by_key(|(first, _)| first.senders.from.is_empty());
     }
-    let mut text = verdict.map_or(String::new(), |it| bold(coloured(it)) + "\n\n");
+    let mut text = verdict.map_or(String::new(), |it| bold(coloured(it, 0)) + "\n\n");
     for (first, names) in groups {
         let names = listing(names.iter().map(|name| printable(name, 1000)));
-        text += &format!("{}: {} {}\n", bold(names), coloured(first.verdict), first.direction);
+        text += &format!("{}: {} {}\n", bold(names), coloured(first.verdict, 0), first.direction);
         for reason in &first.reasons {
             let senders = listing(reason.senders.words.iter().map(|word| printable(word, 200)));
             let from = if senders.is_empty() { senders } else { format!("from {senders}, ") };
@@ -94,13 +95,4 @@ fn text(Answer { verdict, hosts }: &Answer) -> String {
         text += "\n`unknown` depends on the interface or the client's port. On the host, `fwagent explain` takes both.\n";
     }
     text
-}
-
-fn coloured(verdict: Verdict) -> String {
-    match verdict {
-        Verdict::Allow => green("allow"),
-        Verdict::Deny => red("deny"),
-        Verdict::Reject => red("reject"),
-        Verdict::Unknown => yellow("unknown"),
-    }
 }

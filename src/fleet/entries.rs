@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Fleet, Hosts};
 use crate::policy::{Action, Addresses, Rule, SetName};
 use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Digest, Evaluator, Set, address_set, compile_alone, opening};
+use crate::ruleset::{Cache, Digest, Evaluator, Set, address_set, compile_alone};
 use crate::source::Scoped;
 use crate::traffic::{Direction, Family, Traffic};
 
@@ -109,9 +109,4 @@ pub fn share_of(direction: Direction) -> Traffic {
         Direction::Forward => &Traffic::going(direction) - &Traffic::after_dnat(),
         _ => Traffic::going(direction),
     }
-}
-
-/// The first packets of ordinary connections, in any direction.
-pub fn openings() -> Traffic {
-    Traffic::union_of(Direction::NAMED.map(opening))
 }

@@ -3,11 +3,10 @@
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::entries::openings;
 use super::slice::Outcome;
 use super::{Hosts, Population, Whom};
 use crate::plan::{self, Impact, Impacts, Kind, Plan, Scope};
-use crate::ruleset::{Cache, compile};
+use crate::ruleset::{Cache, compile, openings};
 use crate::text::at_most;
 use crate::traffic::{Direction, Traffic};
 

@@ -4,11 +4,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Fleet;
 use super::chain::{Chain, Decider, Link, pinned};
-use super::entries::{Entry, openings};
+use super::ends::{at, member};
+use super::entries::Entry;
 use crate::input::Problem;
 use crate::policy::{Action, Pin};
 use crate::render::InWords;
 use crate::render::prose::{self, Heading};
+use crate::ruleset::openings;
 use crate::source::Setting;
 use crate::traffic::{Direction, Family, Field, Protocol, Span, Traffic};
 
@@ -76,9 +78,7 @@ pub const PIN_HINT: &str = "a pin holds whatever the source says; narrow it in `
 /// The connections that `guard` is about: those of other machines, within any limit.
 fn guarded(guard: &Entry<'_>) -> Traffic {
     let own = [(Family::V4, Span::prefix(Family::V4, 127 << 24, 8)), (Family::V6, Span::one(1u8))];
-    let own = own
-        .map(|(family, span)| &Traffic::of_family(family) & &Field::from(family).within(&[span]));
-    (&(&guard.traffic & &openings()) - &Traffic::union_of(own)).without_loopback().within_limits()
+    (&(&guard.traffic & &openings()) - &at(Field::from, own)).without_loopback().within_limits()
 }
 
 /// One packet of `traffic`, with its port and its sender, and only what else matters. A published
@@ -87,9 +87,7 @@ fn one_packet(traffic: &Traffic) -> String {
     let is_published = !traffic.overlaps(&!&Traffic::after_dnat());
     let mut rest =
         if is_published { traffic.as_dialled() } else { traffic - &Traffic::after_dnat() };
-    let strangers = STRANGERS.map(Family::split);
-    let strangers =
-        strangers.map(|(family, it)| &Traffic::of_family(family) & &Field::from(family).is(it));
+    let strangers = STRANGERS.map(|stranger| at(Field::from, [member(&stranger)]));
     let ordinary = [Field::PROTOCOL.is(Protocol::TCP.0), Field::PROTOCOL.is(Protocol::UDP.0)];
     for plain in ordinary.into_iter().chain([!&Field::PORT.is(0u8)]).chain(strangers) {
         rest = Some(&rest & &plain).filter(|it| !it.is_empty()).unwrap_or(rest);

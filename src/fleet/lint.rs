@@ -1,12 +1,12 @@
 //! Rules that do less than they say, on some host.
 
-use rustc_hash::FxHashMap;
-
 use super::chain::pinned;
-use super::entries::{Entry, openings, share_of};
+use super::entries::{Entry, share_of};
+use super::population::by_hosts;
 use super::{Fleet, Hosts};
 use crate::input::Problem;
 use crate::policy::{Action, Pin};
+use crate::ruleset::openings;
 use crate::text::listing;
 use crate::traffic::{Direction, Traffic, fold_balanced};
 
@@ -55,8 +55,11 @@ impl Fleet<'_> {
                 };
                 let excess = &traffic.ignoring_limits() - traffic;
                 let refused = if rule.action == Action::Allow { &excess } else { traffic };
-                let all_denied =
-                    || denied.holds(traffic, hosts, None).filter(|_| rule.action == Action::Allow);
+                let all_denied = || {
+                    (rule.action == Action::Allow)
+                        .then(|| denied.holds(traffic, hosts, None))
+                        .flatten()
+                };
                 let finding = if traffic.is_empty() {
                     let words =
                         "never matches: its sets are empty, or its `except` takes out everything";
@@ -122,14 +125,10 @@ impl Overlap {
 
 impl Cover {
     fn of(rules: impl Iterator<Item = (Hosts, Traffic)>) -> Self {
-        let (mut places, mut lists) = (FxHashMap::default(), Vec::<(Hosts, Vec<Overlap>)>::new());
-        for (hosts, once) in rules {
-            let at = *places.entry(hosts.clone()).or_insert(lists.len());
-            lists.extend((at == lists.len()).then(|| (hosts, Vec::new())));
-            lists[at].1.push(Overlap { once, twice: Traffic::NOTHING });
-        }
-        let groups =
-            lists.into_iter().map(|(hosts, all)| (hosts, fold_balanced(all, Overlap::join)));
+        let alone = rules.map(|(hosts, once)| (hosts, Overlap { once, twice: Traffic::NOTHING }));
+        let groups = by_hosts(alone)
+            .into_iter()
+            .map(|(hosts, all)| (hosts, fold_balanced(all, Overlap::join)));
         let groups = Vec::from_iter(groups);
         Self {
             whole: fold_balanced(groups.iter().map(|(_, it)| it.clone()), Overlap::join),

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::axis::{Axis, numbered, numbers_in};
 use super::values;
-use crate::policy::hosts::{Condition, Host, Labels, NAME, Selector};
+use crate::policy::hosts::{self, Condition, Host, Labels, NAME, Selector};
 use crate::source::Source;
 use crate::traffic::{Field, Traffic};
 
@@ -152,8 +152,10 @@ impl Population {
     pub fn by_values(&self, labels: &BTreeSet<&String>) -> Vec<Hosts> {
         let mut parts = BTreeMap::<_, Vec<_>>::new();
         for (number, host) in self.listed.iter().enumerate() {
-            let value = |label: &&String| host.labels.get(*label).map(|it| it.to_ascii_lowercase());
-            parts.entry(Vec::from_iter(labels.iter().map(value))).or_default().push(number);
+            parts
+                .entry(hosts::values(labels.iter().copied(), &host.labels))
+                .or_default()
+                .push(number);
         }
         parts.into_values().map(|numbers| self.among(numbers)).collect()
     }
@@ -223,4 +225,17 @@ pub fn divide<'a>(
         }
     }
     Some(parts)
+}
+
+/// The `items` that have the same hosts taken together, in the order in which those first come.
+pub fn by_hosts<T>(items: impl IntoIterator<Item = (Hosts, T)>) -> Vec<(Hosts, Vec<T>)> {
+    let (mut places, mut groups) = (FxHashMap::default(), Vec::<(Hosts, Vec<T>)>::new());
+    for (hosts, item) in items {
+        let at = *places.entry(hosts.clone()).or_insert_with(|| {
+            groups.push((hosts, Vec::new()));
+            groups.len() - 1
+        });
+        groups[at].1.push(item);
+    }
+    groups
 }

@@ -13,7 +13,7 @@ use super::population::divide;
 use super::{Fleet, Hosts, Population};
 use crate::input::Problem;
 use crate::policy::hosts::{Host, Labels, Names, Selector};
-use crate::policy::{Action, Pin};
+use crate::policy::{Action, Pin, Verdict};
 use crate::ruleset::first_packet;
 use crate::source::Source;
 use crate::traffic::{Direction, Family, Field, Packet, Span, Traffic};
@@ -36,16 +36,6 @@ pub struct Answer {
     /// Only for a question about two ends.
     pub verdict: Option<Verdict>,
     pub hosts: Vec<Reach>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Allow,
-    Deny,
-    Reject,
-    /// It depends on what the question leaves out, such as the interface.
-    Unknown,
 }
 
 /// What one host, or one kind of host, does.

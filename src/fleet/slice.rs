@@ -6,15 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::Hosts;
 use super::diff::Terms;
 use super::entries::Entry;
-use super::population::divide;
+use super::population::{by_hosts, divide};
 use crate::input::Problem;
 use crate::plan::{self, Desired, Impacts, Plan, Scope};
-use crate::policy::{Action, Endpoint, Match, Place, Policy, Rule, RuleName, SetName};
+use crate::policy::{Action, Endpoint, Match, Policy, Rule, RuleName, SetName};
 use crate::ruleset::Cache;
 use crate::traffic::{Direction, Family, Traffic};
 
@@ -72,17 +70,13 @@ pub struct Outcome {
 
 impl Backdrops {
     pub fn new<'e>(rules: impl Iterator<Item = (&'e Entry<'e>, &'e Hosts)>) -> Self {
-        let (mut places, mut lists) =
-            (FxHashMap::default(), Vec::<(Hosts, [Vec<Traffic>; 2])>::new());
-        for (entry, hosts) in rules {
-            let at = *places.entry(hosts).or_insert(lists.len());
-            lists.extend((at == lists.len()).then(|| (hosts.clone(), Default::default())));
-            lists[at].1[usize::from(entry.rule.action != Action::Allow)]
-                .push(entry.traffic.clone());
-        }
-        let rules = lists.iter().flat_map(|(_, lists)| lists.concat()).collect();
-        let groups = lists.into_iter().map(|(hosts, lists)| {
-            let [allowed, denied] = lists.map(Traffic::union_of);
+        let lists = by_hosts(rules.map(|(entry, hosts)| (hosts.clone(), entry)));
+        let rules = lists.iter().flat_map(|(_, all)| all).map(|it| it.traffic.clone()).collect();
+        let groups = lists.into_iter().map(|(hosts, all)| {
+            let [allowed, denied] = [true, false].map(|allows| {
+                let own = all.iter().filter(|it| (it.rule.action == Action::Allow) == allows);
+                Traffic::union_of(own.map(|it| it.traffic.clone()))
+            });
             (hosts, Backdrop { allowed, denied })
         });
         Self { groups: groups.collect(), rules, clipped: None }
@@ -177,15 +171,5 @@ impl Slice {
 }
 
 fn stand_in(name: &str, action: Action, matches: Match) -> Arc<Rule> {
-    let (name, place) = (RuleName::reserved(name), Place::default());
-    Arc::new(Rule {
-        name,
-        description: None,
-        action,
-        matches,
-        except: Vec::new(),
-        limit: None,
-        log: false,
-        place,
-    })
+    Arc::new(Rule::new(RuleName::reserved(name), action, matches))
 }

@@ -12,8 +12,10 @@ use super::shares::{Share, Shares};
 use super::staged::Item;
 use super::{Plan, pins};
 use crate::ruleset::names::{Slot, frame_direction};
-use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Rule, Ruleset, Table, opening};
-use crate::traffic::{Direction, Traffic};
+use crate::ruleset::{
+    Cache, Digest, Evaluator, POLICY_TABLE, Role, Rule, Ruleset, Table, openings,
+};
+use crate::traffic::Traffic;
 
 pub struct Impacts {
     /// One for each staged item.
@@ -67,8 +69,7 @@ impl Plan {
     pub fn impacts(&self, desired: &Desired, cache: &Cache) -> Impacts {
         // The baseline is set aside, or every description would be full of its holes.
         let (bare, [baseline, deniable]) = without_baseline(&self.next, cache);
-        let (before, new) =
-            (cache.allowed(&bare), Traffic::union_of(Direction::NAMED.map(opening)));
+        let (before, new) = (cache.allowed(&bare), openings());
         let opening = Shares::of(self, |items| {
             let after = apply(&bare, desired, items.iter().flat_map(|item| &item.changes));
             let after = cache.allowed(&without_own_guards(after));
@@ -188,7 +189,7 @@ impl Background<'_> {
 /// What going from one ruleset to the other does to new connections, with the baseline set aside.
 pub fn effect_on_connections(before: &Ruleset, after: &Ruleset, cache: &Cache) -> Scope {
     let [before, after] = [before, after].map(|it| cache.allowed(&without_baseline(it, cache).0));
-    let new = Traffic::union_of(Direction::NAMED.map(opening));
+    let new = openings();
     Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
 }
 

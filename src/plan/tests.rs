@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::policy::{
-    Action, Addresses, Defaults, Endpoint, Match, Pin, Place, Policy, Rule, Service,
-};
+use crate::policy::{Action, Addresses, Defaults, Endpoint, Match, Pin, Policy, Rule, Service};
 use crate::ruleset::Cache;
 use crate::ruleset::{Transaction, compile, wire};
 use crate::traffic::{Direction, Protocol, Span, Traffic};
@@ -30,17 +28,7 @@ fn from_set(set: &str, matches: Match) -> Match {
 }
 
 fn rule(name: &str, action: Action, matches: Match) -> Rule {
-    let name = name.parse().unwrap();
-    Rule {
-        name,
-        description: None,
-        action,
-        matches,
-        except: Vec::new(),
-        limit: None,
-        log: false,
-        place: Place::default(),
-    }
+    Rule::new(name.parse().unwrap(), action, matches)
 }
 
 fn policy(rules: Vec<Rule>, sets: &[(&str, &[u8])]) -> Policy {

@@ -12,6 +12,9 @@ use super::Place;
 /// The keys are lower-case. Case never matters in a value.
 pub type Labels = BTreeMap<String, String>;
 
+/// A host's values of some labels, in lower case.
+pub type Values = Vec<Option<String>>;
+
 /// The hosts of the inventory that have each address.
 pub type Names = BTreeMap<IpAddr, Vec<String>>;
 
@@ -98,6 +101,10 @@ impl Condition {
     pub fn all_patterns(&self) -> impl Iterator<Item = &str> {
         self.patterns.iter().chain(&self.excluded).map(String::as_str)
     }
+}
+
+pub fn values<'a>(keys: impl IntoIterator<Item = &'a String>, labels: &Labels) -> Values {
+    keys.into_iter().map(|key| labels.get(key).map(|value| value.to_ascii_lowercase())).collect()
 }
 
 pub fn is_glob(pattern: &str) -> bool {

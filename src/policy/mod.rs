@@ -114,6 +114,28 @@ impl fmt::Display for Action {
     }
 }
 
+/// The answer to a question about a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Deny,
+    Reject,
+    /// It depends on what the question leaves out, or on what cannot be worked out.
+    Unknown,
+}
+
+impl From<Option<Action>> for Verdict {
+    fn from(action: Option<Action>) -> Self {
+        match action {
+            Some(Action::Allow) => Self::Allow,
+            Some(Action::Deny) => Self::Deny,
+            Some(Action::Reject) => Self::Reject,
+            None => Self::Unknown,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: RuleName,
@@ -128,6 +150,20 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// One that no file states, with no exception, limit or log.
+    pub fn new(name: RuleName, action: Action, matches: Match) -> Self {
+        Self {
+            name,
+            description: None,
+            action,
+            matches,
+            except: Vec::new(),
+            limit: None,
+            log: false,
+            place: Place::default(),
+        }
+    }
+
     /// Every set that the rule names, with repeats.
     pub fn sets(&self) -> impl Iterator<Item = &SetName> {
         std::iter::once(&self.matches).chain(&self.except).flat_map(Match::sets)

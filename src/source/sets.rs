@@ -9,16 +9,13 @@ use super::read::Reader;
 use super::tree::{self, Kind, Tree};
 use super::{SourceError, scopes};
 use crate::input::{Entry, File, Members, Node, Problem};
-use crate::policy::hosts::{Labels, Selector};
+use crate::policy::hosts::{Labels, Selector, Values, values};
 use crate::policy::{Addresses, Place, SetName};
 use crate::traffic::{Family, Span};
 
 /// In all sets together. Those of a nested set count again in each set that holds it.
 pub(super) const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NESTING: usize = 32;
-
-/// A host's values of some labels, in lower case.
-type Values = Vec<Option<String>>;
 
 #[derive(Debug, Default)]
 pub struct Set {
@@ -65,10 +62,6 @@ impl Set {
         });
         members.clone()
     }
-}
-
-fn values<'a>(keys: impl IntoIterator<Item = &'a String>, labels: &Labels) -> Values {
-    keys.into_iter().map(|key| labels.get(key).map(|value| value.to_ascii_lowercase())).collect()
 }
 
 impl Peers {

@@ -6,9 +6,10 @@ use fastrand::Rng;
 
 use super::random::{Model, pick, seeds};
 use super::*;
-use crate::fleet::reach::{Question, Verdict, reach};
+use crate::fleet::reach::{Question, reach};
 use crate::plan::{self, Desired, Plan};
 use crate::policy::Action;
+use crate::policy::Verdict;
 use crate::ruleset::{Cache, Trace, compile, first_packet, unremarkable};
 use crate::traffic::{Direction, Packet, Protocol};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::Host;
+use super::{Host, free_name};
 use crate::policy::SetName;
 use crate::policy::hosts::{self, Labels, NAME, Selector};
 use crate::render::yaml;
@@ -44,11 +44,10 @@ impl Groups {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
         let wish = String::from_iter(words.join("-").chars().map(plain).take(50));
         let wish = if wish.parse::<SetName>().is_ok() { wish } else { format!("hosts-{wish}") };
-        let is_free =
-            |name: &String| !host.taken.contains(name) && !self.0.values().any(|it| it == name);
-        let free =
-            [wish.clone()].into_iter().chain((2..).map(|it| format!("{wish}-{it}"))).find(is_free);
-        self.0.entry(labels).or_insert(free.unwrap_or(wish)).clone()
+        let name = free_name(wish, |name| {
+            host.taken.contains(name) || self.0.values().any(|it| it == name)
+        });
+        self.0.entry(labels).or_insert(name).clone()
     }
 
     /// The `sets` key, for those of them that are `used`.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Groups;
-use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, peers};
+use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, free_name, peers};
 use crate::flows::Verdict;
 use crate::policy::{Service, catalog};
 use crate::render::{source, yaml};
@@ -49,10 +49,9 @@ pub fn lesson(
         found.extend(numbered(uses, &parties, &mut omitted));
         for (services, used) in found {
             let wish = format!("{}-{}", parties.direction, services.label);
-            let numbered = (2..).map(|number| format!("{wish}-{number}"));
-            let name =
-                [wish.clone()].into_iter().chain(numbered).find(|name| taken.insert(name.clone()));
-            rules.push(rule(&name.unwrap_or(wish), &parties, services, &used));
+            let name = free_name(wish, |name| taken.contains(name));
+            rules.push(rule(&name, &parties, services, &used));
+            taken.insert(name);
         }
     }
     let left_out = Vec::from_iter(omitted.0.into_values());

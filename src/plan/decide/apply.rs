@@ -10,7 +10,7 @@ use crate::plan::approval::{Grant, Ruling};
 use crate::plan::counting::Watching;
 use crate::plan::records::{Entry, Event, Occasion};
 use crate::plan::{Item, Plan, Unattended, counting, gained, pins};
-use crate::ruleset::{Cache, POLICY_TABLE, Transaction, opening};
+use crate::ruleset::{Cache, POLICY_TABLE, Transaction, openings};
 use crate::traffic::{Direction, Traffic};
 
 /// Commits `plan` and what is granted on top of it. If that fails, the pins and lost tables are still
@@ -222,7 +222,6 @@ fn connections_to_cut(plan: &Plan, rulings: &Rulings<'_>, cache: &Cache) -> Opti
     let cutting = rulings.cutting();
     let items = plan.granted.iter().filter(|item| cutting.contains(&item.id));
     let closed = Some(Traffic::union_of(items.map(Item::may_close))).filter(|it| !it.is_empty())?;
-    let spared =
-        &Traffic::union_of(Direction::NAMED.map(opening)) - &cache.dropped_remotely(&plan.next);
+    let spared = &openings() - &cache.dropped_remotely(&plan.next);
     Some(Step::CutConnections { closed, spared, pinned: pins::traffic(&plan.next, cache).surely() })
 }

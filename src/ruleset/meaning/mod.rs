@@ -24,7 +24,7 @@ use super::{Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Table};
 use crate::traffic::{Byte, Direction, Family, Span, Traffic};
 pub use exit::Exit;
 use machine::Machine;
-pub use ordinary::{first_packet, opening, ordinary, unremarkable};
+pub use ordinary::{first_packet, opening, openings, ordinary, unremarkable};
 pub use outcome::{Outcome, Step};
 pub use trace::{Stop, Trace};
 use walk::CallStack;

@@ -38,6 +38,11 @@ pub fn opening(direction: Direction) -> Traffic {
     ])
 }
 
+/// The [`opening`] packets of every direction.
+pub fn openings() -> Traffic {
+    Traffic::union_of(Direction::NAMED.map(opening))
+}
+
 /// Traffic that this host sends to itself.
 fn over_loopback(direction: Direction) -> Traffic {
     let (interface, index) = match direction {

@@ -14,9 +14,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::plan::{Approval, History, Id, Kind, Target};
-use crate::policy::{
-    self, Action::*, Addresses, Defaults, Endpoint, Match, Pin, Place, Policy, Service,
-};
+use crate::policy::{self, Action::*, Addresses, Defaults, Endpoint, Match, Pin, Policy, Service};
 use crate::traffic::{Direction, Protocol, Span};
 use machine::{Machine, Ran};
 
@@ -39,17 +37,7 @@ fn from_set(set: &str, matches: Match) -> Match {
 }
 
 fn rule(name: &str, action: policy::Action, matches: Match) -> policy::Rule {
-    let (name, except, place) = (name.parse().unwrap(), Vec::new(), Place::default());
-    policy::Rule {
-        name,
-        description: None,
-        action,
-        matches,
-        except,
-        limit: None,
-        log: false,
-        place,
-    }
+    policy::Rule::new(name.parse().unwrap(), action, matches)
 }
 
 fn allow(name: &str, ports: &[u16]) -> policy::Rule {
