@@ -75,7 +75,7 @@ impl Fleet<'_> {
             let message = format!(
                 "the rules together are too large for one host, and there are more than {MOST_KINDS} kinds of host to try"
             );
-            return Some((Problem::new(message).hint(Expansion::HINT), Traffic::EVERYTHING));
+            return Some((Expansion::refusal(Problem::new(message)), Traffic::EVERYTHING));
         };
         kinds.into_iter().find_map(|kind| {
             Some((self.source.policy_for(&self.population.first(&kind).1).err()?, kind))

@@ -1,5 +1,6 @@
 //! How far the lists of a match multiply, so that a few lines cannot stand for millions of rules.
 
+use super::{Fault, Problem};
 use crate::policy::{Endpoint, Match, Service};
 use crate::traffic::{Direction, Family};
 
@@ -16,8 +17,12 @@ pub struct Expansion {
 }
 
 impl Expansion {
-    pub const HINT: &str =
-        "a match's lists combine each with each; name one set, a range or `eth*` instead";
+    /// Marks `problem` as one of matches that are too large, and says what to do about it.
+    pub fn refusal(problem: Problem) -> Problem {
+        let hint =
+            "a match's lists combine each with each; name one set, a range or `eth*` instead";
+        problem.fault(Fault::TooLarge).hint(hint)
+    }
 
     /// Checks `matches` by itself, and counts only what it lists. A whole source is read this way,
     /// because only one host's matches are ever compiled together.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::expansion::Expansion;
-use super::{Fields, Members, Node, Problem, Warnings, service};
+use super::{Fault, Fields, Members, Node, Problem, Warnings, service};
 use crate::policy::{Endpoint, Match, Service, SetName};
 use crate::traffic::{Direction, Family};
 
@@ -50,7 +50,7 @@ impl Scope {
         let matches = self.read_fields(&fields, rule)?;
         self.expansion
             .add_unmultiplied(&matches)
-            .map_err(|excess| node.locate(Problem::new(excess).hint(Expansion::HINT)))?;
+            .map_err(|excess| node.locate(Expansion::refusal(Problem::new(excess))))?;
         Ok(matches)
     }
 
@@ -132,7 +132,8 @@ impl Scope {
             }
         };
         let known = Vec::from_iter(self.sets.iter().map(SetName::to_string));
-        let problem = node.problem(format!("unknown set `{name}`")).hint(hint);
+        let problem =
+            node.problem(format!("unknown set `{name}`")).fault(Fault::UnknownName).hint(hint);
         problem.suggest(name, known.iter().map(String::as_str))
     }
 }

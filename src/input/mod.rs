@@ -24,7 +24,7 @@ pub use fields::Fields;
 pub use file::File;
 pub use flags::{match_from_flags, packet_from_flags};
 pub use node::{Entry, Node};
-pub use problem::Problem;
+pub use problem::{Fault, Problem};
 
 pub(crate) use address::Members;
 pub(crate) use matching::{MATCH_KEYS, Scope};

@@ -17,6 +17,18 @@ pub struct Problem {
     pub hint: Option<String>,
     /// The line with a no-break space that is the likely cause.
     pub no_break_space: Option<NonZeroU32>,
+    pub fault: Fault,
+}
+
+/// What a reader that goes on after an error needs to know of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fault {
+    #[default]
+    Other,
+    /// No set or service has that name.
+    UnknownName,
+    /// The matches so far multiply beyond a limit.
+    TooLarge,
 }
 
 impl Problem {
@@ -28,6 +40,11 @@ impl Problem {
     /// A problem with a whole file.
     pub fn in_file(file: &str, message: impl Into<String>) -> Self {
         Self { file: file.into(), ..Self::new(message) }
+    }
+
+    #[must_use]
+    pub fn fault(self, fault: Fault) -> Self {
+        Self { fault, ..self }
     }
 
     #[must_use]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fields, Node, Problem, whole_number};
+use super::{Fault, Fields, Node, Problem, whole_number};
 use crate::policy::{Service, Unpaired, catalog};
 use crate::traffic::{Family, Protocol, Span};
 
@@ -200,7 +200,8 @@ fn named(
         let Some(mut services) = defined.get(&name).cloned().or_else(|| catalog::service(&name))
         else {
             let known = defined.keys().map(String::as_str).chain(catalog::service_names());
-            let problem = node.problem(format!("unknown service `{name}`"));
+            let problem =
+                node.problem(format!("unknown service `{name}`")).fault(Fault::UnknownName);
             return Err(problem
                 .hint("define it under `services`, or use `port`")
                 .suggest(&name, known));

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::input::{Expansion, Problem};
+use crate::input::{Fault, Problem};
 
 /// No variant holds a password or a token.
 #[derive(Debug, thiserror::Error)]
@@ -88,13 +88,11 @@ impl Errors {
     }
 
     pub(super) fn add(&mut self, problem: Problem) -> Result<(), SourceError> {
-        let is_about_a_name =
-            ["unknown set ", "unknown service "].iter().any(|it| problem.message.starts_with(it));
-        if self.has_lost_names && is_about_a_name {
+        if self.has_lost_names && problem.fault == Fault::UnknownName {
             return Ok(());
         }
         // Once the matches are too large, every later one would be too.
-        if self.is_full() || problem.hint.as_deref() == Some(Expansion::HINT) {
+        if self.is_full() || problem.fault == Fault::TooLarge {
             return Err(problem.into());
         }
         self.found.push(problem);

@@ -139,7 +139,7 @@ impl Source {
                 .into_iter()
                 .chain(&rule.except)
                 .try_for_each(|one| expansion.add(one));
-            added.map_err(|excess| self.problem(&rule.place, excess).hint(Expansion::HINT))?;
+            added.map_err(|excess| Expansion::refusal(self.problem(&rule.place, excess)))?;
         }
         Ok(Policy { defaults: self.defaults_for(labels)?, sets: self.sets_for(labels), rules })
     }
