@@ -60,12 +60,9 @@ impl Groups {
         if plan.additions.is_empty() && plan.staged.is_empty() {
             return;
         }
-        let items = |plan: &Plan| {
-            Vec::from_iter(plan.staged.items.iter().map(|it| (it.id, it.kind, it.line.clone())))
+        let is_twin = |it: &&mut Draft| {
+            it.plan.additions == plan.additions && listed(&it.plan).eq(listed(&plan))
         };
-        let own = items(&plan);
-        let is_twin =
-            |it: &&mut Draft| it.plan.additions == plan.additions && items(&it.plan) == own;
         let Some(twin) = self.0.iter_mut().find(is_twin) else {
             return self.0.push(Draft { plan, impacts, shares: vec![(share, effect)] });
         };
@@ -169,4 +166,9 @@ impl Share {
             is_exact: self.is_exact,
         }
     }
+}
+
+/// What a review lists of each item that waits.
+fn listed(plan: &Plan) -> impl Iterator<Item = impl PartialEq> {
+    plan.staged.items.iter().map(|item| (item.id, item.kind, &item.line))
 }
