@@ -191,8 +191,10 @@ pub fn within(traffic: &Traffic, whole: &Traffic) -> String {
     if rest.is_empty() || !traffic.is_within(whole) || plain(traffic).is_empty() {
         return direct;
     }
-    let by_exception = format!("{}, except {}", whole.in_words(), rest.in_words());
-    let is_better = by_exception.len() < direct.len() || direct.ends_with(CUT_SHORT);
+    let all = whole.in_words();
+    let by_exception = format!("{all}, except {}", rest.in_words());
+    let leaves_out_less = direct.ends_with(CUT_SHORT) && !all.ends_with(CUT_SHORT);
+    let is_better = by_exception.len() < direct.len() || leaves_out_less;
     if is_better { by_exception } else { direct }
 }
 
@@ -307,5 +309,19 @@ mod tests {
         let rest = &Traffic::going(Direction::Inbound) - &tcp(Direction::Inbound, 22);
         assert_eq!(rest.in_words(), "inbound any but tcp; inbound tcp any but 22");
         assert_eq!(Traffic::NOTHING.in_words(), "nothing");
+    }
+
+    #[test]
+    fn a_description_that_is_cut_short_takes_no_exceptions() {
+        let v4 = Field::FAMILY.is(Family::V4 as u8);
+        let pair = |n: u16| {
+            let client = Field::from(Family::V4).is(0xc000_0200 + 2 * u32::from(n));
+            &(&tcp(Direction::Inbound, 1000 + 2 * n) & &v4) & &client
+        };
+        let [most, all] = [7, 8].map(|count| Traffic::union_of((0..count).map(pair)));
+        assert!(most.in_words().ends_with(CUT_SHORT));
+        assert_eq!(within(&most, &all), most.in_words());
+        let whole = within(&most, &Traffic::going(Direction::Inbound));
+        assert!(whole.starts_with("inbound anything, except "), "{whole}");
     }
 }
