@@ -11,6 +11,7 @@ use super::staged::{Id, Item, Staged};
 use crate::policy::hosts::{Labels, Selector};
 use crate::ruleset::Digest;
 use crate::text::count;
+use crate::traffic::Traffic;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Approval {
@@ -94,6 +95,8 @@ pub(super) struct Grant {
     items: BTreeSet<Id>,
     /// The approval's own items that go with those which add up several steps.
     stands_for: BTreeSet<Id>,
+    /// What the change that was reviewed closes here, if the approval names one.
+    pub reviewed: Option<Traffic>,
 }
 
 impl ApprovalFile {

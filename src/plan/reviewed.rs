@@ -39,7 +39,7 @@ pub(super) fn rule_on(
         catch_up(&mut cases, plan, terms, replay);
         withhold_what_was_not_shown(&mut cases, ledger, plan, replay);
     }
-    cases.into_iter().map(|case| case.ruling).collect()
+    cases.into_iter().map(Case::into_ruling).collect()
 }
 
 impl<'a> Case<'a> {
@@ -75,6 +75,13 @@ impl<'a> Case<'a> {
         };
         let ruling = ledger.rule_on(approval, &plan.staged, objection, terms);
         Self { approval: Some(approval), step, ruling }
+    }
+
+    fn into_ruling(mut self) -> Ruling {
+        if let Ruling::Grants(grant) = &mut self.ruling {
+            grant.reviewed = self.step.map(|step| step.shown.closes);
+        }
+        self.ruling
     }
 
     fn grant(&self) -> Option<&Grant> {

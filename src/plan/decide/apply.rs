@@ -9,7 +9,7 @@ use crate::layout::{self, Layout};
 use crate::plan::approval::{Grant, Ruling};
 use crate::plan::counting::Watching;
 use crate::plan::records::{Entry, Event, Occasion};
-use crate::plan::{Item, Plan, Unattended, counting, gained, pins};
+use crate::plan::{Plan, Unattended, counting, gained, pins};
 use crate::ruleset::{Cache, POLICY_TABLE, Transaction, openings};
 use crate::traffic::{Direction, Traffic};
 
@@ -219,9 +219,7 @@ fn final_failure<'a>(
 }
 
 fn connections_to_cut(plan: &Plan, rulings: &Rulings<'_>, cache: &Cache) -> Option<Step> {
-    let cutting = rulings.cutting();
-    let items = plan.granted.iter().filter(|item| cutting.contains(&item.id));
-    let closed = Some(Traffic::union_of(items.map(Item::may_close))).filter(|it| !it.is_empty())?;
+    let closed = Some(rulings.cutting(&plan.granted)).filter(|it| !it.is_empty())?;
     let spared = &openings() - &cache.dropped_remotely(&plan.next);
     Some(Step::CutConnections { closed, spared, pinned: pins::traffic(&plan.next, cache).surely() })
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::approval::{Grant, Ruling};
 use crate::plan::records::{Alert, AlertKind, Approved};
-use crate::plan::{Approval, ApprovalFile, Id, Warrant};
+use crate::plan::{Approval, ApprovalFile, Id, Item, Warrant};
 use crate::ruleset::Digest;
 use crate::text::count;
+use crate::traffic::Traffic;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApprovalReport {
@@ -57,12 +58,15 @@ impl<'a> Rulings<'a> {
         self.granting().filter_map(|(_, approval, _)| approval.confirm_within).min()
     }
 
-    /// The items whose open connections are to be ended.
-    pub fn cutting(&self) -> BTreeSet<Id> {
-        self.granting()
-            .filter(|(_, approval, _)| approval.cut_connections)
-            .flat_map(|(.., grant)| grant.items().iter().copied())
-            .collect()
+    /// The traffic whose open connections are to be ended. On a host that catches up, an item can add
+    /// up several steps, so each file cuts no more than its own step closes.
+    pub fn cutting(&self, granted: &[Item]) -> Traffic {
+        let cutting = self.granting().filter(|(_, approval, _)| approval.cut_connections);
+        Traffic::union_of(cutting.map(|(.., grant)| {
+            let own = granted.iter().filter(|item| grant.items().contains(&item.id));
+            &Traffic::union_of(own.map(Item::may_close))
+                & grant.reviewed.as_ref().unwrap_or(&Traffic::EVERYTHING)
+        }))
     }
 
     pub fn spending(&self) -> Vec<(Digest, BTreeSet<Id>)> {

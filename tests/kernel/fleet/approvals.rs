@@ -91,6 +91,38 @@ fn an_approval_waits_for_its_window_and_then_cuts_the_connections_that_it_says()
     });
 }
 
+fn app(ports: &str) -> Source {
+    Source::closed().allow("app", &format!("port: [{ports}]"))
+}
+
+/// From `start`, a step with `cut_connections` closes port 82, and then one without closes port 81.
+fn assert_only_the_first_step_cuts(host: &Host, start: Source) {
+    host.deploy(start);
+    host.assert_open(&[inbound(81), inbound(82)]);
+    let [kept, cut] = [81, 82].map(|port| host.connect(inbound(port)));
+    host.commit(app("80, 81"));
+    host.drop_approval("first.yaml", printed_approval(host, "--cut-connections"));
+    host.commit(app("80"));
+    host.drop_approval("second.yaml", printed_approval(host, ""));
+
+    host.sync().settled();
+    host.assert_closed(&[inbound(81), inbound(82)]);
+    cut.iter().for_each(|connection| connection.assert_cut());
+    kept.iter().for_each(|connection| connection.echo().unwrap());
+}
+
+#[test]
+fn g14_an_item_that_adds_up_two_steps_cuts_only_the_connections_of_the_one_that_asked() {
+    scenario(|host| assert_only_the_first_step_cuts(host, app("80, 81, 82")));
+}
+
+#[test]
+fn g14_a_removed_rule_cuts_no_connection_that_only_a_later_step_closes() {
+    scenario(|host| {
+        assert_only_the_first_step_cuts(host, app("80, 81").allow("old", "port: [81, 82]"));
+    });
+}
+
 #[test]
 fn flows_name_the_hosts_of_the_inventory_and_learn_makes_a_set_of_them() {
     scenario(|host| {
