@@ -227,3 +227,20 @@ fn a_stored_ruleset_loads_whole_and_a_mangled_one_does_not_panic() {
         assert!(!Transaction::replacing(&observed.live, &plan.next).is_empty());
     }
 }
+
+#[test]
+fn what_a_rule_loses_includes_the_members_that_its_set_is_losing_too() {
+    let version = |app: Match, members: &[u8]| {
+        let other = rule("other", Action::Allow, from_set("s", inbound(&[90])));
+        policy(vec![rule("app", Action::Allow, app), other], &[("s", members)])
+    };
+    let old = version(from_set("s", inbound(&[80, 81])), &[2, 4]);
+    for (ports, words) in [
+        (&[80][..], "allow inbound tcp 81 from 0.0.0.2, 0.0.0.4 (it becomes"),
+        (&[80, 82], "(only this goes: allow inbound tcp 81 from 0.0.0.2, 0.0.0.4)"),
+    ] {
+        let plan = plan(&old, &version(from_set("s", inbound(ports)), &[4]));
+        let summaries = Vec::from_iter(plan.staged.items.iter().map(|it| &it.line.summary));
+        assert!(summaries.iter().any(|it| it.contains(words)), "{summaries:?}");
+    }
+}

@@ -327,7 +327,7 @@ pub fn covers(wider: &Outcome, narrower: &Outcome) -> bool {
 fn loss(old: &Outcome, new: &Outcome) -> String {
     match &old.accept - &new.accept {
         allowed if allowed.is_empty() => format!("deny {}", (&old.drop - &new.drop).in_words()),
-        allowed if allowed.surely().is_empty() => format!("allow {}", allowed.in_words()),
-        allowed => format!("allow {}", allowed.surely().in_words()),
+        allowed if allowed.within_limits().is_empty() => format!("allow {}", allowed.in_words()),
+        allowed => format!("allow {}", allowed.within_limits().in_words()),
     }
 }

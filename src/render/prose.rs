@@ -233,12 +233,13 @@ impl Phrase {
         states.retain(|state| *state != State::New);
         let is_icmp = matches!(pattern.protocols()[..], [only] if only.is_icmp());
         let is_forwarded = directions.contains(&Direction::Forward);
-        let conditions = (pattern.entries().filter(|(key, _)| *key != Key::Family))
+        let conditions: Vec<_> = (pattern.entries().filter(|(key, _)| *key != Key::Family))
             .filter_map(|(key, values)| {
                 Condition::shortest(key.as_stated(is_forwarded), values, is_icmp)
             })
             .collect();
-        let family = pattern.family().filter(|_| !is_icmp && !pattern.has_addresses());
+        let lists_addresses = conditions.iter().any(|it| it.key.is_address() && !it.is_negated);
+        let family = pattern.family().filter(|_| !is_icmp && !lists_addresses);
         let lists_ipv6 = pattern.family() != Some(Family::V4);
         Self { directions, family, states, conditions, lists_ipv6 }
     }
@@ -254,7 +255,7 @@ impl Phrase {
             return false;
         }
         match (&ours[..], &theirs[..]) {
-            ([], []) => self.family = None,
+            ([], []) => {}
             ([ours], [theirs])
                 if (ours.key, ours.is_negated) == (theirs.key, theirs.is_negated)
                     && self.lists_ipv6 != other.lists_ipv6 =>
@@ -265,6 +266,7 @@ impl Phrase {
             }
             _ => return false,
         }
+        self.family = None;
         true
     }
 
@@ -323,5 +325,16 @@ mod tests {
         assert_eq!(within(&most, &all), most.in_words());
         let whole = within(&most, &Traffic::going(Direction::Inbound));
         assert!(whole.starts_with("inbound anything, except "), "{whole}");
+    }
+
+    #[test]
+    fn all_addresses_but_some_name_their_family_unless_both_are_meant() {
+        let but = |family: Family, address: u128| {
+            &(&tcp(Direction::Inbound, 80) & &Traffic::of_family(family))
+                - &Field::from(family).is(address)
+        };
+        let (v4, v6) = (but(Family::V4, 0xc000_0209), but(Family::V6, 0x2001_0db8 << 96 | 9));
+        assert_eq!(v4.in_words(), "inbound ipv4 tcp 80 from any but 192.0.2.9");
+        assert_eq!((&v4 | &v6).in_words(), "inbound tcp 80 from any but 192.0.2.9, 2001:db8::9");
     }
 }
