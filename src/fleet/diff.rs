@@ -64,7 +64,7 @@ pub fn diff(
     let [before, after] = roster::populations([old, new], view, &mut warnings);
     let fleets @ [old, new] = [&Fleet::new(old, before), &Fleet::new(new, after)];
     warnings.extend(new.blurred().into_iter().chain(roster::unreviewed(fleets)));
-    warnings.extend(roster::changed_guards([old.source, new.source]));
+    warnings.extend(old.weakened_guards(new));
 
     let (population, selector) = (&new.population, Selector::of_labels(&view.labels));
     let in_view = &old.population.select(&selector) | &population.select(&selector);

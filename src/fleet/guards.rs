@@ -1,17 +1,18 @@
 //! A source's guards: what must happen to every connection that they match, on all of their hosts.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use super::Fleet;
 use super::chain::{Chain, Decider, Link, pinned};
 use super::ends::{at, member};
 use super::entries::Entry;
 use crate::input::Problem;
-use crate::policy::{Action, Pin};
+use crate::policy::{Action, Pin, Rule};
 use crate::render::InWords;
 use crate::render::prose::{self, Heading};
 use crate::ruleset::openings;
-use crate::source::Setting;
+use crate::source::{Scoped, Setting};
 use crate::traffic::{Direction, Family, Field, Protocol, Span, Traffic};
 
 /// Senders from the ranges for documentation, which make the plainest examples.
@@ -44,6 +45,35 @@ impl<'s> Fleet<'s> {
             Some(self.source.problem(&guard.rule.place, message).hint(PIN_HINT))
         });
         warnings.collect()
+    }
+
+    /// A warning for each guard that goes, changes or covers less in `new`, as it may by a set or a
+    /// label. That need change no host, but it frees the next commit.
+    pub(super) fn weakened_guards(&self, new: &Fleet<'_>) -> Vec<Problem> {
+        let stated = |Scoped { hosts, item }: &Scoped<Arc<Rule>>| {
+            (hosts.clone(), item.action, item.matches.clone(), item.except.clone())
+        };
+        let kept = Vec::from_iter(new.source.guards.iter().map(stated));
+        let warnings = self.source.guards.iter().filter_map(|guard| {
+            let about = format!("guard `{}`, at {},", guard.item.name, guard.item.place);
+            let own = stated(guard);
+            let Some(twin) = kept.iter().position(|it| *it == own) else {
+                return Some(format!("{about} is removed or changed"));
+            };
+            let lost = &self.covered_by(guard) - &new.covered_by(&new.source.guards[twin]);
+            (!lost.is_empty()).then(|| {
+                let (hosts, words) =
+                    (self.population.whom(&lost.hosts()), lost.packets().in_words());
+                format!("{about} covers less on {}: it no longer guards {words}", hosts.description)
+            })
+        });
+        warnings.map(Problem::new).collect()
+    }
+
+    /// The connections that `guard` is about, on each of its hosts.
+    fn covered_by(&self, guard: &'s Scoped<Arc<Rule>>) -> Traffic {
+        let entries = self.entries(std::slice::from_ref(guard));
+        Traffic::union_of(entries.iter().map(|it| &(&it.traffic & &openings()) & &it.hosts))
     }
 
     fn breach(&self, guard: &Entry<'_>, link: &Link<'_>, part: &Traffic) -> Problem {

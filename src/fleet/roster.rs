@@ -1,16 +1,14 @@
 //! The hosts that a comparison of two versions is about, and what changes though no plan shows it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::diff::View;
 use super::population::likeness;
 use super::{Fleet, Population};
 use crate::input::Problem;
-use crate::policy::Rule;
 use crate::policy::hosts::{Host, Labels, NAME, Selector};
 use crate::render::InWords;
-use crate::source::{Scoped, Source};
+use crate::source::Source;
 use crate::text::listing;
 
 /// The same hosts under the same numbers, with the labels that each version gives them.
@@ -70,16 +68,4 @@ pub fn unreviewed(fleets: [&Fleet<'_>; 2]) -> Option<Problem> {
     let listed = listing(names.iter().map(|name| format!("`{name}`")));
     (!names.is_empty())
         .then(|| Problem::new(format!("these rules change, but select no host: {listed}")))
-}
-
-/// A warning for each guard that goes or changes. That changes no host, but it frees the next commit.
-pub fn changed_guards([old, new]: [&Source; 2]) -> impl Iterator<Item = Problem> {
-    let meaning = |it: &Scoped<Arc<Rule>>| {
-        (it.hosts.clone(), it.item.action, it.item.matches.clone(), it.item.except.clone())
-    };
-    let kept = Vec::from_iter(new.guards.iter().map(meaning));
-    let lost = old.guards.iter().filter(move |guard| !kept.contains(&meaning(guard)));
-    lost.map(|Scoped { item, .. }| {
-        Problem::new(format!("guard `{}`, at {}, is removed or changed", item.name, item.place))
-    })
 }

@@ -202,3 +202,27 @@ fn a_change_that_differs_among_too_many_hosts_is_shown_by_its_extremes() {
     let plans = difference.groups.iter().map(|it| (it.plan.staged.items.len(), it.is_exact));
     assert_eq!(Vec::from_iter(plans), [(1, false), (0, false)]);
 }
+
+#[test]
+fn a_guard_that_covers_less_gets_a_warning_however_that_comes_about() {
+    let old = format!(
+        "rules: []
+sets: {{ trusted: [192.0.2.11] }}
+guards:
+- {{ name: g, hosts: {{ role: db }}, expect: deny, match: {{ port: 5432 }}, except: {{ from: trusted }} }}{INVENTORY}"
+    );
+    let warnings = |from, to| {
+        let new = read(&old.replace(from, to));
+        let Difference { warnings, .. } =
+            diff(&read(&old), &new, &View::default(), &terms()).unwrap();
+        String::from_iter(warnings.iter().map(|it| format!("{it}\n")))
+    };
+    assert_has(&warnings("5432", "5433"), "guard `g`, at a.yaml:4, is removed or changed");
+    assert_has(
+        &warnings("[192.0.2.11]", "[192.0.2.11, 10.0.0.0/8]"),
+        "covers less on db-01: it no longer guards inbound tcp 5432 from 10.0.0.0/8\n",
+    );
+    assert_has(&warnings("role: db, env", "role: cache, env"), "covers less on db-01");
+    assert_eq!(warnings("role: web, env: test", "role: db, env: test"), "");
+    assert_eq!(warnings("name: g,", "name: renamed,"), "");
+}
