@@ -22,8 +22,7 @@ pub fn run(setup: &Setup, flags: MatchFlags) -> Result<Output, Failure> {
         infer_direction(from, to, &sockets::networks()).filter(|_| value("direction").is_none());
     pairs.extend(inferred.iter().map(|(direction, _)| ("direction", direction.to_string())));
 
-    let explanation =
-        Agent::open(setup)?.explain(&packet_from_flags(&pairs, &Default::default())?)?;
+    let explanation = Agent::open(setup)?.explain(&packet_from_flags(&pairs)?)?;
     let explanation = Explanation { inferred_because: inferred.map(|(_, why)| why), ..explanation };
     let mut text = verdict(&explanation);
     let why = explanation.nearest.iter().map(nearest).chain(explanation.past.iter().map(past));

@@ -10,8 +10,8 @@ use super::offline::source_and_config;
 use super::output::{Failure, Output, bold, coloured};
 use crate::agent::Setup;
 use crate::fleet::reach::{Answer, Question, Reach, reach};
-use crate::input::packet_from_flags;
-use crate::policy::Verdict;
+use crate::input::services_from_flags;
+use crate::policy::{Match, Verdict};
 use crate::text::{listing, printable};
 
 #[derive(Args)]
@@ -26,6 +26,9 @@ pub struct Flags {
     /// The server, likewise
     #[arg(long, value_name = "HOST")]
     to: Option<String>,
+    /// The client's port; by default any
+    #[arg(long)]
+    source_port: Option<String>,
     /// ipv4 or ipv6
     #[arg(long)]
     family: Option<String>,
@@ -42,22 +45,28 @@ struct Connection {
     /// A name or a number; tcp where a port is given
     #[arg(long)]
     protocol: Option<String>,
-    /// A service of the source, or a built-in one; its first port stands for it
+    /// A service of the source, or a built-in one
     #[arg(long)]
     service: Option<String>,
 }
 
 pub fn run(setup: &Setup, flags: Flags, as_json: bool) -> Result<Output, Failure> {
-    let Flags { dir, connection: Connection { port, protocol, service }, from, to, family, labels } =
-        flags;
+    let Flags { dir, connection, from, to, source_port, family, labels } = flags;
     // On a host the working directory is rarely a source, and elsewhere there is no config.
     let here = (!setup.config.exists() && !setup.names_a_config()).then(|| PathBuf::from("."));
     let (source, config) = source_and_config(setup, dir.or(here).as_deref())?;
-    let pairs = [("port", port), ("protocol", protocol), ("service", service), ("family", family)];
+    let Connection { port, protocol, service } = connection;
+    let pairs = [
+        ("port", port),
+        ("protocol", protocol),
+        ("service", service),
+        ("source_port", source_port),
+        ("family", family),
+    ];
     let pairs = Vec::from_iter(pairs.into_iter().filter_map(|(key, value)| Some((key, value?))));
-    let packet = packet_from_flags(&pairs, &source.services)?;
+    let Match { services, family, .. } = services_from_flags(&pairs, &source.services)?;
     let labels = labels.pairs.into_iter().collect();
-    let answer = reach(&source, &Question { packet, from, to, labels }, &config.pins)?;
+    let answer = reach(&source, &Question { services, family, from, to, labels }, &config.pins)?;
     // For a large fleet, the JSON takes longer than all the rest.
     if as_json {
         return Ok(Output::new(String::new(), &answer));
@@ -82,7 +91,9 @@ fn text(Answer { verdict, hosts }: &Answer) -> String {
         groups.sort_by_key(|(first, _)| first.senders.from.is_empty());
     }
     let mut text = verdict.map_or(String::new(), |it| bold(coloured(it, 0)) + "\n\n");
-    for (first, names) in groups {
+    for (first, mut names) in groups {
+        // A client stands once for each server that has the address.
+        names.dedup();
         let names = listing(names.iter().map(|name| printable(name, 1000)));
         text += &format!("{}: {} {}\n", bold(names), coloured(first.verdict, 0), first.direction);
         for reason in &first.reasons {
@@ -92,7 +103,7 @@ fn text(Answer { verdict, hosts }: &Answer) -> String {
         }
     }
     if hosts.iter().any(|host| host.verdict == Verdict::Unknown) {
-        text += "\n`unknown` depends on the interface or the client's port. On the host, `fwagent explain` takes both.\n";
+        text += "\n`unknown` depends on the interface, the client's port, or which of several ports is meant. Narrow the question with `--source-port`, `--port` or `--protocol`. On the host, `fwagent explain` also takes `--interface`.\n";
     }
     text
 }

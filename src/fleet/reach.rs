@@ -13,17 +13,18 @@ use super::population::divide;
 use super::{Fleet, Hosts, Population};
 use crate::input::Problem;
 use crate::policy::hosts::{Host, Labels, Names, Selector};
-use crate::policy::{Action, Pin, Verdict};
-use crate::ruleset::first_packet;
+use crate::policy::{Action, Pin, Service, Verdict};
+use crate::ruleset::ordinary;
 use crate::source::Source;
-use crate::traffic::{Direction, Family, Field, Packet, Span, Traffic};
+use crate::traffic::{Direction, Family, Field, Span, Traffic};
 
 /// How many kinds of host may each get another answer.
 const MOST_KINDS: usize = 10_000;
 
 pub struct Question {
-    /// Without its addresses.
-    pub packet: Packet,
+    /// What is connected to. Where its parts fare differently, the verdict is unknown.
+    pub services: Vec<Service>,
+    pub family: Option<Family>,
     /// Each is a host's name or an address.
     pub from: Option<String>,
     pub to: Option<String>,
@@ -75,9 +76,8 @@ pub struct Senders {
 struct Inquiry<'s> {
     fleet: &'s Fleet<'s>,
     chain: Chain<'s>,
-    packet: &'s Packet,
-    /// The addresses that the question gives.
-    addressed: Traffic,
+    /// The services and the addresses that the question gives.
+    connections: Traffic,
     names: Names,
     senders: RefCell<FxHashMap<Traffic, Rc<Senders>>>,
 }
@@ -87,7 +87,7 @@ struct Fates<'s> {
     parts: Vec<(Decider<'s>, Action, Traffic)>,
     /// The pairs that nothing refuses.
     surely: Traffic,
-    /// Those too that pass on some interface, or from some port.
+    /// Those too that pass on some interface, or with some of the ports.
     maybe: Traffic,
 }
 
@@ -104,8 +104,12 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     let inquiry = Inquiry {
         chain: Chain::of_hosts(&fleet, &fleet.entries(&source.rules), pins),
         fleet: &fleet,
-        packet: &question.packet,
-        addressed: &from & &to,
+        connections: Traffic::all_of([
+            Traffic::union_of(question.services.iter().map(connections_to)),
+            question.family.map_or(Traffic::EVERYTHING, Traffic::of_family),
+            from,
+            to,
+        ]),
         names: source.inventory.names(),
         senders: RefCell::default(),
     };
@@ -138,6 +142,24 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     Ok(Answer { verdict, hosts: hosts.into_iter().flatten().collect() })
 }
 
+/// Unless the service says otherwise, these come from any port: a client chooses its own.
+fn connections_to(service: &Service) -> Traffic {
+    let Service { protocol, ports, source_ports, icmp_types } = service;
+    let within = |field: Field, spans: &[Span]| match spans {
+        [] if protocol.has_ports() => !&field.is(0u8),
+        [] => Traffic::EVERYTHING,
+        spans => field.within(spans),
+    };
+    // An ICMP type lies where the top byte of a source port would.
+    let types = icmp_types.iter().map(|it| Span::new(it.first << 8, it.last << 8 | 0xff));
+    Traffic::all_of([
+        Field::PROTOCOL.is(protocol.0),
+        protocol.family().map_or(Traffic::EVERYTHING, Traffic::of_family),
+        within(Field::PORT, ports),
+        within(Field::SOURCE_PORT, &Span::merged(types.chain(source_ports.clone()).collect())),
+    ])
+}
+
 /// The hosts that `text` names or is an address of, and the packets that have it at this `end`.
 fn party<'s>(
     source: &'s Source,
@@ -158,7 +180,7 @@ fn party<'s>(
 
 impl<'s> Inquiry<'s> {
     fn asked(&self, direction: Direction) -> Traffic {
-        &first_packet(&Packet { direction, ..self.packet.clone() }) & &self.addressed
+        (&ordinary(direction) & &self.connections).within_limits()
     }
 
     /// For a server that is none of the inventory.

@@ -16,12 +16,17 @@ pub fn match_from_flags<'a>(
     scope.read_match(&as_map(&File::default(), flags))
 }
 
-pub fn packet_from_flags(
+/// A match that may name a source's own `services`, but no set.
+pub fn services_from_flags(
     flags: &[(&str, String)],
     services: &BTreeMap<String, Vec<Service>>,
-) -> Result<Packet, Problem> {
+) -> Result<Match, Problem> {
     let mut scope = Scope { services: services.clone(), ..Scope::default() };
-    scope.read_packet(&as_map(&File::default(), flags).fields(MATCH_KEYS)?)
+    scope.read_match(&as_map(&File::default(), flags))
+}
+
+pub fn packet_from_flags(flags: &[(&str, String)]) -> Result<Packet, Problem> {
+    Scope::default().read_packet(&as_map(&File::default(), flags).fields(MATCH_KEYS)?)
 }
 
 fn as_map<'a>(file: &'a File, flags: &'a [(&str, String)]) -> Node<'a> {

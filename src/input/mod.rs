@@ -22,7 +22,7 @@ mod tests;
 pub use expansion::Expansion;
 pub use fields::Fields;
 pub use file::File;
-pub use flags::{match_from_flags, packet_from_flags};
+pub use flags::{match_from_flags, packet_from_flags, services_from_flags};
 pub use node::{Entry, Node};
 pub use problem::{Fault, Problem};
 

@@ -258,7 +258,7 @@ fn flags_read_like_a_file() {
 
 #[test]
 fn a_packet_has_one_value_for_each_key() {
-    let packet = |pairs| packet_from_flags(&flags(pairs), &Default::default());
+    let packet = |pairs| packet_from_flags(&flags(pairs));
     let ssh = packet(&[("from", "192.0.2.1"), ("service", "ssh")]).unwrap();
     assert_eq!(
         (ssh.direction, ssh.protocol, ssh.port),

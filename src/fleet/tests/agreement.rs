@@ -8,10 +8,9 @@ use super::random::{Model, pick, seeds};
 use super::*;
 use crate::fleet::reach::{Question, reach};
 use crate::plan::{self, Desired, Plan};
-use crate::policy::Action;
-use crate::policy::Verdict;
+use crate::policy::{Action, Service, Verdict};
 use crate::ruleset::{Cache, Trace, compile, first_packet, unremarkable};
-use crate::traffic::{Direction, Packet, Protocol};
+use crate::traffic::{Direction, Packet, Protocol, Span};
 
 fn verdict(source: &Source, labels: &Labels, packet: &Packet) -> Action {
     let ruleset = compile(Some(&source.policy_for(labels).unwrap()), &[]);
@@ -123,9 +122,14 @@ fn reach_says_what_the_rules_of_both_ends_do() {
         let (source, configs, port) = (model.source(), model.configs(), rng.u16(80..83));
         let ask = |from: Option<usize>, to: Option<usize>| {
             let [from, to] = [from, to].map(|host| host.map(|at| format!("h{at}")));
-            let packet =
-                Packet { port: Some(port), ..Packet::new(Direction::Inbound, Protocol::TCP) };
-            reach(&source, &Question { packet, from, to, labels: Labels::new() }, &[]).unwrap()
+            let services =
+                vec![Service { ports: vec![Span::one(port)], ..Service::of(Protocol::TCP) }];
+            reach(
+                &source,
+                &Question { services, family: None, from, to, labels: Labels::new() },
+                &[],
+            )
+            .unwrap()
         };
         let everyone = ask(None, None);
         for (from, to) in [(0, 1), (1, 0), (1, 2), (2, 0)] {

@@ -3,6 +3,7 @@
 mod agreement;
 mod findings;
 pub mod random;
+mod reach;
 
 use super::*;
 use crate::plan::{Feeds, Unattended};
