@@ -5,7 +5,7 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/tools
 # The kernel tests spend much of their time waiting for packets that must not arrive.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) * 2)))
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-NETWORK_TOOLS := cc git ip mount nft ssh sshd unshare
+NETWORK_TOOLS := cc curl git ip mount nft ssh sshd unshare
 FAULT_TOOLS := faketime strace
 SOAK ?= 1000
 OPTIMISED := $(foreach setting,opt-level=2 debug-assertions=false,--config profile.dev.package.fwagent.$(setting))

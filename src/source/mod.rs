@@ -10,6 +10,7 @@ mod folder;
 mod git;
 mod history;
 mod inventory;
+mod list;
 mod local;
 mod memory;
 mod mirror;

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::inventory::Inventory;
+use super::list::Format;
 use super::read::Reader;
 use super::tree::{self, Kind, Tree};
 use super::{SourceError, scopes};
-use crate::input::{Entry, File, Members, Node, Problem};
+use crate::input::{Entry, Fields, File, Members, Node, Problem};
 use crate::policy::hosts::{Labels, Selector, Values, values};
 use crate::policy::{Addresses, Place, SetName};
 use crate::traffic::{Family, Span};
@@ -16,6 +17,8 @@ use crate::traffic::{Family, Span};
 /// In all sets together. Those of a nested set count again in each set that holds it.
 pub(super) const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NESTING: usize = 32;
+/// The keys of each kind of entry that is a map.
+const ENTRY_KEYS: [&[&str]; 2] = [&["file", "field", "column"], &["hosts", "same"]];
 
 #[derive(Debug, Default)]
 pub struct Set {
@@ -127,7 +130,7 @@ impl<'a, T: Tree> Reader<'a, T> {
             } else if let Ok(name) = item.text()?.parse() {
                 draft.inner.push((name, item));
             } else {
-                self.count_members(1).map_err(|problem| item.locate(problem))?;
+                count_members(&mut self.members, 1).map_err(|problem| item.locate(problem))?;
                 members.read(item, &mut self.scope.warnings)?;
             }
         }
@@ -142,18 +145,34 @@ impl<'a, T: Tree> Reader<'a, T> {
         members: &mut Members,
         set: &mut Set,
     ) -> Result<(), SourceError> {
-        let fields = item.fields(&["file", "hosts", "same"])?;
-        if fields.get("hosts").or(fields.get("same")).is_none() {
-            let file = self.list_file(fields.required("file", Ok)?)?;
-            return Ok(self.list_members(&file, members)?);
+        let fields = item.fields(&ENTRY_KEYS.concat())?;
+        let stated =
+            |keys: &&[&'static str]| keys.iter().find(|it| fields.get(it).is_some()).copied();
+        match Vec::from_iter(ENTRY_KEYS.iter().filter_map(stated))[..] {
+            [one, other, ..] => {
+                let problem =
+                    item.problem(format!("`{one}` and `{other}` are two entries of a set"));
+                Err(problem.hint(format!("write `[{{ {one}: ... }}, {{ {other}: ... }}]`")).into())
+            }
+            ["hosts" | "same"] => Ok(self.host_members(item, &fields, members, set)?),
+            _ => {
+                let file = self.list_file(fields.required("file", Ok)?)?;
+                let (total, warnings) = (&mut self.members, &mut self.scope.warnings);
+                let count = || count_members(total, 1);
+                Ok(Format::stated(&fields)?.read(&file, members, warnings, count)?)
+            }
         }
-        if fields.get("file").is_some() {
-            let problem = item.problem("a `file` and `hosts` are two entries of a set");
-            return Err(problem.hint("write `[{ file: ... }, { hosts: ... }]`").into());
-        }
+    }
+
+    fn host_members(
+        &mut self,
+        item: &Node,
+        fields: &Fields,
+        members: &mut Members,
+        set: &mut Set,
+    ) -> Result<(), Problem> {
         if !self.has_inventory {
-            let problem = item.problem("a set of hosts needs an `inventory`, for their addresses");
-            return Err(problem.into());
+            return Err(item.problem("a set of hosts needs an `inventory`, for their addresses"));
         }
         let hosts = fields.optional("hosts", |node| self.selector(node))?.unwrap_or_default();
         let label = |node: &Node| Ok(node.text()?.to_ascii_lowercase());
@@ -168,7 +187,7 @@ impl<'a, T: Tree> Reader<'a, T> {
         }
         let count = selected.map(|host| host.addresses.len()).sum();
         let peers = Peers::new(inventory, &hosts, same);
-        self.count_members(count).map_err(|problem| item.locate(problem))?;
+        count_members(&mut self.members, count).map_err(|problem| item.locate(problem))?;
         if peers.same.is_empty() {
             members.extend(peers.addresses.values().flat_map(Addresses::members));
         } else {
@@ -227,7 +246,8 @@ impl<'a, T: Tree> Reader<'a, T> {
         let is_new = |peers: &&Arc<Peers>| set.peers.iter().all(|it| !Arc::ptr_eq(it, peers));
         set.peers.extend(Vec::from_iter(inner.peers.iter().filter(is_new).cloned()));
         let (count, deeper) = (inner.fixed.members().count(), inner.nested.clone());
-        self.count_members(count + deeper.len()).map_err(|problem| node.locate(problem))?;
+        count_members(&mut self.members, count + deeper.len())
+            .map_err(|problem| node.locate(problem))?;
         set.nested.extend(deeper.into_iter().chain([name]));
         Ok(())
     }
@@ -255,24 +275,12 @@ impl<'a, T: Tree> Reader<'a, T> {
         self.source.lists.insert(path);
         Ok(file)
     }
+}
 
-    fn list_members(&mut self, file: &File, members: &mut Members) -> Result<(), Problem> {
-        for (index, line) in file.text().lines().enumerate() {
-            let locate = |problem| file.locate(index + 1, problem);
-            let text = line.split(['#', ';']).next().unwrap_or_default().trim();
-            if !text.is_empty() {
-                self.count_members(1).map_err(locate)?;
-                members.parse(text, &mut self.scope.warnings, locate)?;
-            }
-        }
-        Ok(())
+fn count_members(total: &mut usize, more: usize) -> Result<(), Problem> {
+    *total += more;
+    if *total > MAX_MEMBERS {
+        return Err(Problem::new(format!("the sets have more than {MAX_MEMBERS} members")));
     }
-
-    fn count_members(&mut self, more: usize) -> Result<(), Problem> {
-        self.members += more;
-        if self.members > MAX_MEMBERS {
-            return Err(Problem::new(format!("the sets have more than {MAX_MEMBERS} members")));
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -364,3 +364,41 @@ fn an_undo_takes_back_a_guarded_member_that_the_undone_change_let_in() {
         }
     });
 }
+
+#[test]
+fn the_example_job_keeps_a_published_list_current() {
+    scenario(|host| {
+        let publish = |extra: &[&str]| {
+            let others = (1..9).map(|number| format!("198.18.{number}.0/24"));
+            let all = others.chain(extra.iter().map(ToString::to_string));
+            let records = String::from_iter(all.map(|it| json!({ "cidr": it }).to_string() + "\n"));
+            write("published.json", records + r#"{"type":"metadata"}"#);
+        };
+        let update = || {
+            let job = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/block-list/update.sh");
+            write("update.sh", read(job));
+            let arguments = format!("file://{LAB}/published.json drop.json");
+            host.run(&format!("env -C {REPO} PATH={LAB}:/usr/bin sh {LAB}/update.sh {arguments}"))
+        };
+        publish(&[]);
+        write(format!("{REPO}/drop.json"), read("published.json"));
+        host.configure("reconcile.auto_apply.feeds", json!(["drop"]));
+        let source = Source::open().set("drop", &["{ file: drop.json, field: cidr }"]);
+        host.deploy(source.deny("listed", "from: drop"));
+        let stranger = inbound(80).from(STRANGER);
+        host.assert_open(&[stranger]);
+
+        publish(&[STRANGER.v4, STRANGER.v6]);
+        update().exits(0);
+        host.sync().settled();
+        host.assert_closed(&[stranger]);
+
+        let head = host.git("rev-parse HEAD");
+        update().exits(0);
+        for damaged in ["", "<html>Too many requests</html>"] {
+            write("published.json", damaged);
+            update().exits(1);
+        }
+        assert_eq!((host.git("rev-parse HEAD"), host.git("status --short")), (head, String::new()));
+    });
+}

@@ -3,6 +3,7 @@
 mod files;
 mod fleets;
 mod language;
+mod lists;
 mod origin;
 mod servers;
 mod shallow;
