@@ -8,6 +8,7 @@ use std::path::Path;
 use ipnet::IpNet;
 
 use crate::config::Config;
+use crate::dns::{Exchanges, Lookups, Way};
 use crate::fleet::{self, Findings};
 use crate::import::{self, Import};
 use crate::input::{File, Problem};
@@ -33,7 +34,8 @@ pub fn source(bytes: &[u8]) {
         assert_survives_the_disk(&compile(None, &pins));
     }
     let Some(source) = source_of(bytes, b"192.0.2.0/24\n2001:db8::1\n") else { return };
-    let Findings { errors, failures, warnings } = fleet::check(&source, &pins, None);
+    let Findings { errors, failures, warnings } =
+        fleet::check(&source, &pins, None, jiff::Timestamp::UNIX_EPOCH);
     [errors, failures, warnings].iter().flatten().for_each(assert_fit_to_print);
     let rules = source.rules().cloned().collect();
     let policy = Policy { rules, ..source.policy_for(&Default::default()).unwrap_or_default() };
@@ -104,6 +106,35 @@ pub fn netlink(bytes: &[u8]) {
     Transaction::between(&ruleset, &wire::load(&wire::store(&ruleset)));
 }
 
+/// A query and its reply, parted by `||`: as datagrams, as streams, and as whole IP packets.
+pub fn dns(bytes: &[u8]) {
+    const HOST: [u8; 4] = [192, 0, 2, 1];
+    const RESOLVER: [u8; 4] = [192, 0, 2, 53];
+    let parted = bytes.windows(2).position(|it| it == b"||");
+    let (query, reply) = parted.map_or((bytes, bytes), |at| (&bytes[..at], &bytes[at + 2..]));
+    let packets = |payload: &[u8], (from, source_port), (to, port)| {
+        let (mut datagram, mut segment) = (Vec::new(), Vec::new());
+        let ip = || etherparse::PacketBuilder::ipv4(from, to, 64);
+        let framed = [&(payload.len() as u16).to_be_bytes(), payload].concat();
+        // A payload that is too large for a packet leaves a broken one, which is as good an input.
+        let _ = ip().udp(source_port, port).write(&mut datagram, payload);
+        let _ = ip().tcp(source_port, port, 1, 9).write(&mut segment, &framed);
+        [payload.to_vec(), datagram, segment]
+    };
+    let (mut exchanges, resolvers) = (Exchanges::default(), [RESOLVER.into()]);
+    let mut read = |way, packet: &[u8]| exchanges.read(way, packet, &resolvers);
+    let replies = packets(reply, (RESOLVER, 53), (HOST, 4000));
+    assert!(read(Way::Received, &replies[1]).is_empty(), "a reply counts without a query");
+    for (query, reply) in packets(query, (HOST, 4000), (RESOLVER, 53)).iter().zip(&replies) {
+        assert!(read(Way::Sent, query).is_empty(), "a query counts as a reply");
+        for reply in read(Way::Received, reply) {
+            assert!(reply.name.as_str().bytes().all(|it| it.is_ascii_graphic()));
+            Lookups::default().note(&reply);
+        }
+    }
+    assert!(read(Way::Received, &replies[1]).is_empty(), "a reply counts twice");
+}
+
 fn source_of(yaml: &[u8], list: &[u8]) -> Option<Source> {
     match Source::from_files(&[("a.yaml", yaml), ("list", list)]) {
         Ok(source) => return Some(source),
@@ -162,6 +193,11 @@ mod tests {
     #[test]
     fn the_import_seeds_pass() {
         run_on_seeds("import", super::import);
+    }
+
+    #[test]
+    fn the_dns_seeds_pass() {
+        run_on_seeds("dns", super::dns);
     }
 
     #[test]

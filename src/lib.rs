@@ -7,6 +7,7 @@ mod agent;
 mod cli;
 mod config;
 mod daemon;
+mod dns;
 mod fleet;
 mod flows;
 mod import;

@@ -94,7 +94,8 @@ impl Agent {
             let blame = &self.blame(head, plan, desired, cache);
             let keep = self.config.as_ref().map_or(Duration::MAX, |config| config.flows.keep);
             let (usage, now) = (&health.usage, observed.now);
-            let history = History { host, usage, flows, keep, others: &others, blame, now };
+            let (others, resolved) = (&others, &observed.resolved);
+            let history = History { host, usage, flows, keep, others, resolved, blame, now };
             staged.describe(&impacts);
             staged.add_evidence(history.evidence(&plan.staged.items, &impacts.items));
         }

@@ -68,7 +68,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) fn recount(
+    pub(super) fn keep_up(
         &mut self,
         write: Write,
         mut next: Ruleset,

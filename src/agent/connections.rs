@@ -1,22 +1,26 @@
 //! Open connections as the rules see them: keeping them, and ending some.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::kernel::conntrack::{self, Connection};
 use crate::kernel::sockets::{self, OpenSocket};
 use crate::kernel::{self, KernelError};
+use crate::plan::records::Resolved;
 use crate::text::count;
-use crate::traffic::{Direction, Packet, Probe, Protocol, Traffic};
+use crate::traffic::{Direction, Packet, PeerNames, Probe, Protocol, Traffic};
 
 /// A connection that does not stay inside this host.
 pub struct Open {
     pub direction: Direction,
     connection: Connection,
+    /// The owner of its socket, if it is outbound and that is still there.
+    user: Option<u32>,
+    names: PeerNames,
 }
 
-pub fn list(open: &[OpenSocket]) -> Result<Vec<Open>, KernelError> {
+pub fn list(open: &[OpenSocket], resolved: &Resolved) -> Result<Vec<Open>, KernelError> {
     let mut connections = conntrack::list()?;
     let ends = connections
         .iter()
@@ -30,20 +34,31 @@ pub fn list(open: &[OpenSocket]) -> Result<Vec<Open>, KernelError> {
 
     let own: FxHashSet<_> = sockets::networks().iter().map(ipnet::IpNet::addr).collect();
     let is_own = |address: IpAddr| address.is_loopback() || own.contains(&address);
+    // A socket that is closing has no inode, and no owner. One for UDP may be bound to every address.
+    let owned = open.iter().filter(|socket| socket.inode != 0);
+    let users = FxHashMap::from_iter(owned.map(|it| ((it.protocol, it.local), it.user)));
+    let user_of = |Connection { protocol, client, .. }: &Connection| {
+        let bound = [client.ip(), Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        bound.iter().find_map(|ip| users.get(&(*protocol, (*ip, client.port()).into())).copied())
+    };
     let flows = connections.into_iter().filter_map(|connection| {
         let server = connection.server.ip();
         let direction = match (is_own(connection.client.ip()), is_own(server)) {
             (true, true) => return None,
             (true, false) => Direction::Outbound,
             (false, is_ours)
-                if is_ours || server.is_multicast() || server == std::net::Ipv4Addr::BROADCAST =>
+                if is_ours || server.is_multicast() || server == Ipv4Addr::BROADCAST =>
             {
                 Direction::Inbound
             }
             _ if connection.is_rewritten => Direction::Published,
             _ => Direction::Forward,
         };
-        Some(Open { direction, connection })
+        let user = user_of(&connection).filter(|_| direction == Direction::Outbound);
+        let to = if direction == Direction::Published { connection.dialled.ip() } else { server };
+        let names =
+            PeerNames::new([connection.client.ip(), to].map(Some), |it| resolved.names_for(it));
+        Some(Open { direction, connection, user, names })
     });
     Ok(flows.collect())
 }
@@ -96,7 +111,12 @@ impl Open {
             source_port: port(client.port()),
             ..Packet::new(direction, protocol)
         };
-        Packet { icmp_type, ..ends }
+        Packet {
+            icmp_type,
+            user: self.user.map(|id| id.to_string()),
+            names: self.names.clone(),
+            ..ends
+        }
     }
 }
 
@@ -122,8 +142,13 @@ pub fn track_older() -> Result<(), String> {
 }
 
 /// Ends the connections in `closed`, apart from those that may be in `spared` or `pinned`.
-pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<String, String> {
-    let mut flows = list(&sockets::list())
+pub fn cut(
+    closed: &Traffic,
+    spared: &Traffic,
+    pinned: &Traffic,
+    resolved: &Resolved,
+) -> Result<String, String> {
+    let mut flows = list(&sockets::list(), resolved)
         .map_err(|error| format!("open connections could not be listed: {error}"))?;
     flows.retain(|flow| flow.probe().may_be_in(closed) && !flow.is_pinned(pinned));
     let left: Vec<_> = flows.extract_if(.., |flow| flow.probe().may_be_in(spared)).collect();
@@ -132,7 +157,7 @@ pub fn cut(closed: &Traffic, spared: &Traffic, pinned: &Traffic) -> Result<Strin
 
     let tcp = flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP);
     let ours: FxHashSet<_> = tcp
-        .filter_map(|Open { direction, connection }| match direction {
+        .filter_map(|Open { direction, connection, .. }| match direction {
             Direction::Inbound => Some((connection.server, connection.client)),
             Direction::Outbound => Some((connection.client, connection.dialled)),
             Direction::Forward | Direction::Published => None,

@@ -11,7 +11,7 @@ use super::connections::{self, Open};
 use crate::config::init::ssh_ports;
 use crate::flows::{Counted, Counters, Doubt, Passed, Record, Signs};
 use crate::kernel::sockets::{self, OpenSocket};
-use crate::plan::records::Blame;
+use crate::plan::records::{Blame, Resolved};
 use crate::plan::{Host, Id, Impact, Item, Kind, advice};
 use crate::ruleset::Ruleset;
 use crate::store::Usage;
@@ -74,13 +74,13 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    pub fn new(impacts: &[Impact]) -> Self {
+    pub fn new(impacts: &[Impact], resolved: &Resolved) -> Self {
         let concerned = Traffic::union_of(impacts.iter().map(|impact| impact.admits.clone()));
         if concerned.is_empty() {
             return Self { listeners: Vec::new(), flows: Some(Vec::new()) };
         }
         let open = sockets::list();
-        let flows = connections::list(&open).ok().map(|flows| {
+        let flows = connections::list(&open, resolved).ok().map(|flows| {
             let probed =
                 flows.into_iter().filter(Open::is_answered).map(|flow| (flow.probe(), flow));
             probed
@@ -148,6 +148,7 @@ pub(super) struct History<'a> {
     /// For how long a rule's last packet counts as use.
     pub keep: Duration,
     pub others: &'a Ruleset,
+    pub resolved: &'a Resolved,
     pub blame: &'a BTreeMap<Id, Blame>,
     pub now: Timestamp,
 }
@@ -155,7 +156,7 @@ pub(super) struct History<'a> {
 impl History<'_> {
     /// The evidence for each of `items`.
     pub fn evidence(&self, items: &[Item], impacts: &[Impact]) -> Vec<Evidence> {
-        let surroundings = Surroundings::new(impacts);
+        let surroundings = Surroundings::new(impacts, self.resolved);
         let passed =
             self.flows.passed(&Traffic::union_of(impacts.iter().map(|it| it.stops.clone())));
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {

@@ -144,7 +144,7 @@ impl<'a> Executor<'a> {
             }
             Step::TrackConnections => books.warn(connections::track_older().err()),
             Step::CutConnections { closed, spared, pinned } => {
-                match connections::cut(&closed, &spared, &pinned) {
+                match connections::cut(&closed, &spared, &pinned, &books.agent.resolved) {
                     Ok(note) => summary.notes.push(note),
                     Err(warning) => books.warnings.push(warning),
                 }
@@ -164,7 +164,7 @@ impl<'a> Executor<'a> {
                 way_back.iter().try_for_each(|it| kernel.check(it)).map_err(AgentError::NoWayBack)
             }
             Operation::SetHold(hold) => Ok(self.set_hold(&hold)?),
-            Operation::Recount(write, next) => self.recount(write, next, host),
+            Operation::Upkeep(write, next) => self.keep_up(write, next, host),
             Operation::Commit(commit) => self.commit(*commit, host),
         }
     }

@@ -1,14 +1,20 @@
 //! One packet's way through every table on the host.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use serde::Serialize;
 
 use super::last_allowed::{Past, Question};
-use super::{Agent, AgentError};
+use super::{Agent, AgentError, lookup};
 use crate::kernel::sockets::has_legacy_tables;
+use crate::plan::records::Answer;
 use crate::plan::{Desired, nearest_allow};
-use crate::policy::{Action, Verdict};
-use crate::ruleset::{Cache, Evaluator, Exit, PROTECTED_TABLE, Role, Ruleset, Stop, Trace};
-use crate::traffic::{Direction, Family, Field, Packet, Protocol};
+use crate::policy::{Account, Action, HostName, Resolvable, Verdict};
+use crate::ruleset::{
+    Cache, Evaluator, Exit, POLICY_TABLE, PROTECTED_TABLE, Role, Ruleset, Stop, Table, Trace,
+};
+use crate::traffic::{Direction, Family, Field, Packet, PeerNames, Protocol};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -24,6 +30,8 @@ pub struct Explanation {
     pub direction: Direction,
     /// Why that direction was taken, if none was given and it is not the usual one.
     pub inferred_because: Option<String>,
+    /// The host names in the rules that have each of the packet's addresses.
+    pub names: BTreeMap<IpAddr, Vec<HostName>>,
     /// The flags that were left out, and on which an unknown verdict depends.
     pub missing_flags: Vec<String>,
     /// These two are given if our own tables refuse the packet.
@@ -54,6 +62,9 @@ impl Agent {
     pub fn explain(&mut self, packet: &Packet) -> Result<Explanation, AgentError> {
         let wanted = self.last_fetched();
         let (ours, others) = self.all_tables(&wanted)?;
+        let packet = &as_on_this_host(packet, &ours).map_err(AgentError::Refused)?;
+        let names_for = |address| Some((address, ours.table(POLICY_TABLE)?.names_for(address)));
+        let names = [packet.from, packet.to].into_iter().flatten().filter_map(names_for);
         // Unless someone has edited it, the protected table only counts.
         let deciding = ours.tables.iter().filter(|table| {
             table.name != PROTECTED_TABLE
@@ -74,6 +85,7 @@ impl Agent {
             path: trace.stops.iter().map(|stop| step(stop, &cache)).collect(),
             direction: packet.direction,
             inferred_because: None,
+            names: names.filter(|(_, names)| !names.is_empty()).collect(),
             missing_flags: missing_flags(&trace, packet),
             nearest: None,
             past: None,
@@ -137,6 +149,46 @@ impl Agent {
     }
 }
 
+/// `packet` with the ids of its user and group, and with an address for each of its names: one that
+/// the kernel has for the name, or else one that a program would be given.
+fn as_on_this_host(packet: &Packet, ours: &Ruleset) -> Result<Packet, String> {
+    let id = |text: &Option<String>, kind: fn(Account) -> Resolvable| {
+        let Some(account) = text.as_ref().and_then(|it| it.parse().ok()).map(kind) else {
+            return Ok(None);
+        };
+        match lookup::one(&account) {
+            Answer::Id(Some(id)) => Ok(Some(id.to_string())),
+            Answer::Failed(why) => Err(format!("{account} could not be looked up: {why}")),
+            _ => Err(format!("{account} does not exist here")),
+        }
+    };
+    let address = |given: Option<IpAddr>, names: &[String], family: Option<Family>| {
+        let Some(name) = names.first().and_then(|it| it.parse().ok()).map(Resolvable::Name) else {
+            return Ok(given);
+        };
+        let fits = |it: &IpAddr| family.is_none_or(|family| family == Family::split(*it).0);
+        let sets = ours.table(POLICY_TABLE).into_iter().flat_map(Table::resolved_sets);
+        let known =
+            sets.filter(|(subject, _)| *subject == name).flat_map(|(_, set)| set.addresses());
+        let looked_up = || match lookup::one(&name) {
+            Answer::Addresses(found) => found.into_iter().flat_map(|it| it.1).find(fits),
+            _ => None,
+        };
+        let found = known.filter(fits).min().or_else(looked_up);
+        found.map(Some).ok_or(format!("no address of {name} is known; give one instead"))
+    };
+    let from = address(packet.from, &packet.names.from, packet.family())?;
+    let family = from.map(|it| Family::split(it).0).or(packet.family());
+    Ok(Packet {
+        to: address(packet.to, &packet.names.to, family)?,
+        user: id(&packet.user, Resolvable::User)?,
+        group: id(&packet.group, Resolvable::Group)?,
+        names: PeerNames::default(),
+        from,
+        ..packet.clone()
+    })
+}
+
 /// The flag for a key of a match.
 pub fn flag(key: &str) -> String {
     format!("--{}", key.replace('_', "-"))
@@ -169,21 +221,24 @@ fn missing_flags(trace: &Trace<'_>, packet: &Packet) -> Vec<String> {
         _ => (Field::to(Family::V6), Field::PORT),
     };
     let is_forwarded = packet.direction.route() == Direction::Forward;
-    let interface = match packet.direction {
-        Direction::Outbound => Field::OUT_INTERFACE,
-        _ => Field::IN_INTERFACE,
+    let (interface, ipsec) = match packet.direction {
+        Direction::Outbound => (Field::OUT_INTERFACE, Field::OUT_IPSEC),
+        _ => (Field::IN_INTERFACE, Field::IN_IPSEC),
     };
     let has_ports = packet.protocol.has_ports();
-    let keys = [
-        ("from", packet.from.is_none(), Field::from(Family::V6)),
-        ("to", packet.to.is_none(), to),
-        ("port", has_ports && packet.port.is_none(), port),
-        ("source_port", has_ports && packet.source_port.is_none(), Field::SOURCE_PORT),
-        ("interface", packet.interface.is_none(), interface),
-        ("out_interface", is_forwarded && packet.out_interface.is_none(), Field::OUT_INTERFACE),
+    let keys: [(_, _, &[_]); _] = [
+        ("from", packet.from.is_none(), &[Field::from(Family::V6), Field::FROM_NAME]),
+        ("to", packet.to.is_none(), &[to, Field::TO_NAME]),
+        ("port", has_ports && packet.port.is_none(), &[port]),
+        ("source_port", has_ports && packet.source_port.is_none(), &[Field::SOURCE_PORT]),
+        ("interface", packet.interface.is_none(), &[interface]),
+        ("out_interface", is_forwarded && packet.out_interface.is_none(), &[Field::OUT_INTERFACE]),
+        ("user", packet.user.is_none(), &[Field::USER]),
+        ("group", packet.group.is_none(), &[Field::GROUP]),
+        ("ipsec", packet.ipsec.is_none(), &[ipsec]),
     ];
     let missing =
-        keys.iter().filter(|(_, is_left_out, field)| *is_left_out && trace.depends_on(&[*field]));
+        keys.iter().filter(|(_, is_left_out, fields)| *is_left_out && trace.depends_on(fields));
     let mut missing = Vec::from_iter(missing.map(|(key, ..)| *key));
     // An address would settle the family too.
     let settles_family = missing.iter().any(|key| ["from", "to"].contains(key));

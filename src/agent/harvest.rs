@@ -3,8 +3,6 @@
 //! This comes before a pass changes anything: the rules that are live say what became of each flow,
 //! and a commit may replace the recorder's pages.
 
-use jiff::Timestamp;
-
 use super::connections::{self, Open};
 use super::execute::Outcome;
 use super::{Agent, AgentError};
@@ -38,7 +36,7 @@ impl Agent {
         };
         let (record, now) = (&mut harvest.record, observed.now);
         observed.live.table(POLICY_TABLE).into_iter().for_each(|table| record.inherit(table, now));
-        let news = record.news(&reading, now);
+        let news = record.news(&reading, now).named(|flow| self.names_of(flow));
         if !news.is_empty() || record.is_watching() {
             let (fates, layout) = fates(observed, wanted);
             record.absorb(&news, &fates);
@@ -72,7 +70,7 @@ impl Agent {
                 harvest.warnings.push(UNRECORDED.into());
             }
             if harvest.record.needs_open_connections(now) {
-                harvest.note_open(outcome.summary.review.as_deref(), now);
+                harvest.note_open(outcome.summary.review.as_deref(), observed);
             }
             self.save_harvest(harvest);
         }
@@ -112,10 +110,15 @@ pub(super) fn fates(observed: &Observed, wanted: &Wanted) -> (Fates, Layout) {
     let seen = observed.records.seen.as_ref().map(|seen| &seen.ruleset);
     let earlier = seen.filter(|seen| plan::distance(seen, &live) > 0).cloned();
     let (rules, layout) = layout::up(live);
-    let fates = match earlier {
-        Some(seen) => Fates::new(rules).edited_from(layout::up(seen).0),
-        None => Fates::new(rules),
-    };
+    let earlier = earlier.map(|mut seen| {
+        observed.resolved.fill(&mut seen);
+        layout::up(seen).0
+    });
+    // A rule may have ended at any time since the last look, as a hand edit may have come.
+    let has_ended = rules.first_end().is_some_and(|end| end <= observed.now);
+    let earlier = earlier.or_else(|| has_ended.then(|| rules.clone()));
+    let fates =
+        earlier.into_iter().fold(Fates::new(rules.without_ended(observed.now)), Fates::edited_from);
     (fates, layout)
 }
 
@@ -132,19 +135,19 @@ impl Harvest {
     }
 
     /// Takes in the open connections that the plan under `review` would not admit again.
-    pub fn note_open(&mut self, review: Option<&Review>, now: Timestamp) {
+    pub fn note_open(&mut self, review: Option<&Review>, observed: &Observed) {
         let Some(Review::Plan { plan, desired, cache, .. }) = review else { return };
         if plan.staged.is_empty() {
             return;
         }
-        match connections::list(&sockets::list()) {
+        match connections::list(&sockets::list(), &observed.resolved) {
             Ok(mut open) => {
                 open.retain(Open::is_answered);
                 if !open.is_empty() {
                     let stops = plan.stops(desired, cache);
                     open.retain(|it| it.probe().may_be_in(&stops));
                 }
-                self.record.note_open(open.iter().map(|it| Flow::from(&it.packet())), now);
+                self.record.note_open(open.iter().map(|it| Flow::from(&it.packet())), observed.now);
             }
             Err(error) => {
                 self.warnings.push(format!("the open connections could not be read: {error}"))

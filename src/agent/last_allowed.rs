@@ -69,7 +69,7 @@ impl Agent {
     pub(super) fn past_of(&self, question: &Question<'_>) -> Past {
         let mut past = Past { snapshots: 0, unreadable: 0, last_allowed: None };
         // The tables that came next, and the number of their snapshot.
-        let next_id = number(&self.store.snapshots.next_id());
+        let (next_id, now) = (number(&self.store.snapshots.next_id()), Timestamp::now());
         let mut later = (question.ours.clone(), next_id);
         for header in self.store.snapshots.list() {
             let Ok((snapshot, tables)) = header.and_then(|it| self.store.snapshots.load(&it.id))
@@ -78,7 +78,8 @@ impl Agent {
                 continue;
             };
             past.snapshots += 1;
-            let (saved, id) = (layout::up(tables).0, number(&snapshot.id));
+            let (mut saved, id) = (layout::up(tables).0.without_ended(now), number(&snapshot.id));
+            self.resolved.fill(&mut saved);
             if !question.may_pass(&[&saved]) {
                 later = (saved, id);
                 continue;

@@ -7,12 +7,14 @@ mod commit;
 mod connections;
 pub mod evidence;
 mod execute;
+mod expiring;
 pub mod explain;
 mod harvest;
 pub mod heap;
 pub mod hits;
 mod http;
 pub mod last_allowed;
+pub mod lookup;
 mod monitor;
 mod notify;
 mod observe;
@@ -21,6 +23,7 @@ mod pass;
 mod pin_watch;
 pub mod probes;
 pub mod report;
+mod resolve;
 pub mod rules;
 mod setup;
 pub mod signatures;
@@ -37,9 +40,10 @@ pub use setup::Setup;
 pub use wanted::origin;
 
 use crate::config::{Config, Paths};
+use crate::dns::Lookups;
 use crate::input::Problem;
 use crate::kernel::{Kernel, KernelError};
-use crate::plan::records::State;
+use crate::plan::records::{Resolved, State};
 use crate::plan::{Fetch, Needs, ProbeResults, Request, Runner};
 use crate::store::{Store, StoreError};
 use notify::Notifier;
@@ -73,6 +77,10 @@ pub struct Agent {
     pub hits: Option<hits::Hits>,
     /// How many packets the record of flows has had no room for, as of the last pass.
     pub overflowed: u64,
+    pub resolved: Resolved,
+    /// What is on disk of that. `None` until it has been read.
+    saved_resolved: Option<Resolved>,
+    lookups: Lookups,
     paths: Paths,
     store: Store,
     /// The daemon's memory of the last pass, if that left the kernel and the disk alike.
@@ -94,6 +102,9 @@ impl Agent {
             store: Store::new(&paths),
             hits: None,
             overflowed: 0,
+            resolved: Resolved::default(),
+            saved_resolved: None,
+            lookups: Lookups::default(),
             recent: None,
             unsaved: None,
             kernel,

@@ -1,10 +1,12 @@
 //! The health of the host after a pass: its probes, conntrack, the pins, and the use of its rules.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use jiff::SignedDuration;
 
 use super::execute::Executor;
+use super::expiring;
 use super::hits::Hits;
 use super::report::PinReport;
 use crate::flows::LONGEST_GAP;
@@ -34,6 +36,7 @@ impl Executor<'_> {
         self.note_failing_probes(&mut host.state);
         let conntrack = watch_conntrack(host);
         let pins = self.books.agent.watch_pins(host, conntrack, self.now);
+        let needs_counters = needs_counters || expiring::is_any_due(&host.tables.base, self.now);
         let tables = match self.freshness.has_old_counters {
             false => Some(Cow::Borrowed(&host.tables.base)),
             true => {
@@ -46,6 +49,10 @@ impl Executor<'_> {
         let usage = known.updated(&counters(&tables), self.now).with_drops(&drops(&tables));
         if agent.runner != Runner::Command {
             agent.hits = Some(Hits::new(&tables, &usage));
+        }
+        let keep = agent.config.as_ref().map_or(Duration::MAX, |config| config.flows.keep);
+        for alert in expiring::alerts(&host.tables.base, &usage, &agent.resolved, keep, self.now) {
+            host.alerts.raise(alert);
         }
         Health { pins, conntrack, is_usage_new: usage != known, usage }
     }

@@ -40,6 +40,10 @@ impl Agent {
         let lock = self.store.lock(self.patience(LOCK_PATIENCE))?;
         let mut warnings = Vec::new();
         let state = salvage(self.store.state(), &mut warnings)?;
+        if self.saved_resolved.is_none() {
+            let saved = salvage(self.store.resolved(), &mut warnings)?;
+            self.resume_resolving(saved.unwrap_or_default());
+        }
         let (Reading { ruleset: live, generation, has_old_counters }, seen) =
             self.read_tables(&mut warnings)?;
         let culprit = self.kernel.watch().and_then(|watch| watch.culprit(generation));
@@ -74,7 +78,7 @@ impl Agent {
             approvals
                 .extend(signers.into_iter().flat_map(|it| signatures::verified(wanted, it, now)));
         }
-        let observed = Observed {
+        let mut observed = Observed {
             snapshots: self.read_snapshots(request, &records),
             approvals,
             networks: if has_feeds { networks(&mut warnings) } else { Vec::new() },
@@ -84,6 +88,7 @@ impl Agent {
             runner: self.runner,
             settings: config.map(settings),
             failures: Vec::new(),
+            resolved: Default::default(),
             live,
             generation,
             has_old_counters,
@@ -92,6 +97,7 @@ impl Agent {
             records,
             warnings,
         };
+        self.note_resolvables(&mut observed, request, wanted);
         Ok((observed, lock))
     }
 
@@ -100,12 +106,12 @@ impl Agent {
         self.recent = None;
     }
 
-    /// Our tables as they are, without counting rules, and everyone else's.
+    /// Our tables as they are, without counting rules and ended rules, and everyone else's.
     pub(super) fn all_tables(&mut self, wanted: &Wanted) -> Result<(Ruleset, Ruleset), AgentError> {
         // Of all requests, `confirm` needs the least beyond the tables and the records.
         let (observed, _lock) = self.observe(&Request::Confirm, wanted)?;
         let (ours, _) = layout::up(plan::owned_tables(&observed, &wanted.desired));
-        Ok((ours, self.kernel.read_others()?))
+        Ok((ours.without_ended(observed.now), self.kernel.read_others()?))
     }
 
     /// The kernel's tables, and the last seen ones.

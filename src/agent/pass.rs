@@ -1,6 +1,7 @@
 //! One pass: observe, decide, execute, report.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -29,6 +30,10 @@ pub struct Aftermath {
     /// The probes that have yet to pass after the last change.
     pub probes: BTreeSet<String>,
     pub confirm_by: Option<Timestamp>,
+    /// When the next rule ends.
+    pub next_end: Option<Timestamp>,
+    /// How often the names of the rules are to be looked up, if they have any.
+    pub lookup_pause: Option<Duration>,
 }
 
 impl Agent {
@@ -39,6 +44,7 @@ impl Agent {
         effects: &mut BTreeSet<Effect>,
     ) -> Result<(Report, Aftermath), AgentError> {
         let (mut observed, _lock) = self.observe(asked.request, wanted)?;
+        self.resolve(&mut observed, asked.request);
         let mut harvest = self.harvest(&mut observed, wanted);
         let mut executor = Executor::new(self, &observed, effects);
         let mut outcome = loop {
@@ -51,8 +57,9 @@ impl Agent {
             }
         };
         self.settle_harvest(&mut harvest, &observed, &mut outcome);
+        self.settle_resolved(asked.request, &mut outcome);
         let report = self.report(asked.request, &observed, &outcome, &harvest.record, effects);
-        Ok((report, Aftermath::of(outcome)))
+        Ok((report, Aftermath { lookup_pause: self.resolved.pause(), ..Aftermath::of(outcome) }))
     }
 
     /// Makes a pass, and makes it again if what it observed goes stale before its commit.
@@ -100,6 +107,7 @@ impl Aftermath {
             spent: summary.spent,
             probes: host.probes_due().filter(|_| is_recorded).cloned().unwrap_or_default(),
             confirm_by: host.state.deadline(),
+            next_end: host.tables.base.first_end(),
             ..Self::default()
         }
     }

@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 
-use super::{Agent, AgentError, wanted};
+use super::{Agent, AgentError, lookup, wanted};
 use crate::input::{Problem, match_from_flags};
 use crate::layout;
 use crate::plan::listing::{self, Filter, Listed};
-use crate::plan::{Emergency, Id, Line, counters, hand_edits};
-use crate::policy::{Action, Place};
+use crate::plan::records::Resolved;
+use crate::plan::{Emergency, Id, Line, Order, counters, hand_edits};
+use crate::policy::{Action, Endpoint, Match, Place};
 use crate::ruleset::{POLICY_TABLE, Ruleset, Table};
 use crate::store::{Usage, Used};
+use crate::traffic::{Field, Traffic};
 
 pub struct Rules {
     pub rows: Vec<Row>,
@@ -94,13 +96,33 @@ impl Agent {
     }
 }
 
-/// The connections that `block` would stop with `flags`, and a warning for each set that it would lack.
-pub(super) fn filter(
+/// The rules for the connections that `flags` name, and a warning for each set that is lacking.
+fn filter(tables: &Ruleset, flags: &[(&str, String)]) -> Result<(Filter, Vec<String>), Problem> {
+    let (matches, block) = asked_about(tables, flags)?;
+    // An end that is given has no names but its own, or every rule with a name would fit.
+    let named = |field: Field, end: &Option<Endpoint>| match end {
+        None => Traffic::EVERYTHING,
+        Some(end) => {
+            let symbols = end.names.iter().map(|name| field.symbol(name.as_str()));
+            Traffic::union_of(symbols.chain([0]).map(|symbol| field.is(symbol)))
+        }
+    };
+    let ends = [named(Field::FROM_NAME, &matches.from), named(Field::TO_NAME, &matches.to)];
+    let traffic = &block.traffic & &Traffic::all_of(ends);
+    Ok((Filter { directions: matches.directions, traffic }, block.gaps()))
+}
+
+/// The match that `flags` state, and what `block` would make of it.
+pub(super) fn asked_about(
     tables: &Ruleset,
     flags: &[(&str, String)],
-) -> Result<(Filter, Vec<String>), Problem> {
+) -> Result<(Match, Emergency), Problem> {
     let matches = match_from_flags(flags, &Emergency::set_names(tables))?;
-    let block = Emergency::new(tables, &matches, Action::Deny, "");
-    let gaps = block.gaps();
-    Ok((Filter { directions: matches.directions, traffic: block.traffic }, gaps))
+    let mut accounts = Resolved::default();
+    for account in matches.resolvables().filter(|it| !it.is_name()) {
+        accounts.take(account.clone(), lookup::one(&account), Timestamp::now());
+    }
+    let order = Order { matches: &matches, action: Action::Deny, reason: "", end: None };
+    let block = Emergency::new(tables, &order, &accounts);
+    Ok((matches, block))
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::owners::Owners;
-use super::{Agent, AgentError, harvest, host_name, origin, rules};
+use super::{Agent, AgentError, harvest, host_name, lookup, origin, rules};
+use crate::dns::Lookups;
 use crate::flows::learn::{self, Lesson};
 use crate::flows::{Fates, Record, Region, Row, Stakes};
 use crate::input::Problem;
@@ -14,6 +15,7 @@ use crate::plan::{self, Desired, Request, Review, Wanted};
 use crate::policy::hosts::Names;
 use crate::ruleset::{Generation, POLICY_TABLE, Table, compile};
 use crate::text::count;
+use crate::traffic::Direction;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -22,6 +24,7 @@ pub struct Survey {
     record: Record,
     stakes: Stakes,
     fates: Fates,
+    lookups: Lookups,
     table: Option<Table>,
     generation: Generation,
     now: Timestamp,
@@ -30,16 +33,24 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// A flow can be recorded a moment before the daemon has shared the lookup that led to it.
     pub fn rows(&self) -> Vec<Row> {
-        self.record.rows(&self.stakes)
+        let mut rows = self.record.rows(&self.stakes);
+        for Row { flow, .. } in
+            rows.iter_mut().filter(|row| row.flow.direction == Direction::Outbound)
+        {
+            if let Some(server) = flow.to.filter(|_| flow.names.to.is_empty()) {
+                flow.names.to = self.lookups.names_for(server);
+            }
+        }
+        rows
     }
 
     /// The traffic that the keys of a match stand for: what `block` would stop with them.
     pub fn region(&self, flags: &[(&str, String)]) -> Result<Region, Problem> {
         let (live, frame) = (self.fates.rules(), compile(None, &[]));
         let tables = if live.table(POLICY_TABLE).is_some() { live } else { &frame };
-        let (filter, _) = rules::filter(tables, flags)?;
-        Ok(Region::new(&filter.traffic))
+        Ok(Region::new(&rules::asked_about(tables, flags)?.1.traffic))
     }
 
     /// From when on flows are on record.
@@ -58,7 +69,7 @@ impl Agent {
 
         let decision = plan::decide(&observed, &wanted, &self.invocation(&Request::Status, ""));
         let review = decision.summary.review.as_deref();
-        harvest.note_open(review, observed.now);
+        harvest.note_open(review, &observed);
         let (record, mut warnings, mut stakes) = (harvest.record, harvest.warnings, Stakes::none());
         if let Some(Review::Plan { plan, desired, cache, .. }) = review
             && !plan.staged.is_empty()
@@ -77,7 +88,8 @@ impl Agent {
         }
         let (table, generation) = (observed.live.table(POLICY_TABLE).cloned(), observed.generation);
         let (fates, now) = (harvest::fates(&observed, &wanted).0, observed.now);
-        Ok(Survey { record, stakes, fates, table, generation, now, names: wanted.names, warnings })
+        let (lookups, names) = (self.store.lookups(), wanted.names);
+        Ok(Survey { record, stakes, fates, lookups, table, generation, now, names, warnings })
     }
 
     /// Brings `survey` up to date, and gives the rows that have had more packets. While the rules
@@ -89,6 +101,10 @@ impl Agent {
         }
         let reading = self.read_pages(survey.table.as_ref())?;
         let news = survey.record.news(&reading, Timestamp::now());
+        if !news.is_empty() {
+            self.lookups = self.store.lookups();
+        }
+        let news = news.named(|flow| self.names_of(flow));
         Ok(survey.record.follow(&news, &survey.fates, &survey.stakes))
     }
 
@@ -115,12 +131,21 @@ impl Agent {
         let policy = revision.source.policy_for(&config.labels)?;
         let (owners, source) = (Owners::new(), &revision.source);
         let rules = source.rules().map(|rule| rule.name.to_string());
+        let desired = Arc::new(Desired::new(Some(&policy), &config.pins));
+        let usable = source.sets.iter().filter(|(name, _)| policy.sets.contains_key(name));
+        let name_sets = usable.filter(|(_, set)| !set.has_addresses && !set.names.is_empty());
         let host = learn::Host {
             name: &host_name(Some(&config)),
             policy: &policy,
             services: &source.services,
             inventory: &Vec::from_iter(source.inventory.hosts()),
-            source: &Fates::new(Desired::new(Some(&policy), &config.pins).ruleset),
+            source: &Fates::new(desired.as_of(survey.now, &self.resolved).ruleset.clone()),
+            name_sets: name_sets
+                .map(|(name, set)| {
+                    (name.to_string(), set.names.keys().map(ToString::to_string).collect())
+                })
+                .collect(),
+            user_name: &lookup::user_name,
             taken: rules.chain(source.sets.keys().map(ToString::to_string)).collect(),
             process: &|flow| owners.of(flow),
             since: survey.since(),

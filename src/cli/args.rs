@@ -162,7 +162,7 @@ Examples:
     /// Allow traffic now, as a hand rule; needs no git, and works while held
     #[command(after_help = "\
 Examples:
-  fwagent allow --port 9000 --from 198.51.100.7 --reason INC-204
+  fwagent allow --port 9000 --from 198.51.100.7 --for 2h --reason INC-204
   fwagent allow --direction outbound --port 5432 --to 192.0.2.10")]
     Allow(super::packet::Emergency),
 

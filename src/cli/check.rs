@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::offline::config_or_defaults;
@@ -31,7 +32,8 @@ pub fn run(setup: &Setup, dir: &Path) -> Result<Output, Failure> {
         Err(error) => return Err(error.into()),
     };
     let host = setup.names_a_config().then_some(&config);
-    let Findings { errors, mut failures, mut warnings } = fleet::check(&source, &config.pins, host);
+    let Findings { errors, mut failures, mut warnings } =
+        fleet::check(&source, &config.pins, host, Timestamp::now());
     if unread.any() {
         // Most warnings would be about what could not be read.
         warnings.clone_from(&source.warnings);

@@ -95,6 +95,7 @@ pub fn run(setup: &Setup, args: Diff) -> Result<Output, Failure> {
         pins: &config.pins,
         feeds: Feeds::new(&config.feeds, []),
         unattended: Unattended::with_additions(config.additions),
+        now: jiff::Timestamp::now(),
     };
     let difference = fleet::diff(&old, &new, &view(&config, args.labels), &terms)?;
     let mut warnings = Vec::from_iter(difference.warnings.iter().map(ToString::to_string));

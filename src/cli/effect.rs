@@ -52,6 +52,7 @@ fn sentences([closes, opens]: [&Option<String>; 2], besides: &Besides) -> Option
         ("Together with other items, opens", &besides.opens_together),
         ("Drops these packets, even of allowed flows:", &besides.drops),
         ("Lets these packets pass:", &besides.passes),
+        ("Closes the data connections that a helper lets in for", &besides.unhelps),
     ];
     let parts =
         parts.into_iter().filter_map(|(verb, what)| Some(format!("{verb} {}.", what.as_ref()?)));

@@ -9,7 +9,9 @@ use crate::agent::{Agent, Setup};
 use crate::input::packet_from_flags;
 use crate::kernel::sockets;
 use crate::plan::infer_direction;
-use crate::text::{count, printable};
+use crate::policy::HostName;
+use crate::text::{count, listing, printable};
+use crate::traffic::Direction;
 
 /// The most characters that are shown of a text from the log.
 const LONGEST_TEXT: usize = 300;
@@ -18,8 +20,12 @@ pub fn run(setup: &Setup, flags: MatchFlags) -> Result<Output, Failure> {
     let mut pairs = flags.pairs();
     let value = |key| pairs.iter().find(|pair| pair.0 == key).map(|pair| pair.1.trim());
     let [from, to] = ["from", "to"].map(|key| value(key)?.parse().ok());
-    let inferred =
-        infer_direction(from, to, &sockets::networks()).filter(|_| value("direction").is_none());
+    let by_name = value("to").filter(|name| to.is_none() && name.parse::<HostName>().is_ok());
+    let by_name = by_name.filter(|_| value("from").is_none());
+    let inferred = by_name
+        .map(|name| (Direction::Outbound, format!("{name} is taken for another host")))
+        .or_else(|| infer_direction(from, to, &sockets::networks()))
+        .filter(|_| ["direction", "user", "group"].iter().all(|key| value(key).is_none()));
     pairs.extend(inferred.iter().map(|(direction, _)| ("direction", direction.to_string())));
 
     let explanation = Agent::open(setup)?.explain(&packet_from_flags(&pairs)?)?;
@@ -37,6 +43,10 @@ fn verdict(explanation: &Explanation) -> String {
     if let Some((file, line)) = explanation.file.as_ref().zip(explanation.line) {
         let commit = explanation.commit.iter().map(|commit| format!(" in commit {commit:.7}"));
         text += &format!("  at {file}:{line}{}\n", String::from_iter(commit));
+    }
+    for (address, names) in &explanation.names {
+        let names = listing(names.iter().map(HostName::to_string));
+        text += &format!("  {address} is an address of {names}\n");
     }
     if let Some(why) = &explanation.inferred_because {
         let direction = explanation.direction;

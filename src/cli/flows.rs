@@ -13,9 +13,9 @@ use super::output::{Failure, Output, dim, red, since, warn, yellow};
 use super::packet::MatchFlags;
 use crate::agent::owners::Owners;
 use crate::agent::survey::Survey;
-use crate::agent::{Agent, Setup};
+use crate::agent::{Agent, Setup, lookup};
 use crate::flows::{Entry, Fit, Listing, Region, Row, Verdict};
-use crate::text::{at_most, count, printable};
+use crate::text::{at_most, count, listing, printable};
 use crate::traffic::{Direction, Flow, FlowKind};
 
 /// How often `--follow` reads the recorder.
@@ -65,8 +65,11 @@ impl Filter {
         }
         // A rule is inbound and TCP unless it says otherwise. A filter should hide nothing unasked.
         let has = |keys: &[&str]| flags.iter().any(|(key, _)| keys.contains(key));
-        let directions =
-            if has(&["out_interface"]) { "forward" } else { "inbound,outbound,forward,published" };
+        let directions = match (has(&["out_interface"]), has(&["user", "group"])) {
+            (true, _) => "forward",
+            (_, true) => "outbound",
+            _ => "inbound,outbound,forward,published",
+        };
         let unstated = [
             (!has(&["direction"])).then_some(("direction", directions)),
             (has(&["port"]) && !has(&["protocol", "service"])).then_some(("protocol", "tcp,udp")),
@@ -90,7 +93,9 @@ impl Filter {
     fn listing(&self, survey: &Survey, rows: &[Row]) -> Listing {
         let owners = (!rows.is_empty()).then(Owners::new);
         let since = survey.since().map(|began| began.max(self.since.unwrap_or(began)));
-        Listing::new(rows, since, |flow| owners.as_ref()?.of(flow)?).with_names(&survey.names)
+        Listing::new(rows, since, |flow| owners.as_ref()?.of(flow)?)
+            .with_names(&survey.names)
+            .with_users(lookup::user_name)
     }
 }
 
@@ -193,7 +198,9 @@ fn columns(entry: &Entry) -> (Verdict, [String; 6]) {
         let name = name.iter().map(|name| format!(" ({})", printable(name, 200)));
         Some(format!("{}{}", address?, String::from_iter(name)))
     };
-    let peer = named(entry.peer, &entry.peer_name).unwrap_or("unlisted peers".into());
+    let looked_up = Some(listing(entry.peer_dns.iter().cloned())).filter(|it| !it.is_empty());
+    let peer = named(entry.peer, &entry.peer_name.clone().or(looked_up))
+        .unwrap_or("unlisted peers".into());
     let peer = match (entry.direction, named(entry.to, &entry.to_name)) {
         (Direction::Outbound, _) => format!("to {peer}"),
         (_, Some(server)) => format!("from {peer} to {server}"),
@@ -206,7 +213,10 @@ fn columns(entry: &Entry) -> (Verdict, [String; 6]) {
         (_, Some(process), _) => format!("; {process}"),
         (_, None, _) => String::new(),
     };
-    let (age, why) = (format!("{} ago", since(entry.last_seen)), format!("{}{remark}", entry.rule));
+    let user =
+        String::from_iter(entry.user.iter().map(|it| format!("; user {}", printable(it, 64))));
+    let (age, why) =
+        (format!("{} ago", since(entry.last_seen)), format!("{}{remark}{user}", entry.rule));
     (
         entry.verdict,
         [

@@ -52,9 +52,10 @@ pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
     let live =
         Observation::new(live, seen.as_ref(), &Desired::new(Some(&policy), &config.pins).ruleset)
             .base;
-    let (pins, labels) = (&config.pins, &config.labels);
+    let (pins, labels, now) = (&config.pins, &config.labels, jiff::Timestamp::now());
+    let live = live.without_ended(now).unresolved();
     let adoption =
-        Adoption::new(&Host { live: &live, source: &source, policy: &policy, pins, labels })?;
+        Adoption::new(&Host { live: &live, source: &source, policy: &policy, pins, labels, now })?;
 
     let mut warnings = Vec::from_iter(adoption.left.iter().map(ToString::to_string));
     let exit = if warnings.is_empty() { Exit::Done } else { Exit::PersonNeeded };

@@ -78,7 +78,7 @@ fn gravity(alert: &Alert, report: &Report) -> State {
         Held if report.hold.as_ref().is_some_and(Hold::is_disabled) => State::Critical,
         Drift if alert.is_of_a_lost_table() => State::Critical,
         Held | Drift | ApprovalPending | ApprovalRejected | PruneThreshold | RuleCountDrop
-        | SourceError => State::Warning,
+        | SourceError | Expiring => State::Warning,
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use jiff::Timestamp;
+
 use super::args::Labels;
 use super::output::{Failure, Output};
 use crate::agent::{Setup, origin};
@@ -10,6 +12,7 @@ use crate::config::Config;
 use crate::layout::Layout;
 use crate::ruleset::{compile, to_json};
 use crate::source::Source;
+use crate::text::listing;
 
 /// The config that `--config` names, or else the defaults.
 ///
@@ -36,8 +39,13 @@ pub fn source_and_config(setup: &Setup, dir: Option<&Path>) -> Result<(Source, C
 pub fn render(setup: &Setup, dir: Option<&Path>, labels: Labels) -> Result<Output, Failure> {
     let (source, config) = source_and_config(setup, dir)?;
     let policy = source.policy_for(&config.labels.into_iter().chain(labels.pairs).collect())?;
-    let ruleset = compile(Some(&policy), &config.pins);
+    let ruleset = compile(Some(&policy), &config.pins).without_ended(Timestamp::now());
+    let unresolved = ruleset.resolvables();
+    let warnings = Vec::from_iter((!unresolved.is_empty()).then(|| {
+        let all = listing(unresolved.iter().map(ToString::to_string));
+        format!("the agent fills the sets for {all} on each host, so here they are empty")
+    }));
     let json = to_json(&Layout::default().splitting_large_sets().down(&ruleset));
     let output = Output::new(String::new(), &json);
-    Ok(Output { text: output.json.clone() + "\n", ..output })
+    Ok(Output { text: output.json.clone() + "\n", warnings, ..output })
 }

@@ -1,5 +1,7 @@
 //! A match's keys as flags, and the commands `allow` and `block`.
 
+use std::time::Duration;
+
 use clap::Args;
 
 use super::host;
@@ -26,10 +28,10 @@ pub struct MatchFlags {
     /// A built-in service, such as ssh or dns
     #[arg(long)]
     service: Vec<String>,
-    /// The client's address
+    /// The client's address, or its host name
     #[arg(long, value_name = "ADDRESS")]
     from: Vec<String>,
-    /// The server's address
+    /// The server's address, or its host name
     #[arg(long, value_name = "ADDRESS")]
     to: Vec<String>,
     /// Where the packet arrives or, if outbound, where it leaves
@@ -44,6 +46,15 @@ pub struct MatchFlags {
     /// ipv4 or ipv6
     #[arg(long)]
     family: Vec<String>,
+    /// Who sends it, by name or id; implies outbound
+    #[arg(long)]
+    user: Vec<String>,
+    /// The sender's group, likewise
+    #[arg(long)]
+    group: Vec<String>,
+    /// Whether it has come out of IPsec or, if outbound, goes into it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    ipsec: Option<String>,
 }
 
 #[derive(Args)]
@@ -53,6 +64,16 @@ pub struct Emergency {
     /// Becomes the rule's comment, and is logged
     #[arg(long)]
     reason: Option<String>,
+    /// End the rule after this long, such as 2h
+    #[arg(long = "for", value_name = "TIME", value_parser = duration)]
+    lasts: Option<Duration>,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86400);
+    let time = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+    let time = time.filter(|time| (Duration::from_secs(1)..=TEN_YEARS).contains(time));
+    time.ok_or("give a number and a unit, from 1s to ten years, such as 30m or 2h")
 }
 
 impl MatchFlags {
@@ -69,6 +90,9 @@ impl MatchFlags {
             ("out_interface", self.out_interface),
             ("icmp_type", self.icmp_type),
             ("family", self.family),
+            ("user", self.user),
+            ("group", self.group),
+            ("ipsec", self.ipsec.into_iter().collect()),
         ];
         lists
             .into_iter()
@@ -80,8 +104,15 @@ impl MatchFlags {
 pub fn add_by_hand(
     setup: &Setup,
     action: Action,
-    Emergency { flags, reason }: Emergency,
+    Emergency { flags, reason, lasts }: Emergency,
 ) -> Output {
-    let flags = flags.pairs().into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+    let lasts =
+        lasts.map(|it| (Request::DURATION_FLAG, humantime::format_duration(it).to_string()));
+    let flags = flags
+        .pairs()
+        .into_iter()
+        .chain(lasts)
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect();
     host::run(setup, Request::Emergency { action, flags, reason })
 }

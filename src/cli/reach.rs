@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use jiff::Timestamp;
 
 use super::args::Labels;
 use super::full;
@@ -11,7 +12,7 @@ use super::output::{Failure, Output, bold, coloured};
 use crate::agent::Setup;
 use crate::fleet::reach::{Answer, Question, Reach, reach};
 use crate::input::services_from_flags;
-use crate::policy::{Match, Verdict};
+use crate::policy::{Account, Match, Verdict};
 use crate::text::{listing, printable};
 
 #[derive(Args)]
@@ -32,6 +33,9 @@ pub struct Flags {
     /// ipv4 or ipv6
     #[arg(long)]
     family: Option<String>,
+    /// Who connects, on the client
+    #[arg(long)]
+    user: Option<Account>,
     #[command(flatten)]
     labels: Labels,
 }
@@ -51,7 +55,7 @@ struct Connection {
 }
 
 pub fn run(setup: &Setup, flags: Flags, as_json: bool) -> Result<Output, Failure> {
-    let Flags { dir, connection, from, to, source_port, family, labels } = flags;
+    let Flags { dir, connection, from, to, source_port, family, user, labels } = flags;
     // On a host the working directory is rarely a source, and elsewhere there is no config.
     let here = (!setup.config.exists() && !setup.names_a_config()).then(|| PathBuf::from("."));
     let (source, config) = source_and_config(setup, dir.or(here).as_deref())?;
@@ -66,7 +70,8 @@ pub fn run(setup: &Setup, flags: Flags, as_json: bool) -> Result<Output, Failure
     let pairs = Vec::from_iter(pairs.into_iter().filter_map(|(key, value)| Some((key, value?))));
     let Match { services, family, .. } = services_from_flags(&pairs, &source.services)?;
     let labels = labels.pairs.into_iter().collect();
-    let answer = reach(&source, &Question { services, family, from, to, labels }, &config.pins)?;
+    let question = Question { services, family, from, to, user, labels, now: Timestamp::now() };
+    let answer = reach(&source, &question, &config.pins)?;
     // For a large fleet, the JSON takes longer than all the rest.
     if as_json {
         return Ok(Output::new(String::new(), &answer));
@@ -103,7 +108,7 @@ fn text(Answer { verdict, hosts }: &Answer) -> String {
         }
     }
     if hosts.iter().any(|host| host.verdict == Verdict::Unknown) {
-        text += "\n`unknown` depends on the interface, the client's port, or which of several ports is meant. Narrow the question with `--source-port`, `--port` or `--protocol`. On the host, `fwagent explain` also takes `--interface`.\n";
+        text += "\n`unknown` depends on the interface, the client's port, its user, IPsec, what a host name resolves to, or which of several ports is meant. Narrow the question with `--source-port`, `--user`, `--port` or `--protocol`. On the host, `fwagent explain` takes the rest.\n";
     }
     text
 }

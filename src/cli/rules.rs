@@ -1,5 +1,6 @@
 //! `rules`: what is live, with its use and origin.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::Args;
@@ -12,7 +13,7 @@ use crate::agent::rules::Row;
 use crate::agent::{Agent, Setup};
 use crate::plan::listing::Origin;
 use crate::policy::Action;
-use crate::text::count;
+use crate::text::{count, listing};
 
 /// A longer cell pushes the rest of its own row aside, and widens no other.
 const WIDEST_COLUMN: usize = 40;
@@ -41,6 +42,9 @@ struct Json<'a> {
     last_used: Option<Timestamp>,
     file: Option<&'a str>,
     line: Option<usize>,
+    expires: Option<Timestamp>,
+    /// Each host name, user and group, with its addresses or its id.
+    resolved: BTreeMap<String, &'a [String]>,
 }
 
 pub fn run(setup: &Setup, Rules { unused, snapshot, flags }: Rules) -> Result<Output, Failure> {
@@ -64,6 +68,7 @@ pub fn run(setup: &Setup, Rules { unused, snapshot, flags }: Rules) -> Result<Ou
         nothing = format!("No rule is known to have been unused for {period}.");
     }
     let text = match snapshot {
+        None if !found.rows.is_empty() => table(&found.rows) + &resolved(&found.rows),
         _ if !found.rows.is_empty() => table(&found.rows),
         _ if found.has_table => nothing + "\n",
         Some(id) => format!("Snapshot {id} is of a host with no rules of fwagent.\n"),
@@ -85,6 +90,12 @@ fn json(Row { rule, packets, used, place, .. }: &Row) -> Json<'_> {
         last_used: used.and_then(|used| used.last_used),
         file: place.as_ref().map(|place| &*place.file),
         line: place.as_ref().map(|place| place.line),
+        expires: rule.expires,
+        resolved: rule
+            .resolved
+            .iter()
+            .map(|(it, members)| (it.to_string(), &members[..]))
+            .collect(),
     }
 }
 
@@ -100,6 +111,16 @@ fn table(rows: &[Row]) -> String {
     };
     let lines = std::iter::once(bold(line(&heading))).chain(rows.iter().map(line));
     lines.map(|line| line + "\n").collect()
+}
+
+/// What the names, users and groups of `rows` stand for in the kernel.
+fn resolved(rows: &[Row]) -> String {
+    let all = BTreeMap::from_iter(rows.iter().flat_map(|row| &row.rule.resolved));
+    let lines = String::from_iter(all.into_iter().map(|(subject, members)| match &members[..] {
+        [] => format!("{subject} matches nothing\n"),
+        members => format!("{subject} is {}\n", listing(members.iter().cloned())),
+    }));
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
 fn cells(Row { rule, packets, used, is_newly_used, place }: &Row) -> [String; 5] {

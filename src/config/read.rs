@@ -157,6 +157,11 @@ fn pins(node: &Node, scope: &mut Scope) -> Result<Vec<Pin>, Problem> {
                 .problem("a pin cannot be `published`")
                 .hint("an `inbound` pin holds through DNAT too"));
         }
+        if matches.has_owner() || matches.ipsec.is_some() {
+            return Err(item
+                .problem("a pin cannot have `user`, `group` or `ipsec`")
+                .hint("a pin must hold whatever else has failed; use a rule of the source"));
+        }
         if let Some((first, _)) = pins.insert(name.clone(), (item.place(), matches)) {
             return Err(item.problem(format!("duplicate pin `{name}`; the first is at {first}")));
         }

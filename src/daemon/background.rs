@@ -1,4 +1,4 @@
-//! The slow work that runs beside the loop: reading the source, and the probes.
+//! The slow work that runs beside the loop: reading the source, the probes, and lookups.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Daemon;
 use super::scheduler::{Event, Pull};
-use crate::agent::{probes, wanted};
+use crate::agent::{lookup, probes, wanted};
 use crate::plan::{FETCH_PROBE, Fetch, Needs, ProbeResults, Wanted};
 
 /// How many readings of the source have begun.
@@ -17,6 +17,7 @@ pub enum Done {
     Pulled(Needs, Box<Pull>, Duration),
     Probed(ProbeResults),
     Verified(ProbeResults),
+    LookedUp(lookup::Answers),
 }
 
 impl Daemon {
@@ -85,6 +86,10 @@ impl Daemon {
                 self.handle(Event::Probed);
             }
             Done::Verified(results) => self.handle(Event::Verified(results)),
+            Done::LookedUp(answers) => {
+                self.take_answers(answers);
+                self.handle(Event::LookedUp);
+            }
         }
     }
 }

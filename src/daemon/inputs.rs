@@ -90,10 +90,14 @@ impl<T: Send + 'static> Inputs<T> {
         spawn_reporting(work, "its thread crashed", report);
     }
 
-    /// Also returns when `kernel` has something to report.
-    pub fn wait(&mut self, kernel: Option<BorrowedFd<'_>>, until: Instant) -> Vec<Input<T>> {
+    /// Also returns when one of the `kernel`'s sockets has something to report.
+    pub fn wait<'k>(
+        &mut self,
+        kernel: impl Iterator<Item = BorrowedFd<'k>>,
+        until: Instant,
+    ) -> Vec<Input<T>> {
         let readable = [self.signals.get_read().as_fd(), self.inotify.as_fd(), self.bell.1.as_fd()];
-        let readable = readable.into_iter().chain(kernel);
+        let readable = [&readable[..], &Vec::from_iter(kernel)].concat().into_iter();
         let renamed =
             self.hostname_file.iter().map(|file| PollFd::new(file.as_fd(), PollFlags::POLLPRI));
         let sources = readable.map(|source| PollFd::new(source, PollFlags::POLLIN)).chain(renamed);

@@ -7,6 +7,7 @@ mod inputs;
 mod listener;
 pub mod log;
 mod metrics;
+mod names;
 mod outbox;
 mod privileges;
 mod reload;
@@ -31,6 +32,7 @@ use background::Done;
 use calls::{Client, Waiting};
 use inputs::{Input, Inputs};
 use metrics::{Metrics, Readings};
+use names::Names;
 use scheduler::{Action, Event, Pass, PassKind, Scheduler};
 use supervisor::Supervisor;
 use warnings::Warnings;
@@ -45,6 +47,7 @@ struct Daemon {
     started: Instant,
     inputs: Inputs<Done>,
     waiting: Waiting,
+    names: Names,
     supervisor: Supervisor,
     metrics: Metrics,
     readings: Readings,
@@ -89,6 +92,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         scheduler: Scheduler::new(config.source.interval, pins.clone(), fastrand::Rng::new()),
         started: Instant::now(),
         waiting: Waiting::default(),
+        names: Names::open(),
         readings: Readings::default(),
         failure: None,
         unapplied: Vec::new(),
@@ -123,10 +127,14 @@ impl Daemon {
         }
         let next_bind = self.metrics.keep_serving(self.config.metrics.listen);
         self.update_warnings();
-        let due = next_bind.into_iter().chain(self.supervisor.keep_alive());
+        let next_write = self.names.write(&mut self.agent);
+        let due = next_bind.into_iter().chain(next_write).chain(self.supervisor.keep_alive());
         let due = due.fold(self.started + self.scheduler.next_due(), Instant::min);
         let kernel = self.agent.kernel.watch().map(|watch| (*watch).as_fd());
-        for input in self.inputs.wait(kernel, due) {
+        let inputs = self.inputs.wait(kernel.into_iter().chain(self.names.tap()), due);
+        // A program that has got a reply is about to connect, so this comes before all else.
+        self.names.hear(&mut self.agent);
+        for input in inputs {
             match input {
                 Input::Stop => return false,
                 Input::Reload => self.reload_on_signal(),
@@ -162,6 +170,7 @@ impl Daemon {
                 self.answer(caller, call.turned_away(why));
             }
             Action::Probe => self.probe(),
+            Action::LookUp => self.look_up(),
             Action::Verify(names) => self.verify(names),
             Action::Conclude(results) => {
                 let pins = Wanted::only(&self.config.pins);
@@ -178,6 +187,9 @@ impl Daemon {
         if let Err(error) = self.agent.save_flows(false) {
             tracing::warn!("the last flows were not saved: {error}");
         }
+        if let Err(error) = self.agent.save_resolved() {
+            tracing::warn!("the last addresses were not saved: {error}");
+        }
         self.agent.notifier.flush(LAST_WORDS);
         self.agent.notifier.abandon();
         tracing::info!("stopped; the rules stay in force");
@@ -185,7 +197,8 @@ impl Daemon {
     }
 
     fn update_warnings(&mut self) {
-        self.warnings.set(self.unapplied.iter().cloned().chain(self.metrics.warnings()).collect());
+        let others = self.metrics.warnings().chain(self.names.warning(&self.agent));
+        self.warnings.set(self.unapplied.iter().cloned().chain(others).collect());
     }
 
     /// Tells the scheduler if someone else has edited our tables. Says whether they have.
@@ -230,7 +243,12 @@ impl Daemon {
         }
         // A deadline that has passed and is still there could not be enforced, and is tried again.
         let left = |end: Timestamp| end.duration_since(Timestamp::now()).try_into();
-        let deadline = aftermath.confirm_by.map(|end| left(end).unwrap_or(Duration::from_secs(1)));
+        let deadline = aftermath
+            .confirm_by
+            .into_iter()
+            .chain(aftermath.next_end)
+            .min()
+            .map(|end| left(end).unwrap_or(Duration::from_secs(1)));
         let pass = Pass { kind, aftermath: aftermath.clone(), took, answers_an_edit, deadline };
         self.handle(Event::Passed(pass));
         (report, aftermath)

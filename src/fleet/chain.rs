@@ -6,7 +6,9 @@ use super::entries::{Entry, share_of};
 use super::{Fleet, Hosts};
 use crate::plan::{self, pins};
 use crate::policy::{Action, Pin, Rule};
+use crate::render::prose;
 use crate::ruleset::{Cache, compile};
+use crate::text::listing;
 use crate::traffic::{Direction, Traffic};
 
 #[derive(Clone)]
@@ -31,7 +33,7 @@ impl<'s> Chain<'s> {
     /// The source's rules and defaults, without what a host adds.
     pub fn of_source(fleet: &Fleet<'s>, entries: &[Entry<'s>]) -> Self {
         let mut rules = Vec::from_iter(entries);
-        rules.sort_by_key(|entry| (entry.rule.action == Action::Allow, entry.rule.limit.is_some()));
+        rules.sort_by_key(|entry| (entry.rule.action == Action::Allow, entry.rule.is_limited()));
         let rules = rules.into_iter().map(|entry| Link {
             by: Decider::Rule(entry.rule),
             action: entry.rule.action,
@@ -109,11 +111,13 @@ impl fmt::Display for Decider<'_> {
         match self {
             Self::Pin(name) => write!(f, "pin `{name}`"),
             Self::Baseline => f.write_str("the baseline"),
-            Self::Rule(Rule { name, place, limit: None, .. }) => {
-                write!(f, "rule `{name}` at {place}")
-            }
-            Self::Rule(Rule { name, place, limit: Some(limit), .. }) => {
-                write!(f, "rule `{name}` at {place} (at most {})", limit.rate())
+            Self::Rule(rule) => {
+                let names = rule.matches.names().map(ToString::to_string);
+                let names =
+                    Some(listing(Vec::from_iter(names).into_iter())).filter(|it| !it.is_empty());
+                let remarks = [names.map(|names| format!("for {names}")), prose::limits(rule)];
+                write!(f, "rule `{}` at {}{}", rule.name, rule.place, prose::until(rule.expires))?;
+                remarks.iter().flatten().try_for_each(|remark| write!(f, " ({remark})"))
             }
             Self::Default(direction) => write!(f, "the {direction} default"),
         }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::entries::{Entry, share_of};
 use super::population::divide;
 use super::slice::{Backdrops, Slice};
@@ -27,7 +29,11 @@ pub struct Changes<'e> {
 }
 
 impl<'e> Changes<'e> {
-    pub fn new(fleets: [&'e Fleet<'e>; 2], entries: &'e [Vec<Entry<'e>>; 2]) -> Self {
+    pub fn new(
+        fleets: [&'e Fleet<'e>; 2],
+        entries: &'e [Vec<Entry<'e>>; 2],
+        now: Timestamp,
+    ) -> Self {
         let mut digests = BTreeMap::new();
         let mut key = |entry: &Entry<'_>| {
             let members = entry.sets.values().map(|members| {
@@ -64,10 +70,12 @@ impl<'e> Changes<'e> {
             let settings = settings.map(|setting| fleets.map(|it| it.stating(direction, setting)));
             actions.into_iter().chain(settings).map(move |hosts| (direction, hosts))
         });
+        let mut steady = keep(1, |own, others| own & others);
+        steady.retain(|(entry, _)| !entry.rule.has_ended(now));
         Self {
             fleets,
             changed: [0, 1].map(|side| keep(side, |own, others| own - others)),
-            steady: keep(1, |own, others| own & others),
+            steady,
             defaults: defaults.collect(),
         }
     }
@@ -80,7 +88,7 @@ impl<'e> Changes<'e> {
     }
 
     pub fn backdrops(&self) -> Backdrops {
-        let free = self.steady.iter().filter(|(entry, _)| entry.rule.limit.is_none());
+        let free = self.steady.iter().filter(|(entry, _)| !entry.rule.is_limited());
         Backdrops::new(free.map(|(entry, hosts)| (*entry, hosts)))
     }
 
@@ -135,7 +143,7 @@ impl<'e> Changes<'e> {
     }
 
     fn limits(&self) -> Vec<(&'e Entry<'e>, Hosts)> {
-        self.steady.iter().filter(|(entry, _)| entry.rule.limit.is_some()).cloned().collect()
+        self.steady.iter().filter(|(entry, _)| entry.rule.is_limited()).cloned().collect()
     }
 
     /// For each of the kernel's sets, the hosts where a rule that does not change uses it.
@@ -180,6 +188,7 @@ impl<'e> Changes<'e> {
         Ok(Policy {
             defaults: source.defaults_for(&labels)?,
             sets: source.sets_for(&labels),
+            keeps: BTreeMap::new(),
             rules,
         })
     }
@@ -220,5 +229,5 @@ fn without_sets(rule: &Rule) -> Rule {
         to: fixed(&rule.matches.to),
         ..rule.matches.clone()
     };
-    Rule { matches, except: Vec::new(), limit: None, ..rule.clone() }
+    Rule { matches, except: Vec::new(), limit: None, cap: None, ..rule.clone() }
 }

@@ -1,13 +1,16 @@
 //! All that is wrong or doubtful in a source, on any host.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::admit::{misfits, misused_feeds};
 use super::expectations::{failed_tests, overridden_tests};
 use super::{Fleet, Population};
 use crate::config::Config;
 use crate::input::Problem;
-use crate::policy::{Action, Pin};
+use crate::policy::{Action, Pin, Rule};
 use crate::source::{Setting, Source, StatedDefault};
 
 #[derive(Default)]
@@ -20,12 +23,15 @@ pub struct Findings {
 }
 
 /// With a `host`, also finds what a sync would refuse there.
-pub fn check(source: &Source, pins: &[Pin], host: Option<&Config>) -> Findings {
+pub fn check(source: &Source, pins: &[Pin], host: Option<&Config>, now: Timestamp) -> Findings {
     let fleet = Fleet::new(source, Population::of(source, None));
-    let entries = fleet.entries(&source.rules);
+    let mut entries = fleet.entries(&source.rules);
+    // Whether a source is valid must not depend on the day, so its guards see every rule.
+    let failures = failed_tests(source).chain(fleet.broken_guards(&entries)).collect();
+    entries.retain(|entry| !entry.rule.has_ended(now));
     let mut findings = Findings {
         errors: fleet.clashes().into_iter().map(|(problem, _)| problem).collect(),
-        failures: failed_tests(source).chain(fleet.broken_guards(&entries)).collect(),
+        failures,
         warnings: [
             source.warnings.clone(),
             fleet.blurred(),
@@ -33,6 +39,7 @@ pub fn check(source: &Source, pins: &[Pin], host: Option<&Config>) -> Findings {
             fleet.lint(&entries, pins),
             fleet.idle_settings(),
             unused_sets(source),
+            ended_rules(source, now),
             overridden_tests(source, pins),
             fleet.overridden_guards(pins),
             fleet.one_sided(&entries, pins),
@@ -95,6 +102,15 @@ impl Fleet<'_> {
         });
         warnings.collect()
     }
+}
+
+fn ended_rules(source: &Source, now: Timestamp) -> Vec<Problem> {
+    let ended = source.rules().filter(|rule| rule.has_ended(now));
+    let warning = |rule: &Arc<Rule>| {
+        let problem = source.problem(&rule.place, format!("rule `{}` has ended", rule.name));
+        problem.hint("take it out; on a host that has it with this end, that needs no approval")
+    };
+    ended.map(warning).collect()
 }
 
 fn unused_sets(source: &Source) -> Vec<Problem> {

@@ -1,5 +1,7 @@
 //! The plan of every host between two versions of a source.
 
+use jiff::Timestamp;
+
 use super::admit::first_error;
 use super::chain::pinned;
 use super::changes::Changes;
@@ -19,11 +21,12 @@ const WORK_FOR_EXACTNESS: usize = 30_000;
 /// The effect of each item is worked out until items times rules comes to this.
 const WORK_FOR_WORDS: usize = 300_000;
 
-/// What the hosts' config says.
+/// What the hosts' config says, and the time.
 pub struct Terms<'a> {
     pub pins: &'a [Pin],
     pub feeds: Feeds,
     pub unattended: Unattended,
+    pub now: Timestamp,
 }
 
 /// Which hosts to look at.
@@ -74,7 +77,7 @@ pub fn diff(
     let one = one.map_or(Traffic::NOTHING, |labels| population.exactly(labels));
 
     let entries = fleets.map(|fleet| fleet.entries(&fleet.source.rules));
-    let changes = Changes::new(fleets, &entries);
+    let changes = Changes::new(fleets, &entries, terms.now);
     let changed = &changes.hosts() | &unknown;
     let groups = plan(&changes, &(&(&changed & &in_view) - &unknown), &one, terms)?;
     let whom = |hosts: Hosts| (!hosts.is_empty()).then(|| population.whom(&hosts));

@@ -22,7 +22,7 @@ pub struct Entry<'s> {
     pub sets: Sets,
     /// The kernel's sets that it looks in.
     pub lookups: Vec<(SetName, Family)>,
-    /// That of its unit.
+    /// Stands for its units.
     pub version: Digest,
     /// What it decides on, of the packets that get to it.
     pub traffic: Traffic,
@@ -98,8 +98,15 @@ impl<'s> Fleet<'s> {
             let (share, outcome) = (share_of(frame_direction(&chain.name)?), evaluator.rule(rule));
             Some(&(&outcome.accept | &outcome.drop) & &share)
         }));
-        let version = table.rules().find_map(|(_, rule)| rule.unit()).map(|unit| unit.version);
-        Entry { rule, hosts, sets, lookups, version: version.unwrap_or_default(), traffic }
+        let units = table.rules().filter_map(|(_, rule)| Some(rule.unit()?.version));
+        Entry {
+            rule,
+            hosts,
+            sets,
+            lookups,
+            version: Digest::of(BTreeSet::from_iter(units)),
+            traffic,
+        }
     }
 }
 

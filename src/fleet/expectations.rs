@@ -15,7 +15,8 @@ pub fn failed_tests(source: &Source) -> impl Iterator<Item = Problem> {
     // One host at a time, since a ruleset for each would multiply the memory.
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     source.tests.iter().for_each(|test| hosts.entry(&test.labels).or_default().push(test));
-    let cache = Cache::default();
+    // They see every rule as it is before its end, so that the result is the same on every day.
+    let cache = Cache::of_the_moment();
     hosts.into_iter().flat_map(move |(labels, tests)| match source.policy_for(labels) {
         Ok(policy) => {
             let ruleset = compile(Some(&policy), &[]);

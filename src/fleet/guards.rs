@@ -136,8 +136,9 @@ fn one_packet(traffic: &Traffic) -> String {
     let packet = Traffic::all_of(fields.map(|field| field.is(value(field))));
     let packet =
         if needs_interface { &packet & &(&rest & &packet).in_fields(&interfaces) } else { packet };
+    let circumstances = (&rest & &packet).in_fields(&Field::CIRCUMSTANCES);
     prose::headed(
-        &packet,
+        &(&packet & &circumstances),
         if is_published {
             Heading::Direction(Direction::Published)
         } else {

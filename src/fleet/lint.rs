@@ -76,7 +76,10 @@ impl Fleet<'_> {
                         group,
                         &excess,
                     ))
-                } else if let Some(on) = own.holds(traffic, hosts, Some(member)) {
+                } else if let Some(on) = own
+                    .holds(traffic, hosts, Some(member))
+                    .filter(|_| rule.matches.helped.is_empty())
+                {
                     Some(by(on, "is covered by", group, traffic))
                 } else {
                     // A broad deny is meant to spare the pins. One that lies wholly within them is not.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ use super::population::divide;
 use super::{Fleet, Hosts, Population};
 use crate::input::Problem;
 use crate::policy::hosts::{Host, Labels, Names, Selector};
-use crate::policy::{Action, Pin, Service, Verdict};
+use crate::policy::{Account, Action, Pin, Service, Verdict};
 use crate::ruleset::ordinary;
 use crate::source::Source;
 use crate::traffic::{Direction, Family, Field, Span, Traffic};
@@ -28,8 +29,11 @@ pub struct Question {
     /// Each is a host's name or an address.
     pub from: Option<String>,
     pub to: Option<String>,
+    /// Who connects, on the client.
+    pub user: Option<Account>,
     /// Those of the hosts to answer for.
     pub labels: Labels,
+    pub now: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -101,12 +105,16 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     let (senders, from) = party(source, question.from.as_deref(), Field::from)?;
     let (receivers, to) = party(source, question.to.as_deref(), Field::to)?;
     let (sender, receiver) = (senders.first().copied(), receivers.first());
+    let mut entries = fleet.entries(&source.rules);
+    entries.retain(|entry| !entry.rule.has_ended(question.now));
+    let user = question.user.as_ref().map(|it| Field::USER.is(Field::USER.symbol(it.as_str())));
     let inquiry = Inquiry {
-        chain: Chain::of_hosts(&fleet, &fleet.entries(&source.rules), pins),
+        chain: Chain::of_hosts(&fleet, &entries, pins),
         fleet: &fleet,
         connections: Traffic::all_of([
             Traffic::union_of(question.services.iter().map(connections_to)),
             question.family.map_or(Traffic::EVERYTHING, Traffic::of_family),
+            user.unwrap_or(Traffic::EVERYTHING).at_present(),
             from,
             to,
         ]),
@@ -144,7 +152,7 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
 
 /// Unless the service says otherwise, these come from any port: a client chooses its own.
 fn connections_to(service: &Service) -> Traffic {
-    let Service { protocol, ports, source_ports, icmp_types } = service;
+    let Service { protocol, ports, source_ports, icmp_types, .. } = service;
     let within = |field: Field, spans: &[Span]| match spans {
         [] if protocol.has_ports() => !&field.is(0u8),
         [] => Traffic::EVERYTHING,

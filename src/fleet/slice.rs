@@ -11,6 +11,7 @@ use super::diff::Terms;
 use super::entries::Entry;
 use super::population::{by_hosts, divide};
 use crate::input::Problem;
+use crate::plan::records::Resolved;
 use crate::plan::{self, Desired, Impacts, Plan, Scope};
 use crate::policy::{Action, Endpoint, Match, Policy, Rule, RuleName, SetName};
 use crate::ruleset::Cache;
@@ -155,9 +156,9 @@ impl Slice {
         let [before, after] = self.policies.each_ref().map(|policy| {
             let rules =
                 stand_ins.iter().map(|(rule, _)| rule).chain(&policy.rules).cloned().collect();
-            Desired::new(Some(&Policy { rules, ..policy.clone() }), terms.pins)
+            let desired = Desired::new(Some(&Policy { rules, ..policy.clone() }), terms.pins);
+            Arc::new(desired.with_feeds(terms.feeds.clone())).as_of(terms.now, &Resolved::default())
         });
-        let after = after.with_feeds(terms.feeds.clone());
         let cache = Cache::with_stand_ins(
             stand_ins.into_iter().map(|(rule, it)| (rule.name.to_string(), it)),
         );

@@ -1,7 +1,7 @@
 //! What `flows` shows. With `--json`, this is its output.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -32,6 +32,8 @@ pub struct Entry {
     /// The names that the inventory has for those two.
     pub peer_name: Option<String>,
     pub to_name: Option<String>,
+    /// The host names that the peer had when the flow was recorded.
+    pub peer_dns: Vec<String>,
     pub port: Option<u16>,
     pub icmp_type: Option<u8>,
     pub packets: u64,
@@ -42,6 +44,9 @@ pub struct Entry {
     /// The staged item that would drop it.
     pub item: Option<Id>,
     pub process: Option<String>,
+    /// Who has sent an outbound flow: the id, and its name on this host.
+    pub uid: Option<u32>,
+    pub user: Option<String>,
     pub kind: FlowKind,
     #[serde(skip)]
     pub service: String,
@@ -54,21 +59,26 @@ impl Listing {
         since: Option<Timestamp>,
         process: impl Fn(&Flow) -> Option<String>,
     ) -> Self {
-        let mut joined: BTreeMap<_, (&Row, Count)> = BTreeMap::new();
+        let mut joined: BTreeMap<_, (&Row, Count, BTreeSet<String>)> = BTreeMap::new();
         for row in rows {
             let Flow { direction, kind, protocol, port, icmp_type, .. } = row.flow;
             let flow =
                 (direction, kind, protocol, port, icmp_type, row.flow.peer(), server(&row.flow));
-            let entry = joined.entry((flow, row.verdict, &row.rule));
-            entry.and_modify(|(_, count)| count.absorb(row.count)).or_insert((row, row.count));
+            let entry = joined.entry((flow, row.flow.user, row.verdict, &row.rule));
+            let entry = entry.and_modify(|(_, count, _)| count.absorb(row.count));
+            let (.., names) = entry.or_insert((row, row.count, BTreeSet::new()));
+            names.extend(row.flow.peer_names().iter().cloned());
         }
-        let mut flows = Vec::from_iter(joined.into_values().map(|(row, count)| Entry {
+        let mut flows = Vec::from_iter(joined.into_values().map(|(row, count, names)| Entry {
             direction: row.flow.direction,
             protocol: row.flow.protocol.map(|protocol| protocol.to_string()),
             peer: row.flow.peer(),
             to: server(&row.flow),
             peer_name: None,
             to_name: None,
+            peer_dns: names.into_iter().collect(),
+            uid: row.flow.user,
+            user: None,
             port: row.flow.port,
             icmp_type: row.flow.icmp_type,
             packets: count.packets,
@@ -84,6 +94,14 @@ impl Listing {
         // The lines that sum up an overflow stand for the most, and must not be the ones that are cut.
         flows.sort_by_key(|flow| (flow.kind, flow.peer.is_some(), Reverse(flow.last_seen)));
         Self { since, overflow: rows.iter().any(|row| !row.flow.is_whole()), flows }
+    }
+
+    pub fn with_users(mut self, name_of: impl Fn(u32) -> String) -> Self {
+        let mut names = BTreeMap::new();
+        for flow in &mut self.flows {
+            flow.user = flow.uid.map(|id| names.entry(id).or_insert_with(|| name_of(id)).clone());
+        }
+        self
     }
 
     pub fn with_names(mut self, names: &Names) -> Self {

@@ -10,6 +10,7 @@ pub mod learn;
 mod listing;
 mod record;
 mod region;
+mod senders;
 mod sightings;
 mod survey;
 mod trim;

@@ -6,12 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::senders::Senders;
 use super::watch::Watch;
 use super::{Counted, Fate, Fates};
 use crate::plan::Id;
 use crate::ruleset::tally::{Note, Page, Post};
 use crate::ruleset::{Digest, Hash};
-use crate::traffic::Flow;
+use crate::traffic::{Flow, PeerNames};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -68,6 +69,13 @@ impl News {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// With the names that `names_of` gives the ends of each flow.
+    pub fn named(self, names_of: impl Fn(&Flow) -> PeerNames) -> Self {
+        let named =
+            |((flow, post), count)| ((Flow { names: names_of(&flow), ..flow }, post), count);
+        Self(self.0.into_iter().map(named).collect())
+    }
 }
 
 impl Count {
@@ -95,7 +103,8 @@ impl Record {
     pub fn news(&mut self, reading: &Reading, now: Timestamp) -> News {
         // The marks stay: a table that someone has loaded from a listing has the old notes again.
         self.follow_table(reading.table);
-        let (mut marks, mut news) = (BTreeMap::new(), News::default());
+        let (mut marks, mut unowned, mut senders) =
+            (BTreeMap::new(), Vec::new(), Senders::default());
         for (page, set, notes) in &reading.pages {
             for note in notes {
                 let mark = Hash::of([set.as_bytes(), &note.key]);
@@ -109,13 +118,21 @@ impl Record {
                 if packets > 0 {
                     let count =
                         Count { packets, ..Count::once(now.checked_sub(note.age).unwrap_or(now)) };
-                    count.add_to(&mut news.0, (note.flow.clone(), page.tally.post));
+                    match page.has_owners() {
+                        true => senders.add(&note.flow, page.tally.post, count),
+                        false => unowned.push((note.flow.clone(), page.tally.post, count)),
+                    }
                     self.overflowed += if page.is_overflow() { packets } else { 0 };
                 }
             }
         }
         self.is_new |= marks != self.marks;
         self.marks = marks;
+        let mut news = News::default();
+        for (flow, post, count) in unowned {
+            let parts = senders.split(flow, post, count).into_iter();
+            parts.for_each(|(flow, count)| count.add_to(&mut news.0, (flow, post)));
+        }
         news
     }
 
@@ -155,8 +172,8 @@ impl Record {
         let mut open = BTreeSet::from_iter(open);
         self.is_new |= !open.is_empty();
         for ((flow, _), count) in self.flows.iter_mut().filter(|((_, fate), _)| !fate.is_drop()) {
-            // Conntrack does not know interfaces.
-            if open.remove(&Flow { interface: None, ..flow.clone() }) {
+            // Conntrack does not know interfaces, and a list of sockets has no groups.
+            if open.remove(&Flow { interface: None, group: None, ..flow.clone() }) {
                 count.last_seen = now;
             }
         }

@@ -1,7 +1,7 @@
 //! Whether a flow lies in some traffic. A flow keeps no source port, mark or rate, so it may not be known.
 
 use crate::ruleset::opening;
-use crate::traffic::{Direction, Flow, FlowKind, State, Traffic};
+use crate::traffic::{Direction, Field, Flow, FlowKind, State, Traffic};
 
 /// Some traffic, ready to be searched for many flows.
 pub struct Region {
@@ -21,7 +21,9 @@ pub enum Fit {
 }
 
 impl Region {
+    /// A flow is inside if it is at any time, so what closes when a rule ends counts as closed.
     pub fn new(traffic: &Traffic) -> Self {
+        let traffic = &traffic.for_any(&[Field::TIME]);
         let invalid =
             |direction| &Traffic::going(direction) & &Traffic::in_states(&[State::Invalid]);
         let noted = Direction::NAMED.map(opening).into_iter().chain(Direction::ALL.map(invalid));

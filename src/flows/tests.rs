@@ -202,6 +202,8 @@ fn learn(policy: &Policy, notes: impl IntoIterator<Item = (Flow, u64)>) -> [Vec<
         source: &closed(),
         taken: BTreeSet::new(),
         process: &|_| None,
+        name_sets: Default::default(),
+        user_name: &|uid| format!("user{uid}"),
         since: None,
         now: at(0),
     };

@@ -17,7 +17,10 @@ impl Record {
     pub(super) fn trim(&mut self) {
         let is_connection = |flow: &Flow| flow.kind == FlowKind::Connection;
         let bare = |flow: &Flow| Flow::new(flow.direction, flow.kind);
-        let service = |flow: &Flow| Flow { from: None, to: None, interface: None, ..flow.clone() };
+        let service = |flow: &Flow| {
+            let Flow { protocol, port, icmp_type, .. } = *flow;
+            Flow { protocol, port, icmp_type, ..bare(flow) }
+        };
         let peer = |flow: &Flow| bare(flow).with_peer(flow.peer());
 
         self.fold(MOST_CONNECTIONS[0], |flow| is_connection(flow) && flow.is_whole(), service);

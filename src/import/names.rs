@@ -102,6 +102,7 @@ fn name_for(draft: &Draft) -> String {
             Key::InInterface => format!("on-{}", few("interfaces")),
             Key::OutInterface => format!("to-{}", few("interfaces")),
             Key::Family | Key::Protocol => few("protocols"),
+            _ => format!("{}-{}", key.name(), few("list")),
         });
     }
     words.extend(terms.is_empty().then(|| "all".into()));

@@ -72,7 +72,11 @@ fn request(reply: Pattern) -> Option<Pattern> {
             Key::To => Key::From,
             Key::InInterface => Key::OutInterface,
             Key::OutInterface => Key::InInterface,
-            Key::Family | Key::Protocol => key,
+            Key::FromName => Key::ToName,
+            Key::ToName => Key::FromName,
+            Key::InIpsec => Key::OutIpsec,
+            Key::OutIpsec => Key::InIpsec,
+            Key::Family | Key::Protocol | Key::User | Key::Group | Key::Time => key,
             Key::IcmpType => {
                 let family = values.first()?.0;
                 let (ping, pong) = if family == Some(Family::V4) { (8u8, 0) } else { (128, 129) };

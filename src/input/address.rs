@@ -109,7 +109,7 @@ fn address(text: &str) -> Result<(Family, u128), Problem> {
         Problem::new(format!("`{text}` is not an IP address")).hint(if text.contains(',') {
             "several values go in brackets, as in `[192.0.2.1, 192.0.2.2]`"
         } else {
-            "write 192.0.2.1, 2001:db8::/32 or 192.0.2.10-192.0.2.20; names are not looked up"
+            "write 192.0.2.1, 2001:db8::/32 or 192.0.2.10-192.0.2.20; a host name goes in a set, under `dns`"
         })
     })
 }

@@ -62,16 +62,19 @@ fn combinations(matches: &Match) -> u64 {
     };
     let ways: u64 = matches.directions.iter().map(ways).sum();
     let interfaces = each_with_each([matches.interfaces.len(), matches.out_interfaces.len()]);
-    ways.saturating_mul(interfaces).saturating_mul(address_pairs(matches))
+    let owners = each_with_each([matches.users.len(), matches.groups.len()]);
+    [interfaces, owners, address_pairs(matches)].into_iter().fold(ways, u64::saturating_mul)
 }
 
-/// Each set counts by itself, and each family's addresses count together.
+/// Each set and each name counts by itself, and each family's addresses count together.
 fn address_pairs(matches: &Match) -> u64 {
     if ends(matches).next().is_none() {
         return 1;
     }
     let pairs = |family| {
-        let choices = |end: &Endpoint| end.sets.len() + end.addresses.of(family).len().min(1);
+        let choices = |end: &Endpoint| {
+            end.sets.len() + end.names.len() + end.addresses.of(family).len().min(1)
+        };
         ends(matches).map(|end| choices(end) as u64).product::<u64>()
     };
     let is_wanted = |family: &Family| matches.family.is_none_or(|only| only == *family);

@@ -12,7 +12,8 @@ pub fn match_from_flags<'a>(
     flags: &[(&str, String)],
     known_sets: impl IntoIterator<Item = &'a SetName>,
 ) -> Result<Match, Problem> {
-    let mut scope = Scope { sets: known_sets.into_iter().cloned().collect(), ..Scope::default() };
+    let sets = known_sets.into_iter().cloned().collect();
+    let mut scope = Scope { sets, takes_host_names: true, ..Scope::default() };
     scope.read_match(&as_map(&File::default(), flags))
 }
 
@@ -35,6 +36,10 @@ fn as_map<'a>(file: &'a File, flags: &'a [(&str, String)]) -> Node<'a> {
     for (key, text) in flags {
         let items = text.split(',').map(|item| node(Value::Text(item.into())));
         lists.entry(key.to_ascii_lowercase().replace('-', "_")).or_default().extend(items);
+    }
+    // Only outbound packets have an owner.
+    if lists.contains_key("user") || lists.contains_key("group") {
+        lists.entry("direction".into()).or_insert(vec![node(Value::Text("outbound".into()))]);
     }
     let entry = |(key, items): (String, Vec<Node<'a>>)| {
         let value = match &items[..] {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::expansion::Expansion;
 use super::{Fault, Fields, Members, Node, Problem, Warnings, service};
-use crate::policy::{Endpoint, Match, Service, SetName};
+use crate::policy::{Endpoint, HostName, Match, Service, SetName};
 use crate::traffic::{Direction, Family};
 
 pub const MATCH_KEYS: &[&str] = &[
@@ -19,16 +19,28 @@ pub const MATCH_KEYS: &[&str] = &[
     "out_interface",
     "icmp_type",
     "family",
+    "user",
+    "group",
+    "ipsec",
 ];
 
 /// The names that a match may use, and the warnings that reading has given so far.
 #[derive(Default)]
 pub struct Scope {
     pub sets: BTreeSet<SetName>,
+    /// Those of `sets` that hold host names.
+    pub name_sets: BTreeMap<SetName, NameSet>,
+    /// Whether a host name may stand for itself, as it may in a flag. In a file it would be a mistyped set.
+    pub(super) takes_host_names: bool,
     /// By lower-case name. They take precedence over the built-in ones.
     pub services: BTreeMap<String, Vec<Service>>,
     pub warnings: Warnings,
     pub(super) expansion: Expansion,
+}
+
+pub struct NameSet {
+    pub names: Vec<HostName>,
+    pub has_addresses: bool,
 }
 
 impl Scope {
@@ -60,6 +72,7 @@ impl Scope {
         rule: Option<&Match>,
     ) -> Result<Match, Problem> {
         refuse_blanks(fields)?;
+        let accounts = |key| fields.optional(key, |node| node.each(Node::parse).map(sorted));
         let interfaces = |key| fields.optional(key, |node| node.each(Node::parse).map(sorted));
         let mut matches = Match {
             directions: directions(fields, rule)?,
@@ -70,7 +83,17 @@ impl Scope {
             interfaces: interfaces("interface")?.unwrap_or_default(),
             out_interfaces: interfaces("out_interface")?.unwrap_or_default(),
             unpaired: service::unpaired(fields, &self.services),
+            helped: Vec::new(),
+            users: accounts("user")?.unwrap_or_default(),
+            groups: accounts("group")?.unwrap_or_default(),
+            ipsec: fields.optional("ipsec", Node::boolean)?,
         };
+        if matches.has_owner() && matches.directions != [Direction::Outbound] {
+            let key = if matches.users.is_empty() { "group" } else { "user" };
+            return Err(fields
+                .problem_at(key, format!("`{key}` needs `direction: outbound`"))
+                .hint("the kernel knows the owner only of what this host sends"));
+        }
         if !matches.out_interfaces.is_empty()
             && matches.directions.iter().any(|direction| direction.route() != Direction::Forward)
         {
@@ -78,7 +101,7 @@ impl Scope {
                 .problem_at("out_interface", "`out_interface` needs `direction: forward`")
                 .hint("for outbound traffic, `interface` is where it leaves"));
         }
-        matches.services = self.services(fields, &matches, rule)?;
+        (matches.services, matches.helped) = service::apart(self.services(fields, &matches, rule)?);
         Ok(matches)
     }
 
@@ -112,21 +135,36 @@ impl Scope {
     }
 
     fn endpoint(&mut self, node: &Node) -> Result<Endpoint, Problem> {
-        let (mut members, mut sets) = (Members::default(), Vec::new());
+        let (mut members, mut sets, mut names) = (Members::default(), Vec::new(), Vec::new());
         for item in node.list()? {
-            match item.text()?.parse::<SetName>() {
-                Ok(name) if self.sets.contains(&name) => sets.push(name),
-                Ok(_) => return Err(self.unknown_set(item, item.text()?)),
-                Err(_) => members.read(item, &mut self.warnings)?,
+            let text = item.text()?;
+            match (text.parse::<SetName>(), self.host_name(text)) {
+                (Ok(name), _) if self.sets.contains(&name) => sets.push(name),
+                (_, Some(name)) => names.push(name),
+                (Ok(_), None) => return Err(self.unknown_set(item, text)),
+                (Err(_), None) => members.read(item, &mut self.warnings)?,
             }
         }
-        Ok(Endpoint { addresses: members.finish(), sets: sorted(sets) })
+        let named = |set: &SetName| self.name_sets.get(set);
+        names.extend(sets.iter().filter_map(named).flat_map(|set| set.names.clone()));
+        let (sets, name_sets) =
+            sorted(sets).into_iter().partition(|set| named(set).is_none_or(|it| it.has_addresses));
+        Ok(Endpoint { addresses: members.finish(), sets, names: sorted(names), name_sets })
+    }
+
+    pub(super) fn host_name(&self, text: &str) -> Option<HostName> {
+        (self.takes_host_names && text.contains('.')).then(|| text.parse().ok())?
     }
 
     pub fn unknown_set(&self, node: &Node, name: &str) -> Problem {
         let hint = match name.to_ascii_lowercase().as_str() {
             "any" | "all" | "anywhere" => "to match every address, leave the key out",
-            name if name.contains('.') => "host names are not looked up: give the addresses",
+            name if name.contains('.') => {
+                "a host name goes in a set, as in `api: { dns: [api.example.com] }`"
+            }
+            _ if self.takes_host_names => {
+                "give addresses, host names, or a set of addresses that a live rule uses"
+            }
             _ => {
                 "give addresses; sets are defined under `sets`, and only a source's rules use them"
             }
@@ -195,7 +233,9 @@ fn names_ipv6(matches: &Match) -> bool {
 
 /// A set counts for both families, so that editing its members never changes how a rule reads.
 fn may_hold(endpoint: &Endpoint, family: Family) -> bool {
-    !endpoint.sets.is_empty() || !endpoint.addresses.of(family).is_empty()
+    !endpoint.sets.is_empty()
+        || !endpoint.names.is_empty()
+        || !endpoint.addresses.of(family).is_empty()
 }
 
 fn families_disagree(fields: &Fields, parties: &str) -> Problem {

@@ -27,7 +27,7 @@ pub use node::{Entry, Node};
 pub use problem::{Fault, Problem};
 
 pub(crate) use address::Members;
-pub(crate) use matching::{MATCH_KEYS, Scope};
+pub(crate) use matching::{MATCH_KEYS, NameSet, Scope};
 pub(crate) use node::whole_number;
 pub(crate) use problem::{Warnings, without_credentials};
 pub(crate) use selector::{labels, selector};

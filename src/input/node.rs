@@ -6,6 +6,8 @@ use std::rc::Rc;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Fields, File, Problem};
 use crate::policy::Place;
 
@@ -117,6 +119,15 @@ impl<'a> Node<'a> {
                 .problem(format!("`{text}` is not a length of time"))
                 .hint("give a number and a unit, such as `30s`, `5m` or `24h`")),
         }
+    }
+
+    /// A time with its offset from UTC, so that it means the same on every host.
+    pub fn time(&self) -> Result<Timestamp, Problem> {
+        let text = self.text()?;
+        text.parse().map_err(|_| {
+            self.problem(format!("`{text}` is not a time"))
+                .hint("write it as in 2027-01-31T00:00:00Z, or with an offset such as +01:00")
+        })
     }
 
     /// The meaning of one of `words`, in any case. `what` names the kind of word in an error.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Fields, MATCH_KEYS, Node, Problem, Scope};
 use crate::policy::Service;
-use crate::traffic::{Direction, Family, Packet, Protocol, Span};
+use crate::traffic::{Direction, Family, Packet, PeerNames, Protocol, Span};
 
 impl Scope {
     /// Reads the keys of a match from `fields`, which may have others too.
@@ -16,8 +16,14 @@ impl Scope {
         {
             return Err(several(key));
         }
-        let (from, to) = (fields.optional("from", address)?, fields.optional("to", address)?);
-        let matches = self.read_fields(fields, None)?;
+        let took_host_names = std::mem::replace(&mut self.takes_host_names, true);
+        let ends = ["from", "to"].map(|key| fields.optional(key, |node| self.end(node)));
+        let matches = self.read_fields(fields, None);
+        self.takes_host_names = took_host_names;
+        let [from, to] = ends;
+        let ((from, from_names), (to, to_names)) =
+            (from?.unwrap_or_default(), to?.unwrap_or_default());
+        let matches = matches?;
 
         // A service may span protocols and ports. Its first stands for it.
         let service = matches.services.into_iter().next().unwrap_or(Service::of(Protocol::TCP));
@@ -37,16 +43,25 @@ impl Scope {
             interface: fields.optional("interface", interface)?,
             out_interface: fields.optional("out_interface", interface)?,
             ipv6: family.filter(|_| from.or(to).is_none()).map(|family| family == Family::V6),
+            user: matches.users.first().map(ToString::to_string),
+            group: matches.groups.first().map(ToString::to_string),
+            ipsec: matches.ipsec,
+            names: PeerNames { from: from_names, to: to_names },
         })
     }
-}
 
-fn address(node: &Node) -> Result<IpAddr, Problem> {
-    let text = node.text()?;
-    text.parse().map_err(|_| {
-        node.problem(format!("`{text}` is not one IP address"))
-            .hint("this is one packet: give an address such as 192.0.2.1, not a set or a prefix")
-    })
+    /// One address, or one host name.
+    fn end(&self, node: &Node) -> Result<(Option<IpAddr>, Vec<String>), Problem> {
+        let text = node.text()?;
+        let is_set = text.parse().is_ok_and(|name| self.sets.contains(&name));
+        match (text.parse(), self.host_name(text).filter(|_| !is_set)) {
+            (Ok(address), _) => Ok((Some(address), Vec::new())),
+            (_, Some(name)) => Ok((None, vec![name.to_string()])),
+            _ => Err(node.problem(format!("`{text}` is not one IP address")).hint(
+                "this is one packet: give an address such as 192.0.2.1 or a host name, not a set or a prefix",
+            )),
+        }
+    }
 }
 
 fn interface(node: &Node) -> Result<String, Problem> {

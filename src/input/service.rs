@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fault, Fields, Node, Problem, whole_number};
-use crate::policy::{Service, Unpaired, catalog};
+use crate::policy::{Helper, Service, Unpaired, catalog};
 use crate::traffic::{Family, Protocol, Span};
 
 /// What the rest of a match, and the rule around an exception, say about its protocols.
@@ -20,15 +20,42 @@ pub struct Context<'a> {
 /// Reads one entry of a source's `services`.
 pub fn read_definition(node: &Node) -> Result<Vec<Service>, Problem> {
     let parts = node.each(|part| {
-        let fields = part.fields(&["protocol", "port", "source_port", "icmp_type"])?;
+        let fields = part.fields(&["protocol", "port", "source_port", "icmp_type", "helper"])?;
         match read(&fields, &BTreeMap::new(), &Context::default())? {
             services if services.is_empty() => {
                 Err(part.problem("a service needs a `port`, a `protocol` or an `icmp_type`"))
             }
-            services => Ok(services),
+            services => with_helper(services, &fields),
         }
     })?;
     Ok(joined(parts.concat()))
+}
+
+/// `services` with the `helper` that `fields` may name.
+fn with_helper(mut services: Vec<Service>, fields: &Fields) -> Result<Vec<Service>, Problem> {
+    let words = Helper::ALL.map(|helper| (helper.name(), helper));
+    let Some(helper) = fields.optional("helper", |node| node.keyword("helper", &words))? else {
+        return Ok(services);
+    };
+    for service in &mut services {
+        let protocol = helper.protocol();
+        if service.protocol != protocol || service.ports.is_empty() {
+            let message = format!("`helper: {helper}` needs `protocol: {protocol}` and a `port`");
+            return Err(fields.problem_at("helper", message));
+        }
+        service.has_helper = true;
+    }
+    Ok(services)
+}
+
+/// All of `services` as they are without helpers, and those that have one.
+pub fn apart(mut services: Vec<Service>) -> (Vec<Service>, Vec<Service>) {
+    let helped = Vec::from_iter(services.iter().filter(|it| it.has_helper).cloned());
+    if helped.is_empty() {
+        return (services, helped);
+    }
+    services.iter_mut().for_each(|service| service.has_helper = false);
+    (joined(services), helped)
 }
 
 /// The result is sorted, and empty if the match has none of these keys.
@@ -260,14 +287,16 @@ fn joined(mut services: Vec<Service>) -> Vec<Service> {
     if services.len() < 2 {
         return services;
     }
-    services.sort_by(|a, b| (a.protocol, &a.source_ports).cmp(&(b.protocol, &b.source_ports)));
-    let groups =
-        services.chunk_by(|a, b| (a.protocol, &a.source_ports) == (b.protocol, &b.source_ports));
+    fn kind(service: &Service) -> impl Ord {
+        (service.protocol, &service.source_ports, service.has_helper)
+    }
+    services.sort_by(|a, b| kind(a).cmp(&kind(b)));
+    let groups = services.chunk_by(|a, b| kind(a) == kind(b));
     let join = |group: &[Service]| Service {
         ports: union(group.iter().map(|service| &service.ports)),
         icmp_types: union(group.iter().map(|service| &service.icmp_types)),
         source_ports: group[0].source_ports.clone(),
-        protocol: group[0].protocol,
+        ..group[0]
     };
     let mut services: Vec<_> = groups.map(join).collect();
     services.sort_unstable();

@@ -146,7 +146,7 @@ fn bad_matches_are_refused_by_name() {
         ("from: ''", "empty text"),
         ("from: ofice", "did you mean `office`?"),
         ("from: any", "leave the key out"),
-        ("from: example.org", "not looked up"),
+        ("from: example.org", "a host name goes in a set"),
         ("from: 192.0.2.012", "`192.0.2.012` is ambiguous"),
         ("from: 192.0.2", "not an IP address"),
         ("from: 192.0.2.0/33", "0 to 32"),

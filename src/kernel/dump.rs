@@ -7,7 +7,7 @@ use super::{ATTEMPTS, Generation};
 use crate::ruleset::names::RECORDER_PREFIX;
 use crate::ruleset::wire::abi::{any, elements, flag, message};
 use crate::ruleset::wire::{Message, Reader, Writer};
-use crate::ruleset::{POLICY_TABLE, Ruleset, Table, by_name};
+use crate::ruleset::{POLICY_TABLE, Ruleset, Set, Table, by_name, resolved};
 
 /// The bulk of the policy table at one generation, which a read need not list again.
 #[derive(Clone, Copy)]
@@ -107,15 +107,20 @@ fn list(socket: &mut Socket, kind: u16, family: u8) -> nix::Result<Vec<u8>> {
 }
 
 impl Known<'_> {
+    /// Resolved members change between passes, so their sets are always listed.
+    fn sets(&self) -> impl Iterator<Item = &Set> {
+        self.table.address_sets().filter(|set| resolved::subject(&set.name).is_none())
+    }
+
     fn has_members_of(&self, set: &str) -> bool {
         // Anonymous sets, which the kernel names so, come with their rules.
         (self.with_rules && set.starts_with("__set") && self.table.set(set).is_none())
-            || self.table.address_sets().any(|known| known.name == set)
+            || self.sets().any(|known| known.name == set)
     }
 
     fn complete(&self, table: &mut Table) {
         for set in &mut table.sets {
-            if let Some(known) = self.table.address_sets().find(|known| known.name == set.name) {
+            if let Some(known) = self.sets().find(|known| known.name == set.name) {
                 set.elements = known.elements.clone();
             }
         }

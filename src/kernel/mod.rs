@@ -8,6 +8,7 @@ mod reset;
 pub mod routes;
 mod socket;
 pub mod sockets;
+mod tap;
 mod watch;
 
 use nix::errno::Errno;
@@ -16,13 +17,14 @@ pub use dump::Known;
 #[cfg(any(fuzzing, test))]
 pub use monitor::Commits;
 pub use reset::reset;
+pub use tap::Tap;
 pub use watch::Watch;
 
 use crate::plan::Write;
 use crate::ruleset::tally::{Note, Page};
-use crate::ruleset::wire::Attrs;
 use crate::ruleset::wire::abi::{elements, generation, message};
-use crate::ruleset::{Generation, INET, POLICY_TABLE, Ruleset, Table, Transaction};
+use crate::ruleset::wire::{Attrs, Message, SetReader};
+use crate::ruleset::{Generation, INET, POLICY_TABLE, Ruleset, Set, Table, Transaction, resolved};
 use crate::traffic::Family;
 use batch::Mode;
 use socket::Socket;
@@ -163,6 +165,24 @@ impl Kernel {
             Ok(_) | Err(Errno::ENOENT) => Ok(notes),
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// Those of the resolved sets with these `names` that the policy table has, and when they were so.
+    pub fn read_resolved(
+        &mut self,
+        names: &[String],
+    ) -> Result<(Vec<Set>, Generation), KernelError> {
+        let (generation, mut sets) = (self.generation()?, Vec::new());
+        for set in names.iter().filter_map(|name| resolved::set(name)) {
+            let (name, mut reader) = (set.name.clone(), SetReader::of(set));
+            let add = |entry: Message<'_>| reader.add_all(entry.attrs());
+            match dump::members(&mut self.socket, INET, POLICY_TABLE, &name, add) {
+                Ok(_) => sets.push(reader.finish()),
+                Err(Errno::ENOENT) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok((sets, generation))
     }
 
     /// The only way to change the kernel. It fails if our tables have changed since they were read.

@@ -7,9 +7,9 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::socket::Socket;
 use super::{Generation, KernelError};
-use crate::ruleset::Table;
-use crate::ruleset::wire::Message;
-use crate::ruleset::wire::abi::{any, generation, message};
+use crate::ruleset::wire::abi::{any, elements, generation, message};
+use crate::ruleset::wire::{Attrs, Message};
+use crate::ruleset::{Table, resolved};
 
 const NFTABLES_GROUP: u32 = 1 << 6;
 
@@ -88,13 +88,25 @@ impl Commits {
                         attrs.u32(generation::PID).unwrap_or(0)
                     ),
                 });
-            } else if !self.touched {
+            } else if !self.touched && !only_adds_addresses(notice) {
                 self.touched =
                     Table::is_ours(notice.family(), &attrs.text(any::TABLE).unwrap_or_default());
             }
         }
         events
     }
+}
+
+/// Whether a name has gained an address. That can happen many times a second, and spoils no reading.
+fn only_adds_addresses(notice: Message<'_>) -> bool {
+    let mut added = notice.attrs().nested(elements::LIST);
+    notice.kind == message::NEW_ELEMENTS
+        && notice
+            .attrs()
+            .text(elements::SET)
+            .and_then(|it| resolved::subject(&it))
+            .is_some_and(|it| it.is_name())
+        && added.all(|(_, element)| resolved::is_marked(Attrs(element)))
 }
 
 impl AsFd for Monitor {

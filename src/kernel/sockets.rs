@@ -20,6 +20,7 @@ pub struct OpenSocket {
     pub remote: SocketAddr,
     state: u8,
     pub inode: u64,
+    pub user: u32,
 }
 
 impl OpenSocket {
@@ -133,13 +134,14 @@ fn owners_named(is_wanted: impl Fn(&str) -> bool) -> BTreeMap<u64, (String, u32)
 
 fn parse(line: &str, protocol: Protocol) -> Option<OpenSocket> {
     let fields: Vec<_> = line.split_whitespace().collect();
-    let [_, local, remote, state, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+    let [_, local, remote, state, _, _, _, user, _, inode, ..] = fields[..] else { return None };
     Some(OpenSocket {
         protocol,
         local: address(local)?,
         remote: address(remote)?,
         state: u8::from_str_radix(state, 16).ok()?,
         inode: inode.parse().ok()?,
+        user: user.parse().ok()?,
     })
 }
 

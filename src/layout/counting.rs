@@ -1,4 +1,4 @@
-//! Where the counting rules stand. They are the rules of the recorder of flows.
+//! Where the counting rules stand. They are the rules of the recorder of flows, and of the DNS tap.
 //!
 //! They decide nothing, so they are taken out before planning and put back before the commit.
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::recorder;
 use crate::ruleset::names::{RECORDER_COMMENT, STAGED_COMMENT, is_for_counting};
 use crate::ruleset::tally::Page;
-use crate::ruleset::{Chain, Digest, Name, Role, Rule, Set, Table, pair};
+use crate::ruleset::{Chain, Digest, Name, Role, Rule, Set, Table, dns_tap, pair};
 
 /// The counting rules of the policy table with their chains and sets, as a table of their own.
 #[derive(Clone, Default)]
@@ -100,11 +100,12 @@ impl Counting {
         Self(wanted)
     }
 
-    /// The same for equal rules, in whichever order their chains are listed.
+    /// The same for equal rules of the recorder, in whichever order their chains are listed.
     pub fn fingerprint(&self) -> Digest {
         let rules = self
             .0
             .rules()
+            .filter(|(chain, _)| !dns_tap::is_its_chain(&chain.name))
             .map(|(chain, rule)| Digest::of([chain.name.as_bytes(), &rule.fingerprint().0]));
         Digest::of(std::collections::BTreeSet::from_iter(rules))
     }

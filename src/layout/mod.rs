@@ -14,9 +14,10 @@ pub use recorder::{Watch, drops_invalid, is_closed, may_drop};
 
 use std::collections::BTreeSet;
 
-use crate::ruleset::{Digest, POLICY_TABLE, Ruleset, Table, Transaction};
+use crate::ruleset::{Chain, Digest, POLICY_TABLE, Ruleset, Table, Transaction};
 use copies::Copies;
 use counting::Counting;
+use jiff::Timestamp;
 use parts::Parts;
 
 /// All that the kernel's form has beyond the logical ruleset.
@@ -62,12 +63,13 @@ pub fn merging(saved: &Table, live: &Table, merge: impl Fn(&Table, &Table) -> Ta
     merged
 }
 
-/// Whether two rulesets of the kernel's form are the same but for rules that decide nothing.
-pub fn differ_only_in_counting(live: &Ruleset, next: &Ruleset) -> bool {
+/// Whether `next` differs from `live`, both in the kernel's form, only in what is nobody's change:
+/// rules that decide nothing, rules that have ended by `now`, and the members that the host resolves.
+pub fn differ_only_in_upkeep(live: &Ruleset, next: &Ruleset, now: Timestamp) -> bool {
     let bare = |kernel: &Ruleset| {
         let mut bare = kernel.clone();
         bare.table_mut(POLICY_TABLE).map(Counting::take);
-        bare
+        bare.without_ended(now).unresolved()
     };
     let has_hand_edit = live.tables.iter().flat_map(|table| &table.chains).any(counting::is_edited);
     !has_hand_edit && Transaction::between(&bare(live), &bare(next)).is_empty()
@@ -94,6 +96,22 @@ impl Layout {
     pub fn recording(&self, live: &Table, watch: &Watch<'_>, full: &BTreeSet<String>) -> Self {
         let wanted = recorder::build(live, watch, &self.counting.0, full);
         Self { counting: self.counting.renewed(wanted), ..self.clone() }
+    }
+
+    /// This layout with the tap, if the policy table `live` has host names.
+    pub fn tapping(&self, live: &Table) -> Self {
+        let mut counting = self.counting.clone();
+        let is_missing = |chain: &Chain| self.counting.0.chain(&chain.name).is_none();
+        counting
+            .0
+            .chains
+            .extend(recorder::tap_for_names(live).chains.into_iter().filter(is_missing));
+        Self { counting, ..self.clone() }
+    }
+
+    /// The same, and without the recorder.
+    pub fn only_tapping(&self, live: &Table) -> Self {
+        Self { counting: self.counting.renewed(recorder::tap_for_names(live)), ..self.clone() }
     }
 
     pub fn without_counting(&self) -> Self {

@@ -13,7 +13,7 @@ use crate::ruleset::names::{
 use crate::ruleset::tally::{Page, Post, Tally};
 use crate::ruleset::{
     Cache, Chain, ChainRef, Digest, Evaluator, Expr, Name, Owner, Role, Rule, Set, SetRef, Table,
-    Unit, Verdict, condition, share_of, sieve,
+    Unit, Verdict, condition, dns_tap, share_of, sieve,
 };
 use crate::traffic::{Direction, State, Traffic};
 
@@ -37,17 +37,39 @@ pub struct Watch<'a> {
 /// The recorder for the policy table `live`, as a table of its own. It keeps those pages of the
 /// `present` one that are not `full`.
 pub fn build(live: &Table, watch: &Watch<'_>, present: &Table, full: &BTreeSet<String>) -> Table {
-    // The name and the version are stored with the rules, so they never change.
-    let unit = Arc::new(Unit {
+    // What is looked up tells `learn` the names behind the outbound flows.
+    let records_outbound =
+        is_closed(live, Direction::Outbound) || watch.defaults.contains(&Direction::Outbound);
+    let output = if records_outbound { tap() } else { tap_for_names(live) };
+    let mut builder = Builder { live, watch, present, full, unit: unit(), output };
+    Direction::NAMED.into_iter().for_each(|direction| builder.record(direction));
+    builder.output
+}
+
+/// The DNS tap as a table of its own, or an empty table if `live` has no host names.
+pub fn tap_for_names(live: &Table) -> Table {
+    let has_names = live.resolved_sets().any(|(subject, _)| subject.is_name());
+    if has_names { tap() } else { Table::default() }
+}
+
+fn tap() -> Table {
+    let chains = dns_tap::rules().map(|(chain, exprs)| {
+        let mut rule = Rule::commented(exprs, RECORDER_COMMENT);
+        rule.owner = Some(Owner { unit: unit(), slot: 0 });
+        Chain { rules: vec![rule], ..chain }
+    });
+    Table { chains: chains.into(), ..Table::default() }
+}
+
+/// The name and the version are stored with the rules, so they never change.
+fn unit() -> Arc<Unit> {
+    Arc::new(Unit {
         role: Role::Counting,
         name: "trial".into(),
         version: Digest::of(["trial"]),
         action: Action::Allow,
         summary: RECORDER_COMMENT.into(),
-    });
-    let mut builder = Builder { live, watch, present, full, unit, output: Table::default() };
-    Direction::NAMED.into_iter().for_each(|direction| builder.record(direction));
-    builder.output
+    })
 }
 
 /// Whether the default for `direction` drops or rejects.

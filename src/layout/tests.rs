@@ -28,8 +28,19 @@ fn random_match(rng: &mut Rng) -> Match {
 
 fn rule(name: &str, action: Action, matches: Match, except: Vec<Match>) -> Arc<policy::Rule> {
     let (name, place) = (name.parse().unwrap(), Default::default());
-    let (description, limit, log) = (None, None, false);
-    Arc::new(policy::Rule { name, description, action, matches, except, limit, log, place })
+    let (description, limit, cap, expires, log) = Default::default();
+    Arc::new(policy::Rule {
+        name,
+        description,
+        action,
+        matches,
+        except,
+        limit,
+        cap,
+        expires,
+        log,
+        place,
+    })
 }
 
 fn random_span(rng: &mut Rng) -> Span {
@@ -49,7 +60,10 @@ fn random_ruleset(rng: &mut Rng) -> Ruleset {
     });
     let inbound = if rng.bool() { Action::Deny } else { Action::Allow };
     let defaults = Defaults { inbound, ..Defaults::default() };
-    compile(Some(&Policy { defaults, sets: sets.into(), rules: rules.into() }), &[])
+    compile(
+        Some(&Policy { defaults, sets: sets.into(), rules: rules.into(), keeps: [].into() }),
+        &[],
+    )
 }
 
 /// A layout that watches what another policy drops, and cuts most sets.

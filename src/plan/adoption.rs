@@ -1,11 +1,13 @@
 //! Hand rules that the source now states. The source's rule replaces them without approval.
 
+use std::cell::LazyCell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Edit, HandRule};
 use super::unit_changes::{Compared, NewRule, OldRule, covers};
 use crate::ruleset::names::{frame_direction, holds_denies};
-use crate::ruleset::{Expr, Outcome, Role, SetRef, Verdict};
+use crate::ruleset::{Expr, Outcome, Role, SetRef, Verdict, openings};
 use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
 /// Has each of `new_rules` replace the hand rules that do exactly what it does, alone or together.
@@ -50,7 +52,12 @@ pub fn adopt(new_rules: &mut [NewRule<'_>], hand_rules: Vec<OldRule>) {
 }
 
 /// Hand rules that do nothing but match and decide, in a chain where a source rule could stand.
-pub fn plain_hand_rules(live: &Compared<'_>) -> Vec<OldRule> {
+/// One with a helper counts only if the source gives its connections one too.
+pub fn plain_hand_rules(live: &Compared<'_>, desired: &Compared<'_>) -> Vec<OldRule> {
+    let helpers = desired.units.all.iter().filter(|it| it.unit.role == Role::Helper);
+    let helped = LazyCell::new(|| {
+        Traffic::union_of(helpers.map(|it| it.outcome(&desired.evaluator).accept))
+    });
     let is_plain = |expr: &Expr| match expr {
         Expr::Lookup { set: SetRef::Named(name), into: None, .. } => {
             live.table.set(name).is_some_and(|set| set.ours)
@@ -61,7 +68,10 @@ pub fn plain_hand_rules(live: &Compared<'_>) -> Vec<OldRule> {
         | Expr::Compare { .. }
         | Expr::Range { .. } => true,
         Expr::Counter { .. } | Expr::Log { .. } | Expr::Limit(_) | Expr::Reject { .. } => true,
-        Expr::Other { name, .. } => name == "log",
+        Expr::Other { name, .. } => {
+            name == "log" || name == "byteorder" || expr.loads_ipsec_route()
+        }
+        Expr::Object { .. } => expr.helper().is_some(),
         other => matches!(other, Expr::Verdict(Verdict::Accept | Verdict::Drop)),
     };
     let mut seen = FxHashSet::default();
@@ -77,7 +87,9 @@ pub fn plain_hand_rules(live: &Compared<'_>) -> Vec<OldRule> {
         let hand = HandRule::new(&live.table.name, &chain.name, rule);
         // An accept among the denies overrides them, which no source rule can.
         let overrides = holds_denies(&chain.name) && !outcome.accept.is_empty();
-        (!overrides).then(|| OldRule {
+        let opening = || &outcome.accept & &openings();
+        let loses_its_helper = rule.helper().is_some() && !opening().is_within(&helped);
+        (!overrides && !loses_its_helper).then(|| OldRule {
             removal: Edit::RemoveHandRule(hand),
             place: rule.fingerprint(),
             outcome,

@@ -61,6 +61,7 @@ pub fn apply_only<'a>(
         if let Some(wanted) = wanted {
             add_what_rules_need(table, wanted);
         }
+        table.supply();
         order::put_limits_last(table);
     }
     pins::put_first(&mut next);

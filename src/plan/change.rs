@@ -88,6 +88,8 @@ pub struct Change {
     pub scope: Scope,
     /// What the rules that it replaces accept. A new place in the chain can put that behind a limit.
     pub takes_over: Traffic,
+    /// The connections that may lose their conntrack helper.
+    pub unhelped: Traffic,
 }
 
 /// The most that a change can do, whichever other changes go with it.

@@ -10,7 +10,7 @@ use super::{Desired, Id, Staged};
 use crate::layout::Watch;
 use crate::ruleset::names::{default_slot, frame_direction};
 use crate::ruleset::order::limiting_chains;
-use crate::ruleset::{Digest, POLICY_TABLE, Role};
+use crate::ruleset::{Digest, POLICY_TABLE, Role, Rule};
 use crate::traffic::{Direction, Traffic};
 
 /// Every new connection is tested against each rehearsed limit.
@@ -79,8 +79,15 @@ pub fn watch<'a>(staged: &Staged, desired: &'a Desired) -> (Watch<'a>, BTreeMap<
                 );
             }
         }
-        let is_rehearsed =
-            !limits.is_empty() && watch.limits.len() + limits.len() <= MOST_REHEARSED;
+        // The copy of a rule would have no members for its names, users and groups.
+        let is_resolved = |(_, rule): &(_, &Rule)| {
+            let own = rule.target().and_then(|name| table.chain(name));
+            let mut all = own.into_iter().flat_map(|chain| &chain.rules).chain([*rule]);
+            all.any(|rule| rule.resolvables().next().is_some())
+        };
+        let is_rehearsed = !limits.is_empty()
+            && !limits.iter().any(is_resolved)
+            && watch.limits.len() + limits.len() <= MOST_REHEARSED;
         watch.limits.extend(limits.into_iter().filter(|_| is_rehearsed));
         let closeness = match is_rehearsed {
             _ if item.is_default() => Closeness::Default,

@@ -40,7 +40,7 @@ impl<'a> Demands<'a> {
         };
         Self {
             all: plan.staged.items.iter().filter_map(demand).collect(),
-            desired: &desired.ruleset,
+            desired: desired.stated(),
         }
     }
 

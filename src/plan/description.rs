@@ -16,6 +16,8 @@ pub struct Besides {
     pub drops: Option<String>,
     /// Packets that it lets pass though it does not open their connections.
     pub passes: Option<String>,
+    /// The connections that lose a conntrack helper, and with it their data connections.
+    pub unhelps: Option<String>,
     /// Whether it lets more senders use up a limit that others depend on.
     pub crowds_a_limit: bool,
     /// Whether an item is described by its share of a very large plan, and was not judged alone.

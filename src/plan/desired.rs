@@ -1,10 +1,14 @@
 //! What the source and the config ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use super::feeds::Feeds;
-use crate::policy::{Addresses, Pin, Place, Policy, SetName};
+use super::records::Resolved;
+use crate::policy::{Addresses, HostName, Pin, Place, Policy, Resolvable, SetName};
 use crate::ruleset::names::{set_name, source_set_name};
 use crate::ruleset::{Digest, Element, POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
 use crate::traffic::Family;
@@ -14,6 +18,10 @@ use crate::traffic::Span;
 pub struct Desired {
     pub ruleset: Ruleset,
     pub feeds: Feeds,
+    /// For how long each host name keeps an address.
+    pub keeps: Arc<BTreeMap<HostName, Duration>>,
+    /// `ruleset` with the rules that have ended, if any has, and their versions.
+    ended: Option<Arc<(Ruleset, BTreeSet<Digest>)>>,
     /// Where each rule is written, by name.
     places: Arc<BTreeMap<String, Place>>,
     /// `None` without a usable source. Then only the pins are known.
@@ -30,6 +38,8 @@ impl Desired {
         Self {
             ruleset: compile(policy, pins),
             feeds: Feeds::default(),
+            keeps: Arc::new(policy.map(|policy| policy.keeps.clone()).unwrap_or_default()),
+            ended: None,
             places: Arc::new(places.collect()),
             sets,
         }
@@ -37,6 +47,40 @@ impl Desired {
 
     pub fn with_feeds(self, feeds: Feeds) -> Self {
         Self { feeds, ..self }
+    }
+
+    /// What is asked for at `now`, on a host that has `resolved` this.
+    pub fn as_of(self: &Arc<Self>, now: Timestamp, resolved: &Resolved) -> Arc<Self> {
+        let has_ended = self.ruleset.first_end().is_some_and(|end| end <= now);
+        if !has_ended && self.ruleset.resolvables().is_empty() {
+            return self.clone();
+        }
+        let mut current = Self::clone(self);
+        resolved.fill(&mut current.ruleset);
+        if has_ended {
+            let ended = current.ruleset.rules().filter(|(.., rule)| rule.has_ended(now));
+            let versions = ended.filter_map(|(.., rule)| Some(rule.unit()?.version)).collect();
+            current.ended = Some(Arc::new((current.ruleset.clone(), versions)));
+            current.ruleset = current.ruleset.without_ended(now);
+        }
+        Arc::new(current)
+    }
+
+    /// All that the source states, whether it has ended or not.
+    pub(super) fn stated(&self) -> &Ruleset {
+        self.ended.as_ref().map_or(&self.ruleset, |ended| &ended.0)
+    }
+
+    pub(super) fn has_ended(&self, unit: &Unit) -> bool {
+        self.ended.as_ref().is_some_and(|ended| ended.1.contains(&unit.version))
+    }
+
+    /// The names, users and groups of the rules that have not ended by `now`.
+    pub fn resolvables(&self, now: Timestamp) -> BTreeSet<Resolvable> {
+        match self.ruleset.resolvables() {
+            none if none.is_empty() => none,
+            _ => self.ruleset.clone().without_ended(now).resolvables(),
+        }
     }
 
     /// Where the source states `unit`, if it still does.

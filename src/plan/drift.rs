@@ -97,8 +97,9 @@ impl Finder<'_> {
             );
             let scope =
                 Scope::between(&self.evaluator.rule(rule).within(&passing), &Outcome::default());
+            let unhelped = rule.helper().map(|_| &self.evaluator.matching(rule) & &passing);
             Some(Piece {
-                change: Change { scope, ..change },
+                change: Change { scope, unhelped: unhelped.unwrap_or_default(), ..change },
                 name: None,
                 references: rule.references(),
             })
@@ -150,7 +151,7 @@ impl Finder<'_> {
             };
             pieces.push(piece(name, set.fingerprint(), summary, members, set.references()));
         }
-        for object in &self.table.objects {
+        for object in self.table.objects.iter().filter(|object| object.helper().is_none()) {
             let name = Name::Object(object.kind, object.name.clone());
             pieces.push(piece(name.clone(), object.fingerprint(), name.to_string(), 0, Vec::new()));
         }
@@ -200,6 +201,7 @@ fn combine(pieces: Vec<Change>) -> Change {
         },
         removals: pieces.iter().map(|piece| piece.removals).sum::<usize>().max(1),
         scope: Scope::of_all(pieces.iter().map(|piece| piece.scope.clone())),
+        unhelped: Traffic::union_of(pieces.iter().map(|piece| piece.unhelped.clone())),
         edits: pieces.into_iter().flat_map(|piece| piece.edits).collect(),
         ..Change::default()
     }

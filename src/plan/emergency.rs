@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use super::advice::{drops_of, for_certain};
 use super::pins;
+use super::records::Resolved;
 use crate::layout;
 use crate::policy::{Action, Match, SetName};
 use crate::render::InWords;
 use crate::ruleset::names::{base_chain, frame_direction, set_family, source_set_name};
 use crate::ruleset::{
     Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
-    unremarkable,
+    resolved, unremarkable,
 };
 use crate::traffic::{Direction, Family, Field, Traffic};
 
@@ -24,6 +27,15 @@ pub struct Emergency {
     missing_sets: BTreeSet<String>,
 }
 
+/// What a person has typed.
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub matches: &'a Match,
+    pub action: Action,
+    pub reason: &'a str,
+    pub end: Option<Timestamp>,
+}
+
 impl Emergency {
     /// The sets of the source that a match may name on a host with these `tables`.
     pub fn set_names(tables: &Ruleset) -> Vec<SetName> {
@@ -32,28 +44,29 @@ impl Emergency {
     }
 
     /// Puts the rules at the head of their chains, behind only the pins. Those already there stay.
-    pub fn new(base: &Ruleset, matches: &Match, action: Action, reason: &str) -> Self {
-        let (mut next, mut traffic) = (base.clone(), Traffic::NOTHING);
-        let mut missing_sets = BTreeSet::new();
+    pub fn new(base: &Ruleset, asked: &Order<'_>, resolved: &Resolved) -> Self {
+        let Order { matches, action, reason, end } = *asked;
+        let (mut next, mut missing_sets) = (base.clone(), BTreeSet::new());
         let Some(table) = next.table_mut(POLICY_TABLE) else {
-            return Self { next, traffic, action, missing_sets };
+            return Self { next, traffic: Traffic::NOTHING, action, missing_sets };
         };
         let rules =
-            emergency_rules(matches, action, reason, |exprs| layout::per_part(table, exprs));
+            emergency_rules(matches, action, reason, end, |exprs| layout::per_part(table, exprs));
+        let mut placed = Vec::new();
         for (name, rule) in rules.into_iter().rev() {
             let missing = rule.references().into_iter().find_map(|used| match used {
-                Name::Set(set) if table.set(&set).is_none() => Some(set),
+                Name::Set(set)
+                    if table.set(&set).is_none() && resolved::subject(&set).is_none() =>
+                {
+                    Some(set)
+                }
                 _ => None,
             });
             if let Some(set) = missing {
                 missing_sets.insert(set);
                 continue;
             }
-            if let Some(direction) = frame_direction(&name) {
-                traffic = &traffic
-                    | &(&Evaluator::new(table, &Cache::default()).matching(&rule)
-                        & &ordinary(direction));
-            }
+            placed.extend(frame_direction(&name).map(|direction| (direction, rule.clone())));
             let chain = table.chains.iter_mut().find(|chain| chain.name == name);
             if let Some(chain) = chain.filter(|chain| {
                 chain.rules.iter().all(|live| live.fingerprint() != rule.fingerprint())
@@ -66,6 +79,12 @@ impl Emergency {
                 );
             }
         }
+        table.supply();
+        table.sets.iter_mut().for_each(|set| resolved.fill_set(set));
+        let cache = Cache::of_the_moment();
+        let evaluator = Evaluator::new(table, &cache);
+        let each = placed.iter().map(|(way, rule)| &evaluator.matching(rule) & &ordinary(*way));
+        let traffic = Traffic::union_of(each);
         pins::put_first(&mut next);
         Self { next, traffic, action, missing_sets }
     }

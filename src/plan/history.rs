@@ -3,9 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::approval::Commits;
 use super::change::Scope;
+use super::records::Resolved;
 use super::{Desired, Item, Plan, Unattended};
 use crate::policy::{Pin, Policy};
 use crate::ruleset::{Cache, Ruleset};
@@ -32,13 +36,15 @@ pub(super) struct Replay<'a> {
     pub desired: &'a Desired,
     pub unattended: Unattended,
     pub cache: &'a Cache,
+    pub now: Timestamp,
+    pub resolved: &'a Resolved,
     pub known: Known,
 }
 
 /// The answers so far, by commit.
 #[derive(Default)]
 pub(super) struct Known {
-    desired: Memo<(Rc<Desired>, bool)>,
+    desired: Memo<(Arc<Desired>, bool)>,
     parents: Memo<Vec<String>>,
     staged: Memo<Rc<[Item]>>,
 }
@@ -62,16 +68,16 @@ fn recall<T: Clone>(memo: &Memo<T>, key: &str, find: impl FnOnce() -> Option<T>)
 }
 
 impl Replay<'_> {
-    pub fn desired_at(&self, commit: &str) -> Option<Rc<Desired>> {
+    pub fn desired_at(&self, commit: &str) -> Option<Arc<Desired>> {
         Some(self.read(commit)?.0)
     }
 
-    fn read(&self, commit: &str) -> Option<(Rc<Desired>, bool)> {
+    fn read(&self, commit: &str) -> Option<(Arc<Desired>, bool)> {
         recall(&self.known.desired, commit, || {
             let (policy, is_followed) = self.history?.policy(commit)?;
             let desired =
                 Desired::new(Some(&policy), self.pins).with_feeds(self.desired.feeds.clone());
-            Some((Rc::new(desired), is_followed))
+            Some((Arc::new(desired).as_of(self.now, self.resolved), is_followed))
         })
     }
 

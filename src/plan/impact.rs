@@ -11,6 +11,7 @@ use super::desired::Desired;
 use super::shares::{Share, Shares};
 use super::staged::Item;
 use super::{Plan, pins};
+use crate::render::InWords;
 use crate::ruleset::names::{Slot, frame_direction};
 use crate::ruleset::{
     Cache, Digest, Evaluator, POLICY_TABLE, Role, Rule, Ruleset, Table, openings,
@@ -55,6 +56,8 @@ struct Background<'a> {
     denied_at_most: Traffic,
     pinned: Traffic,
     counted: BTreeMap<Digest, u64>,
+    /// The versions of the live helpers.
+    helpers: FxHashSet<Digest>,
     /// The names of the units that the source asks for.
     staying: FxHashSet<&'a String>,
 }
@@ -77,6 +80,7 @@ impl Plan {
         });
         let packets = self.effect_on_packets(desired, cache);
         let units = desired.ruleset.rules().filter_map(|(.., rule)| rule.unit());
+        let live = self.next.rules().filter_map(|(.., rule)| rule.unit());
         let background = Background {
             denied_at_most: &(&deniable - &baseline) & &new,
             whole_baseline: &baseline | &deniable,
@@ -85,6 +89,10 @@ impl Plan {
             deniable,
             pinned: pins::traffic(&self.next, cache),
             counted: counters(&self.next),
+            helpers: live
+                .filter(|unit| unit.role == Role::Helper)
+                .map(|unit| unit.version)
+                .collect(),
             staying: units.map(|unit| &unit.name).collect(),
         };
 
@@ -149,11 +157,16 @@ impl Background<'_> {
             let distinct = if effects[0] == effects[1] { &effects[..1] } else { &effects };
             other_packets(distinct, &self.deniable)
         };
+        let changes = items.iter().flat_map(|item| &item.changes);
+        let unhelped = Traffic::union_of(changes.map(|change| change.unhelped.clone()));
+        // A helper's counter speaks for the connections that pass still, but without it.
+        let only_unhelps = !unhelped.is_empty() && closes.is_within(&baseline);
         let besides = Besides {
             closes_together: words(&(&closes - &own_closes), &scope.closes),
             opens_together: words(&(&at_most.opens - &own.opens), &scope.opens),
             drops: others([[&own_packets.closes, &own_closes], [&packets.closes, &closes]]),
             passes: others([[&own_packets.opens, &own.opens], [&packets.opens, &at_most.opens]]),
+            unhelps: (!unhelped.is_empty()).then(|| unhelped.in_words()),
             crowds_a_limit: items.iter().any(|item| item.crowds_a_limit()),
             is_share: alone.is_none(),
         };
@@ -167,16 +180,17 @@ impl Background<'_> {
                 true => &(&scope.closes & &self.new) - &self.pinned,
                 false => closes.clone(),
             },
-            counters: self.counters_of(items),
-            is_partial: names.any(|name| self.staying.contains(name)),
+            counters: self.counters_of(items, only_unhelps),
+            is_partial: !only_unhelps && names.any(|name| self.staying.contains(name)),
             closes,
         }
     }
 
-    fn counters_of(&self, items: &[&Item]) -> Option<Vec<Digest>> {
+    fn counters_of(&self, items: &[&Item], of_helpers: bool) -> Option<Vec<Digest>> {
         let edits = items.iter().flat_map(|item| &item.changes).flat_map(|change| &change.edits);
         let keys = edits.filter_map(|edit| match edit {
             Edit::Install { .. } => None,
+            Edit::Retire { version } if self.helpers.contains(version) != of_helpers => None,
             Edit::Retire { version } => Some(Some(*version)),
             Edit::RemoveHandRule(rule) => Some(Some(hand_key(rule))),
             _ => Some(None),
@@ -248,9 +262,13 @@ pub fn counters(ruleset: &Ruleset) -> BTreeMap<Digest, u64> {
 }
 
 pub(super) fn counted_rules(table: &Table) -> impl Iterator<Item = (Digest, &Rule)> {
-    let framed = table.rules().filter(|(chain, _)| frame_direction(&chain.name).is_some());
+    let framed = table.rules().filter(|(chain, rule)| {
+        frame_direction(&chain.name).is_some() || rule.role() == Some(Role::Helper)
+    });
     framed.filter_map(|(chain, rule)| match rule.unit() {
-        Some(unit) if matches!(unit.role, Role::Rule | Role::Pin | Role::Default) => {
+        Some(unit)
+            if matches!(unit.role, Role::Rule | Role::Helper | Role::Pin | Role::Default) =>
+        {
             Some((unit.version, rule))
         }
         Some(_) => None,

@@ -1,15 +1,19 @@
 //! A ruleset as the list that a person reads: its rules, pins, defaults and hand rules.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::change::HandRule;
 use super::impact::hand_key;
 use super::units::{UnitRules, Units};
-use crate::policy::Action;
+use crate::policy::{Action, Resolvable};
 use crate::ruleset::names::{before_chain, frame_direction};
 use crate::ruleset::{
-    Cache, Chain, Digest, Evaluator, Expr, POLICY_TABLE, Role, Rule, Ruleset, Table, Verdict,
+    Cache, Chain, Digest, Evaluator, Expr, Name, POLICY_TABLE, Role, Rule, Ruleset, Table, Verdict,
+    resolved,
 };
 use crate::traffic::{Direction, Traffic};
 
@@ -35,6 +39,9 @@ pub struct Listed {
     pub keys: Vec<Digest>,
     /// A hand rule's own counter. In a hand-made chain, nothing else tells of its use.
     pub counter: Option<u64>,
+    pub expires: Option<Timestamp>,
+    /// The names, users and groups that it looks up, each with its members in the kernel.
+    pub resolved: BTreeMap<Resolvable, Vec<String>>,
 }
 
 /// Only the rules that can match some of this `traffic`, in one of these `directions`.
@@ -45,13 +52,23 @@ pub struct Filter {
 
 /// By direction: the pins, the deny rules, the allow rules and the default. The baseline is left out.
 pub fn list(ruleset: &Ruleset, filter: Option<&Filter>) -> Vec<Listed> {
-    let (cache, mut all) = (Cache::default(), Vec::new());
+    // A filter asks what can match now, and a summary says what holds at any time.
+    let (caches, mut all) = ([Cache::default(), Cache::of_the_moment()], Vec::new());
+    let readers = |table| caches.each_ref().map(|cache| Evaluator::new(table, cache));
     if let Some(table) = ruleset.table(POLICY_TABLE) {
-        let evaluator = Evaluator::new(table, &cache);
-        all.extend(Units::of(ruleset).all.iter().filter_map(|it| unit(it, &evaluator, filter)));
+        let (readers, units) = (readers(table), Units::of(ruleset).all);
+        all.extend(units.iter().filter_map(|it| unit(it, table, &readers, filter)));
+        for helper in units.iter().filter(|it| it.unit.role == Role::Helper) {
+            let is_its_rule = |it: &&mut Listed| {
+                it.origin == Origin::Rule && it.name.as_ref() == Some(&helper.unit.name)
+            };
+            all.iter_mut()
+                .filter(is_its_rule)
+                .for_each(|it| it.summary += &format!("; {}", helper.unit.summary));
+        }
     }
     for table in ruleset.tables.iter().filter(|table| !table.is_all_ours()) {
-        all.extend(hand_rules(table, &Evaluator::new(table, &cache), filter));
+        all.extend(hand_rules(table, &readers(table), filter));
     }
     all.sort_by_key(|listed| {
         let direction = Direction::NAMED.iter().position(|it| listed.directions.contains(it));
@@ -65,7 +82,12 @@ pub fn list(ruleset: &Ruleset, filter: Option<&Filter>) -> Vec<Listed> {
     all
 }
 
-fn unit(of: &UnitRules<'_>, evaluator: &Evaluator<'_>, filter: Option<&Filter>) -> Option<Listed> {
+fn unit(
+    of: &UnitRules<'_>,
+    table: &Table,
+    [evaluator, at_present]: &[Evaluator<'_>; 2],
+    filter: Option<&Filter>,
+) -> Option<Listed> {
     let unit = of.unit;
     let origin = match unit.role {
         Role::Rule => Origin::Rule,
@@ -85,7 +107,7 @@ fn unit(of: &UnitRules<'_>, evaluator: &Evaluator<'_>, filter: Option<&Filter>) 
     let directions = Vec::from_iter(Direction::NAMED.into_iter().filter(goes));
     let fits = |filter: &Filter| {
         filter.admits(&directions, || {
-            let outcome = of.outcome(evaluator);
+            let outcome = of.outcome(at_present);
             if origin == Origin::Default {
                 Traffic::EVERYTHING
             } else {
@@ -101,10 +123,16 @@ fn unit(of: &UnitRules<'_>, evaluator: &Evaluator<'_>, filter: Option<&Filter>) 
         summary: of.summary(evaluator),
         keys: vec![unit.version],
         counter: None,
+        expires: of.rules.iter().find_map(|(.., rule)| rule.end()),
+        resolved: resolved(table, of.rules.iter().map(|(.., rule)| *rule)),
     })
 }
 
-fn hand_rules(table: &Table, evaluator: &Evaluator<'_>, filter: Option<&Filter>) -> Vec<Listed> {
+fn hand_rules(
+    table: &Table,
+    [evaluator, at_present]: &[Evaluator<'_>; 2],
+    filter: Option<&Filter>,
+) -> Vec<Listed> {
     let reached = table.chain_directions();
     let directions_of = |chain: &Chain| {
         let own = || frame_direction(&chain.name).into_iter().collect();
@@ -123,7 +151,7 @@ fn hand_rules(table: &Table, evaluator: &Evaluator<'_>, filter: Option<&Filter>)
     for (chain, rule) in by_hand().filter(|(_, rule)| block_of(rule).is_none()) {
         let (directions, own) = (directions_of(chain), key(chain, rule));
         if !seen.insert(own)
-            || !filter.is_none_or(|it| it.admits(&directions, || evaluator.matching(rule)))
+            || !filter.is_none_or(|it| it.admits(&directions, || at_present.matching(rule)))
         {
             continue;
         }
@@ -143,6 +171,8 @@ fn hand_rules(table: &Table, evaluator: &Evaluator<'_>, filter: Option<&Filter>)
                 false => Vec::new(),
             },
             counter: rule.packets(),
+            expires: rule.end(),
+            resolved: resolved(table, [rule].into_iter()),
         });
     }
     for chain in table.chains.iter().filter(|chain| chain.drops_by_policy) {
@@ -156,8 +186,28 @@ fn hand_rules(table: &Table, evaluator: &Evaluator<'_>, filter: Option<&Filter>)
                 summary: format!("policy drop on chain {}", chain.name.escape_debug()),
                 keys: Vec::new(),
                 counter: None,
+                expires: None,
+                resolved: BTreeMap::new(),
             });
         }
+    }
+    all
+}
+
+fn resolved<'r>(
+    table: &Table,
+    rules: impl Iterator<Item = &'r Rule>,
+) -> BTreeMap<Resolvable, Vec<String>> {
+    let sets = rules.flat_map(Rule::references).filter_map(|used| match used {
+        Name::Set(name) => Some((resolved::subject(&name)?, name)),
+        _ => None,
+    });
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for (subject, name) in BTreeSet::from_iter(sets) {
+        let members = table.set(&name).into_iter().flat_map(|set| {
+            set.resolved.iter().filter_map(|member| Some(set.describe(member.span()?)))
+        });
+        all.entry(subject).or_default().extend(members);
     }
     all
 }

@@ -188,7 +188,9 @@ fn describe(name: &str, sets: &[Difference], group: Group) -> Option<Change> {
         return None;
     }
 
-    let listed = listing(members.iter().map(|(family, span)| family.describe(*span)));
+    let set_of = |family| sets.iter().map(|set| &set.wanted).find(|set| set.family() == family);
+    let words = |(family, span): &(_, _)| set_of(*family).map(|set| set.describe(*span));
+    let listed = listing(members.iter().map(|member| words(member).unwrap_or_default()));
     let (waits_as, edit, summary): (_, fn(_) -> _, _) = match group {
         Group::Gained if members.is_empty() => {
             (None, Edit::AddMembers, format!("regroup the members of set {name}"))

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::ruleset::{
     Cache, Chain, Element, Evaluator, Expr, Name, Object, Rule, Set, Table, by_name, pair,
 };
-use crate::traffic::{Span, Traffic};
+use crate::traffic::{Field, Span, Traffic};
 
 /// `saved`, plus each rule of `live` that it lacks and that `keep` accepts.
 ///
@@ -109,7 +109,8 @@ fn pair_reloaded(
             rule.userdata().to_vec(),
             Vec::from_iter(named),
             verdict,
-            evaluator.matching(rule).possibly(),
+            // Only in a rule of our own does the evaluator name these fields.
+            evaluator.matching(rule).possibly().for_any(&Field::CIRCUMSTANCES),
         )
     };
     let may_be_reloaded = |rule: &Rule| rule.is_by_hand() || rule.is_partial;

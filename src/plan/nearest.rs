@@ -23,6 +23,9 @@ enum Aspect {
     From,
     To,
     Interface,
+    User,
+    Group,
+    Ipsec,
     OutInterface,
     Family,
     SourcePort,
@@ -106,6 +109,9 @@ fn choices(packet: &Packet) -> Vec<Vec<Aspect>> {
         From,
         To,
         Interface,
+        User,
+        Group,
+        Ipsec,
         OutInterface,
         Family,
         SourcePort,
@@ -130,6 +136,9 @@ impl Aspect {
             Self::From => "from",
             Self::To => "to",
             Self::Interface => "interface",
+            Self::User => "user",
+            Self::Group => "group",
+            Self::Ipsec => "ipsec",
             Self::OutInterface => "out_interface",
             Self::Family => "family",
             Self::SourcePort => "source_port",
@@ -145,6 +154,9 @@ impl Aspect {
             Self::From => packet.from.is_some(),
             Self::To => packet.to.is_some(),
             Self::Interface => packet.interface.is_some(),
+            Self::User => packet.user.is_some(),
+            Self::Group => packet.group.is_some(),
+            Self::Ipsec => packet.ipsec.is_some(),
             Self::OutInterface => packet.out_interface.is_some(),
             Self::Family => packet.family().is_some(),
             Self::SourcePort | Self::Protocol => packet.protocol.has_ports(),
@@ -158,8 +170,11 @@ impl Aspect {
     fn relax(self, traffic: &Traffic, packet: &Packet) -> Traffic {
         let (from, to) = (Field::from(Family::V6), Field::to(Family::V6));
         match self {
-            Self::From => traffic.for_any(&[from]),
-            Self::To => traffic.for_any(&[to]),
+            Self::From => traffic.for_any(&[from, Field::FROM_NAME]),
+            Self::To => traffic.for_any(&[to, Field::TO_NAME]),
+            Self::User => traffic.for_any(&[Field::USER]),
+            Self::Group => traffic.for_any(&[Field::GROUP]),
+            Self::Ipsec => traffic.for_any(&[Field::IN_IPSEC, Field::OUT_IPSEC]),
             Self::Family => traffic.for_any(&[Field::FAMILY, from, to]),
             Self::Interface if packet.direction != Direction::Outbound => {
                 traffic.for_any(&[Field::IN_INTERFACE])

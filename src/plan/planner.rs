@@ -7,7 +7,7 @@ use super::change::{Change, Edit};
 use super::safety::Safety;
 use super::unit_changes::Compared;
 use super::units::Units;
-use super::{Desired, Item, Kind, Line, Staged, apply, drift, members, unit_changes};
+use super::{Desired, Item, Kind, Line, Staged, apply, drift, helpers, members, unit_changes};
 use crate::render::InWords;
 use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset};
 use crate::traffic::Traffic;
@@ -223,7 +223,7 @@ impl Plan {
 /// Every difference between `current` and `desired`. Without a policy, only pins and drift.
 pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -> Vec<Change> {
     let (Some(live_table), Some(desired_table)) =
-        (current.table(POLICY_TABLE), desired.ruleset.table(POLICY_TABLE))
+        (current.table(POLICY_TABLE), desired.stated().table(POLICY_TABLE))
     else {
         return Vec::new();
     };
@@ -233,10 +233,11 @@ pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -
         table,
         evaluator: Evaluator::assuming(table, cache, sets.assumptions()),
     };
-    let (live, wanted) = (compared(current, live_table), compared(&desired.ruleset, desired_table));
+    let (live, wanted) = (compared(current, live_table), compared(desired.stated(), desired_table));
 
-    let mut changes =
-        unit_changes::changes(&live, &wanted, |role| role == Role::Pin || desired.has_policy());
+    let considers = |role| role == Role::Pin || desired.has_policy();
+    let changes = unit_changes::changes(&live, &wanted, considers, |unit| desired.has_ended(unit));
+    let mut changes = helpers::join_their_rules(changes);
     changes.extend(sets.changes([live_table, desired_table], &desired.feeds, cache));
     let adopted = changes.iter().flat_map(|change| &change.edits).filter_map(|edit| match edit {
         Edit::RemoveHandRule(rule) => Some(rule),

@@ -28,6 +28,7 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[St
         tidy(&mut table, |set| {
             saved.set(&set.name).is_none() && set.elements.iter().all(|element| element.ours)
         });
+        table.supply();
         next.tables.push(table);
     }
     pins::put_first(&mut next);

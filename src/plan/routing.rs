@@ -74,7 +74,7 @@ fn can_wait(alert: &Alert) -> bool {
     use AlertKind::*;
     alert.until.is_none()
         && match alert.kind {
-            ApprovalPending | ApprovalRejected | Drift | SourceError => true,
+            ApprovalPending | ApprovalRejected | Drift | SourceError | Expiring => true,
             Held => alert.subject.as_deref() != Some(Alert::DISABLED),
             PinBlocked | ApplyFailed | ConntrackFull | PruneThreshold | RuleCountDrop => false,
         }

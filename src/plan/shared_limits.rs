@@ -126,6 +126,7 @@ fn has_shared_limit(rule: &Rule) -> bool {
 
 /// The packets of slow senders that are in `traffic` once others have used up the shared limits.
 fn when_crowded(traffic: &Traffic) -> Traffic {
-    let load = [Field::RATE.is(0u8), Field::BURST.is(0u8), Field::CROWDED.is(1u8)];
+    let load =
+        [Field::RATE.is(0u8), Field::BURST.is(0u8), Field::OPEN.is(0u8), Field::CROWDED.is(1u8)];
     load.iter().fold(traffic.clone(), |traffic, load| &traffic & load).ignoring_limits()
 }

@@ -1,7 +1,7 @@
 //! The change that an approval was made for, as it is on this host.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::approval::{Approval, Commits, Grant};
 use super::change::Scope;
@@ -15,8 +15,8 @@ pub(super) struct Step {
     pub spent_on: BTreeSet<Id>,
     /// After a squash merge, the second is the commit in which the change has landed.
     pub commits: Commits,
-    pub before: Rc<Desired>,
-    pub after: Rc<Desired>,
+    pub before: Arc<Desired>,
+    pub after: Arc<Desired>,
     /// Its items that the approval names, and has not been spent on.
     pub approved: Vec<Item>,
     pub spent: Vec<Item>,

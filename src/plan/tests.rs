@@ -39,7 +39,12 @@ fn policy(rules: Vec<Rule>, sets: &[(&str, &[u8])]) -> Policy {
         })
     };
     let sets = sets.iter().map(|(name, hosts)| (name.parse().unwrap(), members(hosts))).collect();
-    Policy { defaults: Defaults::default(), sets, rules: rules.into_iter().map(Arc::new).collect() }
+    Policy {
+        defaults: Defaults::default(),
+        sets,
+        rules: rules.into_iter().map(Arc::new).collect(),
+        keeps: [].into(),
+    }
 }
 
 fn pins() -> [Pin; 1] {

@@ -11,7 +11,7 @@ use super::units::{UnitRules, Units};
 use crate::policy::Action;
 use crate::render::InWords;
 use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Digest, Evaluator, Name, Outcome, Role, Rule, Table, order};
+use crate::ruleset::{Digest, Evaluator, Name, Outcome, Role, Rule, Table, Unit, order};
 use crate::traffic::Traffic;
 
 /// The live or the desired ruleset, ready to be compared with the other.
@@ -36,29 +36,37 @@ pub struct NewRule<'a> {
     /// What those of its kernel rules do that are live already.
     pub live_outcome: Option<Outcome>,
     is_fully_live: bool,
+    /// If so, it is never installed, and only takes away what it replaces.
+    has_ended: bool,
     pub replaces: Vec<OldRule>,
     /// Live versions of it that do something which it does not, so that their removal must wait.
     wider_versions: Vec<(&'a UnitRules<'a>, Outcome)>,
 }
 
+/// The live units that are no longer asked for, by role and name.
+type Outdated<'a> = FxHashMap<(Role, &'a str), Vec<&'a UnitRules<'a>>>;
+
 pub fn changes<'a>(
     live: &'a Compared<'a>,
     desired: &'a Compared<'a>,
     considers: impl Fn(Role) -> bool,
+    has_ended: impl Fn(&Unit) -> bool,
 ) -> Vec<Change> {
-    let mut outdated: FxHashMap<(Role, &str), Vec<&UnitRules<'_>>> = FxHashMap::default();
-    for old in live
-        .units
-        .all
-        .iter()
-        .filter(|old| considers(old.unit.role) && desired.units.get(old.unit.version).is_none())
-    {
+    let is_wanted = |old: &UnitRules<'_>| desired.units.get(old.unit.version).is_some();
+    let mut outdated = Outdated::default();
+    for old in live.units.all.iter().filter(|old| considers(old.unit.role) && !is_wanted(old)) {
         outdated.entry((old.unit.role, &old.unit.name)).or_default().push(old);
     }
-    let hand_rules = if considers(Role::Rule) { plain_hand_rules(live) } else { Vec::new() };
+    let hand_rules =
+        if considers(Role::Rule) { plain_hand_rules(live, desired) } else { Vec::new() };
 
     let mut new_rules = Vec::new();
+    let mut overdue = Vec::new();
     for wanted in desired.units.all.iter().filter(|wanted| considers(wanted.unit.role)) {
+        if has_ended(wanted.unit) {
+            overdue.extend(NewRule::overdue(wanted, &mut outdated, live, desired));
+            continue;
+        }
         let present = live.units.get(wanted.unit.version);
         let older = outdated.remove(&(wanted.unit.role, &wanted.unit.name)).unwrap_or_default();
         let is_fully_live = present.is_some_and(|present| present.has_all_of(wanted));
@@ -68,6 +76,7 @@ pub fn changes<'a>(
                 outcome: wanted.outcome(&desired.evaluator),
                 live_outcome: present.map(|present| present.outcome(&live.evaluator)),
                 is_fully_live,
+                has_ended: false,
                 replaces: Vec::new(),
                 wider_versions: Vec::new(),
             };
@@ -90,7 +99,8 @@ pub fn changes<'a>(
     adopt(&mut new_rules, hand_rules);
 
     let context = Context { live, desired, hand_drops, set_digests: Default::default() };
-    let mut changes: Vec<_> = new_rules.into_iter().flat_map(|new| new.changes(&context)).collect();
+    let mut changes: Vec<_> =
+        new_rules.into_iter().chain(overdue).flat_map(|new| new.changes(&context)).collect();
     changes.extend(
         deleted.into_iter().map(|(old, outcome)| removal(old, &outcome, live, String::new())),
     );
@@ -169,6 +179,30 @@ impl Context<'_> {
 }
 
 impl<'a> NewRule<'a> {
+    /// For a rule that was to give the live one an end, and whose time has come before the approval.
+    /// The change keeps its key, so that an approval which is late still counts.
+    fn overdue(
+        wanted: &'a UnitRules<'a>,
+        outdated: &mut Outdated<'a>,
+        live: &Compared<'_>,
+        desired: &Compared<'_>,
+    ) -> Option<Self> {
+        let key = (wanted.unit.role, wanted.unit.name.as_str());
+        let older = outdated.get(&key)?.iter().map(|old| (*old, old.outcome(&live.evaluator)));
+        let wider_versions = Vec::from_iter(older);
+        let before = Outcome::of_all(wider_versions.iter().map(|(_, outcome)| outcome.clone()));
+        covers(&before, &wanted.outcome(&desired.evaluator)).then(|| outdated.remove(&key))?;
+        Some(Self {
+            wanted,
+            outcome: Outcome::default(),
+            live_outcome: None,
+            is_fully_live: false,
+            has_ended: true,
+            replaces: Vec::new(),
+            wider_versions,
+        })
+    }
+
     /// Sorts a live version of the same name into those that this one replaces, or the wider ones.
     fn compare_with(&mut self, old: &'a UnitRules<'a>, outcome: Outcome) {
         let reach = |outcome: &Outcome| (outcome.accept.ignoring_limits(), outcome.drop.clone());
@@ -198,12 +232,13 @@ impl<'a> NewRule<'a> {
             && covers(&all_before, &self.outcome)
         {
             // The new version only narrows the old, so it is installed when that removal is approved.
-            let lost = loss(&all_before, &self.outcome);
+            let lost = loss(unit.role, &all_before, &self.outcome);
             let older = std::mem::take(&mut self.wider_versions);
             let summary = match unit.role {
                 Role::Default => {
                     format!("{} (it becomes {})", older[0].0.unit.summary, unit.action)
                 }
+                _ if self.has_ended => format!("{lost} (its end has passed: {})", unit.summary),
                 _ => format!("{} (it becomes: {})", lost, unit.summary),
             };
             self.replaces
@@ -228,11 +263,12 @@ impl<'a> NewRule<'a> {
             }
             Change {
                 relies_on,
+                unhelped: unhelped(unit.role, &Scope::between(outcome, &self.outcome)),
                 ..removal(
                     old,
                     outcome,
                     context.live,
-                    format!(" (only this goes: {})", loss(outcome, &self.outcome)),
+                    format!(" (only this goes: {})", loss(unit.role, outcome, &self.outcome)),
                 )
             }
         });
@@ -276,7 +312,10 @@ impl<'a> NewRule<'a> {
             role: Some(unit.role),
             line: Line { name: Some(unit.name.clone()), summary: unit.summary.clone() },
             is_formality: unit.role == Role::Default && unit.action == Action::Allow,
-            edits: std::iter::once(install)
+            unhelped: unhelped(unit.role, &scope),
+            edits: (!self.has_ended)
+                .then_some(install)
+                .into_iter()
                 .chain(self.replaces.iter().map(|old| old.removal.clone()))
                 .collect(),
             scope,
@@ -300,6 +339,7 @@ impl OldRule {
 
 fn removal(old: &UnitRules<'_>, outcome: &Outcome, live: &Compared<'_>, remark: String) -> Change {
     let (waits_as, removals) = removal_terms(old.unit.role);
+    let scope = Scope::between(outcome, &Outcome::default());
     Change {
         key: Digest::of([Digest::of(["retire"]), old.unit.version]),
         waits_as,
@@ -310,9 +350,15 @@ fn removal(old: &UnitRules<'_>, outcome: &Outcome, live: &Compared<'_>, remark: 
         },
         removals,
         edits: vec![Edit::Retire { version: old.unit.version }],
-        scope: Scope::between(outcome, &Outcome::default()),
+        unhelped: unhelped(old.unit.role, &scope),
+        scope,
         ..Change::default()
     }
+}
+
+/// A helper is taken to accept the connections that it helps, so those that it closes lose it.
+fn unhelped(role: Role, scope: &Scope) -> Traffic {
+    if role == Role::Helper { scope.closes.clone() } else { Traffic::NOTHING }
 }
 
 /// The kind under which a unit's removal waits, and how many removals it counts as.
@@ -324,8 +370,9 @@ pub fn covers(wider: &Outcome, narrower: &Outcome) -> bool {
     narrower.accept.is_within(&wider.accept) && narrower.drop.is_within(&wider.drop)
 }
 
-fn loss(old: &Outcome, new: &Outcome) -> String {
+fn loss(role: Role, old: &Outcome, new: &Outcome) -> String {
     match &old.accept - &new.accept {
+        helped if role == Role::Helper => format!("the helper for {}", helped.in_words()),
         allowed if allowed.is_empty() => format!("deny {}", (&old.drop - &new.drop).in_words()),
         allowed if allowed.within_limits().is_empty() => format!("allow {}", allowed.in_words()),
         allowed => format!("allow {}", allowed.within_limits().in_words()),

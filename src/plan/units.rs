@@ -49,7 +49,14 @@ impl<'a> Units<'a> {
 
 impl UnitRules<'_> {
     /// What the unit does to the traffic that reaches it. `evaluator` is the policy table's.
+    /// A helper decides nothing, and is taken to accept the connections that it helps.
     pub fn outcome(&self, evaluator: &Evaluator<'_>) -> Outcome {
+        if self.unit.role == Role::Helper {
+            let each = self.rules.iter();
+            let helped =
+                each.map(|(_, chain, rule)| &evaluator.matching(rule) & &evaluator.passing(chain));
+            return Outcome { accept: Traffic::union_of(helped), ..Outcome::default() };
+        }
         let entries = self
             .rules
             .iter()
@@ -69,7 +76,8 @@ impl UnitRules<'_> {
     /// Its summary. The stored one may be cut short, so `--full` works it out from the rules.
     pub fn summary(&self, evaluator: &Evaluator<'_>) -> String {
         let Unit { summary, action, .. } = &**self.unit;
-        if !text::is_everything_shown() || !text::is_cut(summary) {
+        if !text::is_everything_shown() || !text::is_cut(summary) || self.unit.role == Role::Helper
+        {
             return summary.clone();
         }
         let Outcome { accept, drop, .. } = self.outcome(evaluator);

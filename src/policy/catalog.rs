@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::{Service, Unpaired};
+use super::{Helper, Service, Unpaired};
 use crate::traffic::{Protocol, Span};
 
 const TCP: &[Protocol] = &[Protocol::TCP];
@@ -85,7 +85,8 @@ pub fn service(name: &str) -> Option<Vec<Service>> {
     }
     let (_, protocols, ports) = SERVICES.iter().find(|(known, ..)| *known == name)?;
     let ports = Span::merged(ports.iter().copied().map(Span::one).collect());
-    let on = |&protocol| Service { ports: ports.clone(), ..Service::of(protocol) };
+    let has_helper = Helper::ALL.iter().any(|helper| helper.name() == name);
+    let on = |&protocol| Service { ports: ports.clone(), has_helper, ..Service::of(protocol) };
     Some(protocols.iter().map(on).collect())
 }
 

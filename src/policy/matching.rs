@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::SetName;
+use super::{Account, HostName, Resolvable, SetName};
 use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// A packet matches when it fits one entry of every list. An empty list asks for nothing.
@@ -25,6 +25,20 @@ pub struct Match {
     pub out_interfaces: Vec<Interface>,
     /// Those of its built-in services whose answers conntrack does not take for replies.
     pub unpaired: Vec<Unpaired>,
+    /// The parts of its services that need their protocol's helper.
+    pub helped: Vec<Service>,
+    /// Whose sockets an outbound packet comes from.
+    pub users: Vec<Account>,
+    pub groups: Vec<Account>,
+    /// Whether a packet has come out of IPsec or, if outbound, goes into it.
+    pub ipsec: Option<bool>,
+}
+
+/// A conntrack helper. Each protocol has at most one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Helper {
+    Ftp,
+    Tftp,
 }
 
 /// How a service answers, if not from the address and to the port of the request.
@@ -43,13 +57,19 @@ pub struct Service {
     pub ports: Vec<Span>,
     pub source_ports: Vec<Span>,
     pub icmp_types: Vec<Span>,
+    /// Never set among the `services` of a match.
+    pub has_helper: bool,
 }
 
-/// One end of a connection: any of these addresses, or a member of any of these sets.
+/// One end of a connection: any of these addresses, a member of any of these sets, or any of these names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Endpoint {
     pub addresses: Addresses,
     pub sets: Vec<SetName>,
+    /// Those in its sets, and in its `name_sets`.
+    pub names: Vec<HostName>,
+    /// The sets that hold nothing but names, and so need no set of their own in the kernel.
+    pub name_sets: Vec<SetName>,
 }
 
 /// Sorted and disjoint. Neighbours are not merged, so that each still counts as a member.
@@ -65,7 +85,22 @@ pub struct Interface(String);
 
 impl Match {
     pub fn sets(&self) -> impl Iterator<Item = &SetName> {
-        self.from.iter().chain(&self.to).flat_map(|endpoint| &endpoint.sets)
+        self.from.iter().chain(&self.to).flat_map(|end| end.sets.iter().chain(&end.name_sets))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &HostName> {
+        self.from.iter().chain(&self.to).flat_map(|end| &end.names)
+    }
+
+    pub fn resolvables(&self) -> impl Iterator<Item = Resolvable> {
+        let users = self.users.iter().cloned().map(Resolvable::User);
+        let groups = self.groups.iter().cloned().map(Resolvable::Group);
+        self.names().cloned().map(Resolvable::Name).chain(users).chain(groups)
+    }
+
+    /// Whether it asks whose socket sends a packet.
+    pub fn has_owner(&self) -> bool {
+        !self.users.is_empty() || !self.groups.is_empty()
     }
 
     /// The outbound traffic with which the host answers this inbound traffic, replies aside.
@@ -85,7 +120,7 @@ impl Match {
                     let service = Service { source_ports: vec![Span::one(port)], ..udp.clone() };
                     let to_asker = Self { from: None, ..answer(service) };
                     let addresses = groups.into_iter().map(IpNet::from).collect();
-                    let groups = Endpoint { addresses, sets: Vec::new() };
+                    let groups = Endpoint { addresses, ..Endpoint::default() };
                     let to_groups = Self { to: Some(groups), ..to_asker.clone() };
                     answers.extend(
                         [to_asker].into_iter().chain(self.from.is_some().then_some(to_groups)),
@@ -104,6 +139,7 @@ impl Match {
             from,
             to,
             unpaired: Vec::new(),
+            helped: Vec::new(),
             ..self.clone()
         }
     }
@@ -112,7 +148,37 @@ impl Match {
 impl Service {
     /// All traffic of `protocol`.
     pub fn of(protocol: Protocol) -> Self {
-        Self { protocol, ports: Vec::new(), source_ports: Vec::new(), icmp_types: Vec::new() }
+        let (ports, source_ports, icmp_types) = Default::default();
+        Self { protocol, ports, source_ports, icmp_types, has_helper: false }
+    }
+}
+
+impl Helper {
+    pub const ALL: [Self; 2] = [Self::Ftp, Self::Tftp];
+
+    pub fn of(protocol: Protocol) -> Option<Self> {
+        Self::ALL.into_iter().find(|helper| helper.protocol() == protocol)
+    }
+
+    /// The kernel's name for it, and that of its built-in service.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ftp => "ftp",
+            Self::Tftp => "tftp",
+        }
+    }
+
+    pub fn protocol(self) -> Protocol {
+        match self {
+            Self::Ftp => Protocol::TCP,
+            Self::Tftp => Protocol::UDP,
+        }
+    }
+}
+
+impl fmt::Display for Helper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -6,16 +6,20 @@ pub mod catalog;
 pub mod hosts;
 mod matching;
 mod name;
+mod resolvable;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use matching::{Addresses, Endpoint, Interface, Match, Service, Unpaired};
+pub use matching::{Addresses, Endpoint, Helper, Interface, Match, Service, Unpaired};
 pub use name::{RuleName, SetName};
+pub use resolvable::{Account, HostName, Resolvable, USUAL_KEEP};
 
 use crate::traffic::Direction;
 
@@ -25,6 +29,8 @@ pub struct Policy {
     pub defaults: Defaults,
     /// Every set that the source defines, used by this host or not.
     pub sets: BTreeMap<SetName, Arc<Addresses>>,
+    /// For how long each host name keeps an address that has not been seen again.
+    pub keeps: BTreeMap<HostName, Duration>,
     /// Sorted by name.
     pub rules: Vec<Arc<Rule>>,
 }
@@ -143,14 +149,17 @@ pub struct Rule {
     pub action: Action,
     pub matches: Match,
     pub except: Vec<Match>,
-    /// Only an allow rule has one.
+    /// Only an allow rule has either of these.
     pub limit: Option<Limit>,
+    pub cap: Option<Cap>,
     pub log: bool,
+    /// In whole seconds.
+    pub expires: Option<Timestamp>,
     pub place: Place,
 }
 
 impl Rule {
-    /// One that no file states, with no exception, limit or log.
+    /// One that no file states, with no exception, limit, log or end.
     pub fn new(name: RuleName, action: Action, matches: Match) -> Self {
         Self {
             name,
@@ -159,9 +168,19 @@ impl Rule {
             matches,
             except: Vec::new(),
             limit: None,
+            cap: None,
             log: false,
+            expires: None,
             place: Place::default(),
         }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit.is_some() || self.cap.is_some()
+    }
+
+    pub fn has_ended(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|end| end <= now)
     }
 
     /// Every set that the rule names, with repeats.
@@ -189,7 +208,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// A cap on new connections: `count` in each `period`, of which `burst` may come at once.
+/// A limit on new connections: `count` in each `period`, of which `burst` may come at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
     pub count: u32,
@@ -203,6 +222,13 @@ impl Limit {
     pub fn rate(self) -> String {
         format!("{}/{}", self.count, self.period.name())
     }
+}
+
+/// A limit on the connections that are open at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cap {
+    pub connections: u32,
+    pub per_source: bool,
 }
 
 /// The discriminants are seconds.

@@ -22,6 +22,15 @@ impl RuleName {
     }
 }
 
+impl SetName {
+    /// A valid name that is close to `text`, and leaves room for a number behind it.
+    pub fn like(text: &str) -> String {
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+        let name = String::from_iter(text.chars().map(plain).take(50));
+        if name.parse::<Self>().is_ok() { name } else { format!("hosts-{name}") }
+    }
+}
+
 impl FromStr for RuleName {
     type Err = &'static str;
 

@@ -120,8 +120,10 @@ fn selections(key: Key, values: &[Value]) -> Vec<Selection> {
         Key::InInterface | Key::OutInterface => {
             return interface_selections(&Vec::from_iter(values.iter().map(|value| value.1)));
         }
-        Key::Family => false,
-        Key::Protocol | Key::IcmpType => size(&others) < size(values),
+        Key::Family | Key::InIpsec | Key::OutIpsec | Key::Time => false,
+        Key::Protocol | Key::IcmpType | Key::FromName | Key::ToName | Key::User | Key::Group => {
+            size(&others) < size(values)
+        }
         Key::Port | Key::SourcePort => starts_at_zero(values),
         Key::From | Key::To => {
             let ragged = |values: &[Value]| {
@@ -179,7 +181,8 @@ pub fn joined<K: Clone + Eq + Hash>(parts: Vec<Part<K>>) -> Vec<Part<K>> {
         |values: &[Value]| term::shared_icmp_names(values).ok_or_else(|| values.to_vec());
     let by_families = |values: &[Value]| (family(values.first()), family(values.last()));
     let mut parts = join_on(join_on(parts, IcmpType, by_names), IcmpType, by_families);
-    for key in [Family, Protocol, From, To, Port, SourcePort, InInterface, OutInterface] {
+    let headers = [Family, Protocol, From, To, Port, SourcePort, InInterface, OutInterface];
+    for key in headers.into_iter().chain([FromName, ToName, User, Group]) {
         parts = join_on(parts, key, |_| ());
     }
     parts

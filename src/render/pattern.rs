@@ -17,6 +17,14 @@ pub enum Key {
     To,
     InInterface,
     OutInterface,
+    FromName,
+    ToName,
+    User,
+    Group,
+    InIpsec,
+    OutIpsec,
+    /// A rule's `expires`, which is no key of its match.
+    Time,
 }
 
 /// Addresses and ICMP types belong to one family. Other values have none.
@@ -38,14 +46,19 @@ type Partial = (Pattern, Traffic);
 
 /// Traffic can only be split in the order in which its diagram tests the fields: these, then `ENDS`.
 const TRANSPORT: &[Key] = &[Key::Family, Key::Protocol, Key::Port, Key::SourcePort];
-const ENDS: &[Key] = &[Key::InInterface, Key::OutInterface, Key::To, Key::From];
+#[rustfmt::skip]
+const ENDS: &[Key] = &[
+    Key::InInterface, Key::OutInterface, Key::To, Key::From, Key::FromName, Key::ToName, Key::User,
+    Key::Group, Key::InIpsec, Key::OutIpsec, Key::Time,
+];
 
 impl Key {
     /// In the order in which they are written.
     #[rustfmt::skip]
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 16] = [
         Self::Family, Self::Protocol, Self::Port, Self::SourcePort, Self::IcmpType, Self::From,
-        Self::To, Self::InInterface, Self::OutInterface,
+        Self::FromName, Self::To, Self::ToName, Self::InInterface, Self::OutInterface, Self::User,
+        Self::Group, Self::InIpsec, Self::OutIpsec, Self::Time,
     ];
 
     /// Its name in a source.
@@ -56,10 +69,14 @@ impl Key {
             Self::Port => "port",
             Self::SourcePort => "source_port",
             Self::IcmpType => "icmp_type",
-            Self::From => "from",
-            Self::To => "to",
+            Self::From | Self::FromName => "from",
+            Self::To | Self::ToName => "to",
             Self::InInterface => "interface",
             Self::OutInterface => "out_interface",
+            Self::User => "user",
+            Self::Group => "group",
+            Self::InIpsec | Self::OutIpsec => "ipsec",
+            Self::Time => "expires",
         }
     }
 
@@ -70,6 +87,15 @@ impl Key {
 
     pub fn is_address(self) -> bool {
         matches!(self, Self::From | Self::To)
+    }
+
+    pub fn is_name(self) -> bool {
+        matches!(self, Self::FromName | Self::ToName)
+    }
+
+    /// Whether its values are [symbols](Field::symbol), between which a range means nothing.
+    pub fn is_symbolic(self) -> bool {
+        self.is_name() || matches!(self, Self::User | Self::Group)
     }
 
     pub fn field(self, family: Option<Family>) -> Field {
@@ -84,6 +110,13 @@ impl Key {
             Self::To => Field::to(family),
             Self::InInterface => Field::IN_INTERFACE,
             Self::OutInterface => Field::OUT_INTERFACE,
+            Self::FromName => Field::FROM_NAME,
+            Self::ToName => Field::TO_NAME,
+            Self::User => Field::USER,
+            Self::Group => Field::GROUP,
+            Self::InIpsec => Field::IN_IPSEC,
+            Self::OutIpsec => Field::OUT_IPSEC,
+            Self::Time => Field::TIME,
         }
     }
 
@@ -223,7 +256,8 @@ impl Region {
 
 /// Splits `partial` by each of `keys` in turn, into parts whose packets differ in no other way.
 fn split(partial: Partial, keys: &'static [Key]) -> Box<dyn Iterator<Item = Partial>> {
-    let Some((&key, later)) = keys.split_first() else { return Box::new(std::iter::once(partial)) };
+    let next = keys.split_first().filter(|_| partial.1 != Traffic::EVERYTHING);
+    let Some((&key, later)) = next else { return Box::new(std::iter::once(partial)) };
     let (pattern, traffic) = partial;
     let family = key.is_address().then(|| pattern.family().unwrap_or(Family::V6));
     let groups = traffic.split(key.field(family)).into_iter();

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+
 use super::pattern::Region;
 use super::term::{self, Term};
 use super::{Clause, Key, Pattern, Value};
-use crate::policy::{Endpoint, Interface, Limit, Match, Rule, Service};
-use crate::text::{at_most, listing};
+use crate::policy::{Cap, Endpoint, Helper, Interface, Limit, Match, Rule, Service};
+use crate::text::{at_most, count, listing};
 use crate::traffic::{Direction, Family, Protocol, Span, State, Traffic};
 
 /// How many phrases one description of traffic has at most.
@@ -47,7 +49,12 @@ impl Condition {
     /// The values, or those that are left out if these are fewer.
     fn shortest(key: Key, values: &[Value], is_icmp: bool) -> Option<Self> {
         let others = key.others(values);
-        let is_negated = others.len() < values.len();
+        let is_negated = match key {
+            Key::InIpsec | Key::OutIpsec | Key::Time => false,
+            // No symbol is the highest value, so that one stands for all the rest.
+            _ if key.is_symbolic() => values.last()?.1.last == key.field(None).all().last,
+            _ => others.len() < values.len(),
+        };
         let values = if is_negated { &others } else { values }.iter();
         let condition = match key {
             Key::Protocol => {
@@ -59,6 +66,11 @@ impl Condition {
                 let types = values.map(|(_, span)| Span::new(span.first >> 8, span.last >> 8));
                 Self::new(Key::IcmpType, types.map(term::range))
             }
+            Key::InIpsec | Key::OutIpsec => Self::new(key, values.map(|it| ipsec(it.1.first > 0))),
+            Key::Time => Self::new(key, values.map(|(_, span)| period(*span))),
+            _ if key.is_symbolic() => {
+                Self::new(key, term::symbols(key, values.as_slice()).into_iter())
+            }
             _ => Self::new(key, values.map(|value| term::word(key, *value))),
         };
         condition.map(|condition| Self { is_negated, ..condition })
@@ -68,16 +80,52 @@ impl Condition {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let label = match self.key {
-            Key::Family | Key::Protocol | Key::Port => "",
+            Key::Family | Key::Protocol | Key::Port | Key::InIpsec | Key::OutIpsec | Key::Time => {
+                ""
+            }
             Key::SourcePort => "source port ",
             Key::IcmpType => "type ",
-            Key::From => "from ",
-            Key::To => "to ",
+            Key::From | Key::FromName => "from ",
+            Key::To | Key::ToName => "to ",
             Key::InInterface => "on ",
             Key::OutInterface => "out of ",
+            Key::User => "by user ",
+            Key::Group => "by group ",
         };
         write!(f, "{label}{}{}", if self.is_negated { "any but " } else { "" }, self.listed)
     }
+}
+
+fn ipsec(is_set: bool) -> String {
+    format!("{} IPsec", if is_set { "over" } else { "without" })
+}
+
+/// Some values of the time: `until 2027-01-01T17:00:00Z`.
+fn period(span: Span) -> String {
+    let time = |second: u128| Timestamp::from_second(second.try_into().ok()?).ok();
+    let start = time(span.first).filter(|_| span.first > 0).map(|it| format!("after {it}"));
+    sentence(start.into_iter().chain(time(span.last + 1).map(|it| format!("until {it}"))))
+}
+
+/// What ends the words for a rule that has this `end`.
+pub fn until(end: Option<Timestamp>) -> String {
+    end.map_or(String::new(), |end| format!(" until {end}"))
+}
+
+/// `ftp helper for inbound tcp 21`
+pub fn helpers(rule: &Rule) -> String {
+    let helped = &rule.matches.helped;
+    let mut names =
+        Vec::from_iter(helped.iter().filter_map(|it| Some(Helper::of(it.protocol)?.name())));
+    names.dedup();
+    let matches = Match { services: helped.clone(), ..rule.matches.clone() };
+    format!("{} helper for {}{}", names.join(" and "), matches.in_words(), until(rule.expires))
+}
+
+/// A rule's limits, if it has any: `at most 10/minute`.
+pub fn limits(rule: &Rule) -> Option<String> {
+    let each = rule.limit.iter().map(Limit::in_words).chain(rule.cap.iter().map(Cap::in_words));
+    rule.is_limited().then(|| format!("at most {}", Vec::from_iter(each).join(" and ")))
 }
 
 fn sentence(parts: impl IntoIterator<Item = impl ToString>) -> String {
@@ -97,8 +145,8 @@ pub fn numbers(spans: &[Span]) -> String {
 impl InWords for Rule {
     fn in_words(&self) -> String {
         let except = self.except.iter().map(|one| format!(" except {}", conditions(one)));
-        let limit = self.limit.iter().map(|limit| format!(", at most {}", limit.in_words()));
-        let rest = String::from_iter(except.chain(limit));
+        let limit = limits(self).map(|limits| format!(", {limits}"));
+        let rest = String::from_iter(except.chain([until(self.expires)]).chain(limit));
         format!("{} {}{rest}", self.action, self.matches.in_words())
     }
 }
@@ -108,6 +156,13 @@ impl InWords for Limit {
         let bursts = (self.burst != self.count).then(|| format!("in bursts of {}", self.burst));
         let per_source = self.per_source.then(|| "per source".into());
         sentence([Some(self.rate()), bursts, per_source].into_iter().flatten())
+    }
+}
+
+impl InWords for Cap {
+    fn in_words(&self) -> String {
+        let per_source = if self.per_source { " per source" } else { "" };
+        count(self.connections as usize, "open connection") + per_source
     }
 }
 
@@ -131,8 +186,9 @@ fn conditions(matches: &Match) -> String {
         sentence(conditions.iter().flatten())
     };
     let end = |key, end: &Option<Endpoint>| {
-        let Endpoint { addresses, sets } = end.as_ref()?;
+        let Endpoint { addresses, sets, names, .. } = end.as_ref()?;
         let mut words = Vec::from_iter(sets.iter().map(ToString::to_string));
+        words.extend(names.iter().map(ToString::to_string));
         for family in Family::ALL {
             words.extend(addresses.of(family).iter().map(|span| family.describe(*span)));
         }
@@ -147,6 +203,9 @@ fn conditions(matches: &Match) -> String {
         end(Key::To, &matches.to),
         names(Key::InInterface, &matches.interfaces),
         names(Key::OutInterface, &matches.out_interfaces),
+        Condition::new(Key::User, matches.users.iter().map(ToString::to_string)),
+        Condition::new(Key::Group, matches.groups.iter().map(ToString::to_string)),
+        Condition::new(Key::InIpsec, matches.ipsec.into_iter().map(ipsec)),
     ];
     sentence(conditions.iter().flatten())
 }
@@ -274,7 +333,15 @@ impl Phrase {
         let states = Vec::from_iter(self.states.iter().map(|state| state.name()));
         let states = (!states.is_empty()).then(|| states.join(" and "));
         let first = self.family.map(|family| family.to_string()).into_iter().chain(states);
-        let words = sentence(first.chain(self.conditions.iter().map(Condition::to_string)));
+        let condition = |(at, it): (usize, &Condition)| {
+            let follows_its_addresses =
+                at > 0 && self.conditions[at - 1].key.name() == it.key.name();
+            match it.key.is_name() && follows_its_addresses {
+                true => it.to_string().replacen(it.key.name(), "named", 1),
+                false => it.to_string(),
+            }
+        };
+        let words = sentence(first.chain(self.conditions.iter().enumerate().map(condition)));
         match heading {
             Heading::OwnDirections => format!("{} {words}", directions(&self.directions)),
             Heading::Direction(direction) => format!("{direction} {words}"),

@@ -32,6 +32,7 @@ impl Term {
                 Key::InInterface | Key::OutInterface => {
                     values.iter().filter_map(|(_, span)| interface(*span)).collect()
                 }
+                _ if key.is_symbolic() => symbols(key, values),
                 _ => values.iter().map(|value| word(key, *value)).collect(),
             };
             terms.push(Self { key: key.as_stated(direction == Direction::Forward), values });
@@ -72,8 +73,17 @@ pub fn word(key: Key, (family, span): Value) -> String {
         (Key::InInterface | Key::OutInterface, _) => {
             interface_name(span).escape_ascii().to_string()
         }
+        (Key::InIpsec | Key::OutIpsec, _) => (span.first > 0).to_string(),
         _ => range(span),
     }
+}
+
+/// The names or ids that a few `values` of a symbolic key stand for.
+pub fn symbols(key: Key, values: &[Value]) -> Vec<String> {
+    let each = values.iter().flat_map(|(_, span)| span.first..=span.last);
+    let mut labels = Vec::from_iter(each.map(|value| key.field(None).label(value as u64)));
+    labels.sort();
+    labels
 }
 
 pub(super) fn range(span: Span) -> String {

@@ -1,7 +1,8 @@
 //! Any kernel rule in plain words. `render` words its traffic, and this adds what only nf_tables has.
 
 use super::{
-    ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, VERDICT_REGISTER, Verdict, xt,
+    ChainRef, Comparison, Evaluator, Expr, Rule, SetRef, Source, VERDICT_REGISTER, Verdict,
+    resolved, xt,
 };
 use crate::policy::Period;
 use crate::render::InWords;
@@ -62,6 +63,10 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     let mut details: Vec<String> = Vec::new();
     let mut subject = None;
     for expr in rule.exprs() {
+        if rule.is_compiled_here() && is_named(expr) {
+            subject = None;
+            continue;
+        }
         match expr {
             Expr::Load { source, .. } => {
                 subject = field_name(*source).filter(|_| !described.contains(source)).map(|name| {
@@ -83,6 +88,9 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
                     period.map_or("week", Period::name)
                 ));
             }
+            _ if expr.helper().is_some() => {
+                details.extend(expr.helper().map(|it| format!("{it} helper")))
+            }
             Expr::Object { name, .. } => details.push(format!("object {}", name.escape_debug())),
             Expr::Log { .. } => details.push("log".into()),
             Expr::Nat(nat) => details.push(kernel_name(&nat.name, &nat.attrs)),
@@ -97,6 +105,18 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
     }
     details.dedup();
     details
+}
+
+/// Whether, in one of our own rules, `expr` is about a field that [`InWords`] covers.
+fn is_named(expr: &Expr) -> bool {
+    match expr {
+        Expr::Load { source, .. } => {
+            matches!(*source, Source::TIME | Source::USER | Source::GROUP | Source::FROM_IPSEC)
+        }
+        Expr::Lookup { set: SetRef::Named(name), .. } => resolved::subject(name).is_some(),
+        Expr::Other { name, .. } => name == "byteorder" || expr.loads_ipsec_route(),
+        _ => false,
+    }
 }
 
 /// An iptables extension goes by its own name, and any other expression by its type's.

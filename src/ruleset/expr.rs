@@ -2,6 +2,7 @@
 //!
 //! One that we do not understand in full stays as the kernel's own attributes, and so loses nothing.
 
+use super::wire::{Attrs, abi};
 use super::{Chain, Nat, Rule, Set, xt};
 use crate::traffic::Family;
 
@@ -181,6 +182,24 @@ impl Expr {
         matches!(self, Self::Other { name, .. } if name == "payload" || name == "tproxy")
     }
 
+    /// How many open connections it matches up to, if it is a plain `ct count`.
+    pub fn cap(&self) -> Option<u32> {
+        let Self::Other { name, attrs } = self else { return None };
+        let is_plain = name == "connlimit" && Attrs(attrs).u32(abi::connlimit::FLAGS) == Some(0);
+        Attrs(attrs).u32(abi::connlimit::COUNT).filter(|_| is_plain)
+    }
+
+    /// Whether it limits the rate of connections, or how many are open.
+    pub fn limits(&self) -> bool {
+        matches!(self, Self::Limit(_)) || self.cap().is_some()
+    }
+
+    /// Whether it loads whether the packet is routed into IPsec.
+    pub fn loads_ipsec_route(&self) -> bool {
+        matches!(self, Self::Other { name, attrs }
+            if name == "rt" && Attrs(attrs).u32(abi::rt::KEY) == Some(abi::ROUTE_IS_IPSEC))
+    }
+
     pub fn iptables_target(&self) -> Option<xt::Target> {
         match self {
             Self::Other { name, attrs } if name == "target" => Some(xt::target(attrs)),
@@ -221,6 +240,7 @@ impl RateLimit {
 }
 
 impl SetUpdate {
+    pub const ADD: u32 = 0;
     pub const UPDATE: u32 = 1;
     pub const DELETE: u32 = 2;
 }
@@ -238,6 +258,8 @@ impl Source {
     pub const GROUP: Self = Self::Meta(11);
     pub const FAMILY: Self = Self::Meta(15);
     pub const PROTOCOL: Self = Self::Meta(16);
+    pub const FROM_IPSEC: Self = Self::Meta(25);
+    pub const TIME: Self = Self::Meta(30);
 
     pub const FROM_V4: Self = Self::Payload { base: Self::NETWORK, offset: 12, len: 4 };
     pub const TO_V4: Self = Self::Payload { base: Self::NETWORK, offset: 16, len: 4 };

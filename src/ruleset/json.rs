@@ -9,7 +9,7 @@ use super::{
     Chain, ChainRef, Comparison, Expr, RateLimit, Rule, Ruleset, Set, SetRef, SetUpdate, Source,
     Table, Verdict, number,
 };
-use crate::policy::Period;
+use crate::policy::{Period, Resolvable};
 use crate::traffic::{Family, Protocol, STATUS_DNAT, Span, State, largest};
 
 pub fn to_json(ruleset: &Ruleset) -> Value {
@@ -19,6 +19,13 @@ pub fn to_json(ruleset: &Ruleset) -> Value {
         objects
             .extend(table.chains.iter().map(|of_table| json!({ "chain": chain(table, of_table) })));
         objects.extend(table.sets.iter().map(|of_table| json!({ "set": set(table, of_table) })));
+        objects.extend(table.objects.iter().filter_map(|object| {
+            let helper = object.helper()?;
+            Some(json!({ "ct helper": {
+                "family": "inet", "table": table.name, "name": object.name,
+                "type": helper.name(), "protocol": helper.protocol().to_string(), "l3proto": "inet",
+            }}))
+        }));
         objects.extend(table.rules().map(|(chain, rule)| {
             json!({ "rule": {
                 "family": "inet", "table": table.name, "chain": chain.name,
@@ -47,15 +54,25 @@ fn set(table: &Table, set: &Set) -> Value {
         Family::V4 => ("ipv4_addr", Source::FROM_V4),
         Family::V6 => ("ipv6_addr", Source::FROM_V6),
     };
-    let mut value = json!({ "family": "inet", "table": table.name, "name": set.name, "type": kind, "flags": ["interval"] });
+    let subject = set.subject();
+    let kind = match subject {
+        Some(Resolvable::User(_)) => "uid",
+        Some(Resolvable::Group(_)) => "gid",
+        _ => kind,
+    };
+    let mut value =
+        json!({ "family": "inet", "table": table.name, "name": set.name, "type": kind });
     if set.is_volatile() {
         let attrs = Attrs(&set.attrs);
-        // `nft` adds `dynamic` by itself, and before 1.0.7 refuses to read it.
-        value["flags"] = json!(["timeout"]);
         value["size"] = json!(attrs.nested(abi::set::DESCRIPTION).u32(abi::set::DESCRIPTION_SIZE));
-        value["timeout"] =
-            json!(attrs.u64(abi::set::TIMEOUT).map(|milliseconds| milliseconds / 1000));
-    } else if !set.elements.is_empty() {
+        // `nft` adds `dynamic` by itself, and before 1.0.7 refuses to read it.
+        if let Some(milliseconds) = attrs.u64(abi::set::TIMEOUT) {
+            (value["flags"], value["timeout"]) = (json!(["timeout"]), json!(milliseconds / 1000));
+        }
+    } else if subject.is_none() {
+        value["flags"] = json!(["interval"]);
+    }
+    if !set.elements.is_empty() {
         value["elem"] = elements(source, set);
     }
     value
@@ -70,6 +87,9 @@ fn statements(rule: &Rule) -> Vec<Value> {
                     protocol = Protocol(number(value) as u8);
                 }
                 test(*source, field(*source, protocol), tail)
+            }
+            _ if first.loads_ipsec_route() => {
+                test(Source::FROM_IPSEC, json!({ "rt": { "key": "ipsec" } }), tail)
             }
             other => (action(other), tail),
         };
@@ -86,6 +106,9 @@ fn test(source: Source, left: Value, exprs: &[Expr]) -> (Value, &[Expr]) {
     let symbol = |op| if op == Equal { "==" } else { "!=" };
     match exprs {
         [Mask { mask, .. }, Compare { op, value, .. }, rest @ ..] => match source {
+            Source::CT_STATUS if *op == Equal => {
+                (matching("==", json!({ "&": [left, bit_names(source, mask)] }), json!(0)), rest)
+            }
             Source::CT_STATE | Source::CT_STATUS => {
                 (matching("in", left, bit_names(source, mask)), rest)
             }
@@ -98,6 +121,9 @@ fn test(source: Source, left: Value, exprs: &[Expr]) -> (Value, &[Expr]) {
                 (matching("==", left, span(source, block)), rest)
             }
         },
+        [Other { .. }, Compare { value: nanoseconds, .. }, rest @ ..] => {
+            (matching("<", left, json!((number(nanoseconds) / 1_000_000_000) as u64)), rest)
+        }
         [Compare { op: AtLeast, value: first, .. }, Compare { value: last, .. }, rest @ ..] => {
             (matching("==", left, span(source, Span::new(number(first), number(last)))), rest)
         }
@@ -114,7 +140,11 @@ fn test(source: Source, left: Value, exprs: &[Expr]) -> (Value, &[Expr]) {
 }
 
 fn set_update(key: Value, update: &SetUpdate) -> Value {
-    let op = if update.op == SetUpdate::DELETE { "delete" } else { "update" };
+    let op = match update.op {
+        SetUpdate::ADD => "add",
+        SetUpdate::DELETE => "delete",
+        _ => "update",
+    };
     let mut value = json!({ "op": op, "elem": key, "set": set_name(&update.set) });
     if !update.exprs.is_empty() {
         value["stmt"] = update.exprs.iter().map(action).collect();
@@ -146,7 +176,8 @@ fn action(expr: &Expr) -> Value {
         Expr::Verdict(Verdict::Jump(ChainRef::Named(target))) => {
             json!({ "jump": { "target": target } })
         }
-        _ => Value::Null,
+        Expr::Object { name, .. } => json!({ "ct helper": name }),
+        _ => expr.cap().map_or(Value::Null, |count| json!({ "ct count": { "val": count } })),
     }
 }
 
@@ -162,6 +193,10 @@ fn field(source: Source, protocol: Protocol) -> Value {
         Source::OUT_INTERFACE => meta("oifname"),
         Source::FAMILY => meta("nfproto"),
         Source::PROTOCOL => meta("l4proto"),
+        Source::USER => meta("skuid"),
+        Source::GROUP => meta("skgid"),
+        Source::FROM_IPSEC => meta("ipsec"),
+        Source::TIME => meta("time"),
         Source::FROM_V4 => payload("ip", "saddr"),
         Source::TO_V4 => payload("ip", "daddr"),
         Source::FROM_V6 => payload("ip6", "saddr"),
@@ -193,6 +228,7 @@ fn constant(source: Source, value: &[u8]) -> Value {
         Source::FAMILY => json!(if value == [Family::V4 as u8] { "ipv4" } else { "ipv6" }),
         Source::CT_DIRECTION => json!(if value == [0] { "original" } else { "reply" }),
         Source::TO_TYPE => json!("local"),
+        Source::FROM_IPSEC => json!(value != [0]),
         _ => span(source, Span::one(number(value))),
     }
 }

@@ -3,20 +3,24 @@
 mod compile;
 mod describe;
 mod digest;
+mod expiry;
 mod expr;
 mod generation;
+pub mod helper;
 mod json;
 mod meaning;
 mod nat;
 mod references;
+pub mod resolved;
 mod rule;
+mod supply;
 mod table;
 mod transaction;
 pub mod wire;
 
 pub use compile::{
-    address_set, compile, compile_alone, condition, emergency_rules, guard, names, order, senders,
-    share_of, sieve, tally,
+    address_set, compile, compile_alone, condition, dns_tap, emergency_rules, guard, names, order,
+    senders, share_of, sieve, tally,
 };
 pub use digest::{Digest, Hash};
 pub use expr::*;

@@ -58,6 +58,8 @@ pub enum Role {
     Frame,
     Default,
     Rule,
+    /// Gives the connections of the rule with its name their conntrack helper.
+    Helper,
     /// Belongs to the recorder of flows, and decides nothing.
     #[serde(rename = "trial")]
     Counting,
@@ -70,7 +72,7 @@ impl Role {
     }
 }
 
-/// Whose packets use up a rate limit.
+/// Whose packets use up a limit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LimitScope {
     Shared,
@@ -172,10 +174,10 @@ impl Rule {
         tests_interface && self.role() == Some(Role::Frame)
     }
 
-    /// Its rate limit, if it accepts what is within one.
+    /// Whose its limit is, if it accepts what is within one.
     pub fn accepts_within(&self) -> Option<LimitScope> {
         let [tests @ .., Expr::Verdict(Verdict::Accept)] = self.exprs() else { return None };
-        let limits = |exprs: &[Expr]| exprs.iter().any(|expr| matches!(expr, Expr::Limit(_)));
+        let limits = |exprs: &[Expr]| exprs.iter().any(Expr::limits);
         if limits(tests) {
             return Some(LimitScope::Shared);
         }

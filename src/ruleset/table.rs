@@ -63,6 +63,8 @@ pub struct Set {
     /// Those with keys come first, in order.
     pub elements: Arc<Vec<Element>>,
     pub ours: bool,
+    /// The members that the host has [resolved](super::resolved) for it, in order.
+    pub resolved: Arc<Vec<Element>>,
     /// Never set in the kernel's form.
     pub alias: Option<Alias>,
 }
@@ -139,7 +141,7 @@ impl Table {
 
     /// Whether nothing in it has been made or changed by hand.
     pub fn is_all_ours(&self) -> bool {
-        self.objects.is_empty()
+        self.objects.iter().all(|object| object.helper().is_some())
             && self.chains.iter().all(|chain| chain.ours && !chain.drops_by_policy)
             && self.rules().all(|(_, rule)| !rule.is_by_hand())
             && self.sets.iter().all(|set| {
@@ -159,7 +161,7 @@ impl Table {
         self.sets.iter().find(|set| set.name == name)
     }
 
-    /// The sets that hold a source's addresses.
+    /// The sets whose elements are a source's addresses, or none at all if the host resolves them.
     pub fn address_sets(&self) -> impl Iterator<Item = &Set> + Clone {
         self.sets.iter().filter(|set| set.ours && !set.is_volatile())
     }

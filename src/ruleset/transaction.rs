@@ -69,6 +69,15 @@ impl Transaction {
         Self::of(encoder)
     }
 
+    /// Gives sets of the policy table other members. Each pair is one as it is, and as it is to be.
+    pub fn of_members(sets: &[(Set, Set)]) -> Self {
+        let mut encoder = Encoder::new(Purpose::Kernel);
+        encoder.enter(&Table::new(POLICY_TABLE));
+        sets.iter()
+            .for_each(|(old, new)| edit_elements(&mut encoder, &old.as_loaded(), &new.as_loaded()));
+        Self::of(encoder)
+    }
+
     /// Only the last message is to be acknowledged: an answer for each would overflow the socket.
     fn of(encoder: Encoder) -> Self {
         let mut messages = encoder.out.bytes;
@@ -154,7 +163,7 @@ fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
         .for_each(|object| encoder.object(object));
     for set in &new.sets {
         match old_sets.get(&*set.name) {
-            Some(old) => edit_elements(encoder, old, set),
+            Some(old) => edit_elements(encoder, &old.as_loaded(), &set.as_loaded()),
             None => encoder.set(set),
         }
     }

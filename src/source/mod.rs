@@ -142,7 +142,16 @@ impl Source {
                 .try_for_each(|one| expansion.add(one));
             added.map_err(|excess| Expansion::refusal(self.problem(&rule.place, excess)))?;
         }
-        Ok(Policy { defaults: self.defaults_for(labels)?, sets: self.sets_for(labels), rules })
+        let mut keeps = BTreeMap::new();
+        for set in self.sets.values().filter(|set| set.hosts.selects(labels)) {
+            sets::keep_longest(&mut keeps, set.names.clone());
+        }
+        Ok(Policy {
+            defaults: self.defaults_for(labels)?,
+            sets: self.sets_for(labels),
+            keeps,
+            rules,
+        })
     }
 
     /// `labels` are all that the host has, with those of the inventory.

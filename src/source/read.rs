@@ -1,6 +1,6 @@
 //! Merges the files of a tree into one [`Source`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::tree::{self, Allowance, Tree};
 use super::{Scoped, Source, SourceError, defaults, rule, signed};
 use crate::input::{self, Entry, Fields, File, Node, Problem, Scope, read_service};
 use crate::policy::hosts::Selector;
-use crate::policy::{Place, Rule, Service};
+use crate::policy::{HostName, Place, Rule, Service};
 
 const KEYS: &[&str] =
     &["defaults", "sets", "services", "rules", "tests", "guards", "hosts", "inventory", "scopes"];
@@ -53,6 +53,7 @@ pub fn noting(tree: &impl Tree, errors: &mut Errors) -> Result<Source, SourceErr
         scopes: Scopes::default(),
         services: BTreeMap::new(),
         members: 0,
+        names: BTreeSet::new(),
         has_inventory: false,
     };
     for file in files.iter().filter(|file| file.text().trim().is_empty()) {
@@ -76,6 +77,7 @@ pub(super) struct Reader<'a, T> {
     services: BTreeMap<String, (Place, Vec<Service>)>,
     /// How many members the sets so far have in all.
     pub members: usize,
+    pub names: BTreeSet<HostName>,
     pub has_inventory: bool,
 }
 

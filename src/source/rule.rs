@@ -1,18 +1,30 @@
 //! Reads one entry of `rules`, `guards` or `tests`.
 
+use jiff::Timestamp;
+
 use super::Expectation;
 use crate::input::{self, Fields, MATCH_KEYS, Node, Problem, Scope, whole_number};
-use crate::policy::{Action, Limit, Period, Rule};
+use crate::policy::{Action, Cap, Limit, Period, Rule};
 
 const RULE_KEYS: &[&str] =
-    &["name", "description", "action", "match", "except", "hosts", "limit", "log"];
+    &["name", "description", "action", "match", "except", "hosts", "limit", "log", "expires"];
 const GUARD_KEYS: &[&str] = &["name", "description", "expect", "match", "except", "hosts"];
 
 /// Also gives its keys, among which `hosts` is left to read.
 pub fn rule<'a>(node: &'a Node<'a>, scope: &mut Scope) -> Result<(Rule, Fields<'a>), Problem> {
     let fields = fields(node, RULE_KEYS)?;
     let action = fields.optional("action", action)?.unwrap_or(Action::Allow);
-    Ok((read("rule", action, &fields, scope)?, fields))
+    let rule = read("rule", action, &fields, scope)?;
+    let refusing = (action != Action::Allow).then_some(("match", &rule.matches));
+    let mut narrowing = refusing.into_iter().chain(rule.except.iter().map(|it| ("except", it)));
+    if let Some((key, name)) = narrowing.find_map(|(key, it)| Some((key, it.names().next()?))) {
+        let message =
+            format!("a host name such as `{name}` can only be in the `match` of an allow rule");
+        return Err(fields
+            .problem_at(key, message)
+            .hint("a name may have addresses that this host never sees, and those would pass"));
+    }
+    Ok((rule, fields))
 }
 
 /// A guard as the rule that does what it expects.
@@ -31,8 +43,8 @@ fn read(what: &str, action: Action, fields: &Fields, scope: &mut Scope) -> Resul
     let matches = fields.required("match", |node| scope.read_match(node))?;
     let except =
         fields.optional("except", |node| node.each(|one| scope.read_exception(one, &matches)))?;
-    let limit = fields.optional("limit", limit)?;
-    if limit.is_some() && action != Action::Allow {
+    let (limit, cap) = fields.optional("limit", limits)?.unwrap_or_default();
+    if (limit.is_some() || cap.is_some()) && action != Action::Allow {
         return Err(fields
             .problem_at("limit", format!("a {action} rule cannot have a `limit`"))
             .hint("put it on an allow rule: what exceeds the limit falls to the default"));
@@ -45,6 +57,8 @@ fn read(what: &str, action: Action, fields: &Fields, scope: &mut Scope) -> Resul
         matches,
         except: except.unwrap_or_default(),
         limit,
+        cap,
+        expires: fields.optional("expires", end)?,
         log: fields.optional("log", Node::boolean)?.unwrap_or(false),
         place: fields.place(),
     })
@@ -71,17 +85,38 @@ pub fn action(node: &Node) -> Result<Action, Problem> {
     })
 }
 
-fn limit(node: &Node) -> Result<Limit, Problem> {
+fn limits(node: &Node) -> Result<(Option<Limit>, Option<Cap>), Problem> {
+    let incomplete = || {
+        node.problem("`limit` needs a `rate` or `connections`")
+            .hint("write `limit: { rate: 10/minute }` or `limit: { connections: 20 }`")
+    };
     if !node.is_map() {
-        return Err(node
-            .problem("`limit` needs a `rate`")
-            .hint("write `limit: { rate: 10/minute }`"));
+        return Err(incomplete());
     }
-    let fields = node.fields(&["rate", "per", "burst"])?;
-    let (count, period) = fields.required("rate", |node| node.parse_with(rate))?;
-    let burst = fields.optional("burst", |node| node.parse_with(positive))?.unwrap_or(count);
+    let fields = node.fields(&["rate", "per", "burst", "connections"])?;
+    let number = |key| fields.optional(key, |node| node.parse_with(positive));
+    let (rate, burst) = (fields.optional("rate", |node| node.parse_with(rate))?, number("burst")?);
     let per = fields.optional("per", |node| node.keyword("value of `per`", &[("source", ())]))?;
-    Ok(Limit { count, period, burst, per_source: per.is_some() })
+    let per_source = per.is_some();
+    let cap = number("connections")?.map(|connections| Cap { connections, per_source });
+    match rate {
+        Some((count, period)) => {
+            Ok((Some(Limit { count, period, burst: burst.unwrap_or(count), per_source }), cap))
+        }
+        None if cap.is_none() => Err(incomplete()),
+        None if burst.is_some() => Err(fields.problem_at("burst", "`burst` needs a `rate`")),
+        None => Ok((None, cap)),
+    }
+}
+
+/// In whole seconds, and within what the kernel's clock can count.
+fn end(node: &Node) -> Result<Timestamp, Problem> {
+    const YEAR_2500: i64 = 16_725_225_600;
+    let second = Some(node.time()?.as_second()).filter(|second| (1..YEAR_2500).contains(second));
+    second.and_then(|second| Timestamp::from_second(second).ok()).ok_or_else(|| {
+        node.problem("`expires` must be between the years 1970 and 2500")
+            .hint("for a rule without an end, leave it out")
+    })
 }
 
 fn rate(text: &str) -> Result<(u32, Period), Problem> {

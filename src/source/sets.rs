@@ -3,22 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use super::inventory::Inventory;
 use super::list::Format;
 use super::read::Reader;
 use super::tree::{self, Kind, Tree};
 use super::{SourceError, scopes};
-use crate::input::{Entry, Fields, File, Members, Node, Problem};
+use crate::input::{Entry, Fields, File, Members, NameSet, Node, Problem};
 use crate::policy::hosts::{Labels, Selector, Values, values};
-use crate::policy::{Addresses, Place, SetName};
+use crate::policy::{Addresses, HostName, Place, SetName, USUAL_KEEP};
 use crate::traffic::{Family, Span};
 
 /// In all sets together. Those of a nested set count again in each set that holds it.
 pub(super) const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NESTING: usize = 32;
+/// Each takes two sets in the kernel, and two lookups a minute.
+const MAX_NAMES: usize = 2000;
 /// The keys of each kind of entry that is a map.
-const ENTRY_KEYS: [&[&str]; 2] = [&["file", "field", "column"], &["hosts", "same"]];
+const ENTRY_KEYS: [&[&str]; 3] =
+    [&["file", "field", "column"], &["hosts", "same"], &["dns", "keep"]];
 
 #[derive(Debug, Default)]
 pub struct Set {
@@ -27,6 +31,10 @@ pub struct Set {
     pub hosts: Selector,
     /// The sets that it holds, at any depth.
     pub nested: BTreeSet<SetName>,
+    /// Its host names, each with its `keep`.
+    pub names: BTreeMap<HostName, Duration>,
+    /// Whether any of its entries is no host name.
+    pub has_addresses: bool,
     /// The members that it has on every host.
     fixed: Arc<Addresses>,
     peers: Vec<Arc<Peers>>,
@@ -132,13 +140,14 @@ impl<'a, T: Tree> Reader<'a, T> {
             } else {
                 count_members(&mut self.members, 1).map_err(|problem| item.locate(problem))?;
                 members.read(item, &mut self.scope.warnings)?;
+                draft.set.has_addresses = true;
             }
         }
         draft.set.fixed = Arc::new(members.finish());
         Ok(())
     }
 
-    /// Reads `{ file: ... }` or `{ hosts: ..., same: ... }`.
+    /// Reads `{ file: ... }`, `{ hosts: ... }` or `{ dns: ... }`.
     fn mapped_members(
         &mut self,
         item: &Node,
@@ -154,14 +163,30 @@ impl<'a, T: Tree> Reader<'a, T> {
                     item.problem(format!("`{one}` and `{other}` are two entries of a set"));
                 Err(problem.hint(format!("write `[{{ {one}: ... }}, {{ {other}: ... }}]`")).into())
             }
-            ["hosts" | "same"] => Ok(self.host_members(item, &fields, members, set)?),
+            ["dns" | "keep"] => Ok(self.host_names(&fields, set)?),
+            ["hosts" | "same"] => {
+                set.has_addresses = true;
+                Ok(self.host_members(item, &fields, members, set)?)
+            }
             _ => {
+                set.has_addresses = true;
                 let file = self.list_file(fields.required("file", Ok)?)?;
                 let (total, warnings) = (&mut self.members, &mut self.scope.warnings);
                 let count = || count_members(total, 1);
                 Ok(Format::stated(&fields)?.read(&file, members, warnings, count)?)
             }
         }
+    }
+
+    fn host_names(&mut self, fields: &Fields, set: &mut Set) -> Result<(), Problem> {
+        let keep = fields.optional("keep", Node::duration)?.unwrap_or(USUAL_KEEP);
+        let names = fields.required("dns", |node| node.each(Node::parse::<HostName>))?;
+        self.names.extend(names.iter().cloned());
+        if self.names.len() > MAX_NAMES {
+            return Err(fields.problem(format!("the sets have more than {MAX_NAMES} host names")));
+        }
+        keep_longest(&mut set.names, names.into_iter().map(|name| (name, keep)));
+        Ok(())
     }
 
     fn host_members(
@@ -226,6 +251,10 @@ impl<'a, T: Tree> Reader<'a, T> {
             let lists = inner.map(|inner| &inner.fixed).chain([&set.fixed]);
             set.fixed = Arc::new(lists.flat_map(|list| list.members()).collect());
         }
+        if !set.names.is_empty() {
+            let (names, has_addresses) = (set.names.keys().cloned().collect(), set.has_addresses);
+            self.scope.name_sets.insert(name.clone(), NameSet { names, has_addresses });
+        }
         self.source.sets.insert(name, set);
         taken
     }
@@ -245,7 +274,10 @@ impl<'a, T: Tree> Reader<'a, T> {
         }
         let is_new = |peers: &&Arc<Peers>| set.peers.iter().all(|it| !Arc::ptr_eq(it, peers));
         set.peers.extend(Vec::from_iter(inner.peers.iter().filter(is_new).cloned()));
-        let (count, deeper) = (inner.fixed.members().count(), inner.nested.clone());
+        set.has_addresses |= inner.has_addresses;
+        keep_longest(&mut set.names, inner.names.clone());
+        let (count, deeper) =
+            (inner.fixed.members().count() + inner.names.len(), inner.nested.clone());
         count_members(&mut self.members, count + deeper.len())
             .map_err(|problem| node.locate(problem))?;
         set.nested.extend(deeper.into_iter().chain([name]));
@@ -274,6 +306,16 @@ impl<'a, T: Tree> Reader<'a, T> {
         let file = File::decode(name, self.tree.read(&path)?)?;
         self.source.lists.insert(path);
         Ok(file)
+    }
+}
+
+/// A name that is stated twice has the longer `keep`.
+pub(super) fn keep_longest(
+    keeps: &mut BTreeMap<HostName, Duration>,
+    more: impl IntoIterator<Item = (HostName, Duration)>,
+) {
+    for (name, keep) in more {
+        keeps.entry(name).and_modify(|known| *known = keep.max(*known)).or_insert(keep);
     }
 }
 

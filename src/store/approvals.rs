@@ -6,7 +6,6 @@ use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use nix::libc;
 
 use super::{StoreError, files};
@@ -165,7 +164,7 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
         }
     };
     let (not_before, expires) =
-        (fields.optional("not_before", time)?, fields.optional("expires", time)?);
+        (fields.optional("not_before", Node::time)?, fields.optional("expires", Node::time)?);
     if not_before.zip(expires).is_some_and(|(start, end)| start >= end) {
         return Err(fields.problem_at("not_before", "`not_before` must come before `expires`"));
     }
@@ -181,13 +180,6 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Approval, Problem> {
         nonce: fields.optional("nonce", Node::string)?,
         confirm_within: fields.optional("confirm_within", Node::duration)?,
         cut_connections: fields.optional("cut_connections", Node::boolean)?.unwrap_or(false),
-    })
-}
-
-fn time(node: &Node) -> Result<Timestamp, Problem> {
-    let text = node.text()?;
-    text.parse().map_err(|_| {
-        node.problem(format!("`{text}` is not a time")).hint("write it as in 2027-01-31T00:00:00Z")
     })
 }
 

@@ -29,15 +29,18 @@ pub use snapshots::Snapshots;
 pub use usage::{Usage, Used};
 
 use crate::config::Paths;
+use crate::dns::Lookups;
 use crate::flows::Record;
 use crate::plan::Seen;
-use crate::plan::records::{Hold, HoldKind, Journal, Searches, Stamp, State};
+use crate::plan::records::{Hold, HoldKind, Journal, Resolved, Searches, Stamp, State};
 use crate::ruleset::{Digest, Ruleset};
 
 const STATE: &str = "state.json";
 const BLAME: &str = "blame.json";
 const USAGE: &str = "usage.json";
 const FLOWS: &str = "flows.json";
+const RESOLVED: &str = "resolved.json";
+const LOOKUPS: &str = "lookups.json";
 const HOLD: &str = "hold.json";
 const LAST_SEEN: &str = "last-seen.ruleset";
 const BOOT_MARK: &str = "booted";
@@ -174,6 +177,23 @@ impl Store {
 
     pub fn save_flows(&self, record: &Record) -> Result<(), StoreError> {
         json::write(&self.folder.join(FLOWS), record)
+    }
+
+    pub fn resolved(&self) -> Result<Option<Resolved>, StoreError> {
+        json::read(&self.folder.join(RESOLVED))
+    }
+
+    pub fn save_resolved(&self, resolved: &Resolved) -> Result<(), StoreError> {
+        json::write(&self.folder.join(RESOLVED), resolved)
+    }
+
+    /// Lookups that cannot be read leave flows without names, and no more.
+    pub fn lookups(&self) -> Lookups {
+        json::read(&self.run.join(LOOKUPS)).ok().flatten().unwrap_or_default()
+    }
+
+    pub fn save_lookups(&self, lookups: &Lookups) -> Result<(), StoreError> {
+        json::write(&self.run.join(LOOKUPS), lookups)
     }
 
     /// A hold that cannot be read still holds.

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::diagram::{Edge, Variable};
@@ -71,6 +72,25 @@ impl Field {
     pub const IN_INTERFACE: Self = Self::at(8, 16);
     pub const OUT_INTERFACE: Self = Self::at(24, 16);
 
+    /// The host name of which the sender's address is one, as a [symbol](Self::symbol), or else 0.
+    ///
+    /// An address can have several. Names only ever allow, so its packets pass if they would under any one.
+    pub const FROM_NAME: Self = Self::at(72, 8);
+    pub const TO_NAME: Self = Self::at(80, 8);
+    /// The owner of the socket that sends it.
+    pub const USER: Self = Self::at(88, 8);
+    pub const GROUP: Self = Self::at(96, 8);
+    /// Whether it has come out of IPsec, and whether it is to go into it. 0 is no.
+    pub const IN_IPSEC: Self = Self::at(104, 1);
+    pub const OUT_IPSEC: Self = Self::at(105, 1);
+    /// When it comes, in seconds since 1970. No rule that is judged has ended yet, so 0 stands for now.
+    pub const TIME: Self = Self::at(106, 5);
+    /// The named fields that are in no header.
+    #[rustfmt::skip]
+    pub const CIRCUMSTANCES: [Self; 7] = [
+        Self::FROM_NAME, Self::TO_NAME, Self::USER, Self::GROUP, Self::IN_IPSEC, Self::OUT_IPSEC,
+        Self::TIME,
+    ];
     pub const TCP_FLAGS: Self = Self::at(UNNAMED, 1);
     /// The low byte of conntrack's status bits.
     pub const STATUS: Self = Self::at(UNNAMED + 1, 1);
@@ -85,6 +105,8 @@ impl Field {
     pub const BURST: Self = Self::at(LOAD + 7, 4);
     /// Whether other senders have used up a limit that all share.
     pub const CROWDED: Self = Self::at(LOAD + 11, 1);
+    /// How many connections the sender has open.
+    pub const OPEN: Self = Self::at(LOAD + 12, 4);
 
     const fn at(first: Variable, len: u8) -> Self {
         Self { first, len }
@@ -94,7 +116,7 @@ impl Field {
         Self::at(40, family.address_bytes() as u8)
     }
 
-    /// Tested last of the named fields, because it is where the large sets are.
+    /// Tested last of the header's fields, because it is where the large sets are.
     pub fn from(family: Family) -> Self {
         Self::at(56, family.address_bytes() as u8)
     }
@@ -128,6 +150,11 @@ impl Field {
 
     pub fn is(self, value: impl Into<u128>) -> Traffic {
         self.within(&[Span::one(value)])
+    }
+
+    /// The packets in which this field of one byte is not 0 or, without `is_set`, is 0.
+    pub fn flag(self, is_set: bool) -> Traffic {
+        if is_set { !&self.is(0u8) } else { self.is(0u8) }
     }
 
     /// The packets in which the bits of `mask` are exactly `value`. The field is one byte long.
@@ -240,6 +267,23 @@ impl Traffic {
         ])
     }
 
+    /// The packets that a cap of `count` open connections lets by.
+    pub fn below_cap(count: u32, per_source: bool) -> Self {
+        let own = Field::OPEN.within(&[Span::new(0u8, count)]);
+        if per_source { own } else { &own & &Field::CROWDED.is(0u8) }
+    }
+
+    /// The packets that come before `end`.
+    pub fn until(end: Timestamp) -> Self {
+        let last = u64::try_from(end.as_second() - 1).ok();
+        Field::TIME.within(&Vec::from_iter(last.map(|last| Span::new(0u8, last))))
+    }
+
+    /// The packets here that come now, before any rule has ended.
+    pub fn at_present(&self) -> Self {
+        self & &Field::TIME.is(0u8)
+    }
+
     /// The packets here that would open a connection.
     pub fn new_connections(&self) -> Self {
         self & &Self::in_states(&[State::New])
@@ -249,7 +293,7 @@ impl Traffic {
     pub fn within_limits(&self) -> Self {
         thread_local! {
             static SLOW: Traffic =
-                Traffic::all_of([Field::RATE, Field::BURST, Field::CROWDED].map(|it| it.is(0u8)));
+                Traffic::all_of([Field::RATE, Field::BURST, Field::CROWDED, Field::OPEN].map(|it| it.is(0u8)));
         }
         SLOW.with(|slow| self & slow)
     }

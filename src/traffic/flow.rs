@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Packet, Probe, Protocol, State};
+use super::{Direction, Packet, PeerNames, Probe, Protocol, State};
 
 /// What is `None` does not apply to the protocol, or was lost when the recorder overflowed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,6 +25,14 @@ pub struct Flow {
     /// Where it arrives or, if outbound, where it leaves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interface: Option<String>,
+    /// The ids of the socket that has sent an outbound flow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
+    /// As they were when it was recorded.
+    #[serde(default, skip_serializing_if = "PeerNames::is_empty")]
+    pub names: PeerNames,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,13 +47,18 @@ pub enum FlowKind {
 
 impl Flow {
     pub fn new(direction: Direction, kind: FlowKind) -> Self {
-        let (protocol, port, icmp_type, from, to, interface) = Default::default();
-        Self { direction, kind, protocol, port, icmp_type, from, to, interface }
+        let (protocol, port, icmp_type, from, to, interface, user, group, names) =
+            Default::default();
+        Self { direction, kind, protocol, port, icmp_type, from, to, interface, user, group, names }
     }
 
     /// The other party. For what is forwarded, that is the client.
     pub fn peer(&self) -> Option<IpAddr> {
         if self.direction == Direction::Outbound { self.to } else { self.from }
+    }
+
+    pub fn peer_names(&self) -> &[String] {
+        if self.direction == Direction::Outbound { &self.names.to } else { &self.names.from }
     }
 
     pub fn with_peer(self, peer: Option<IpAddr>) -> Self {
@@ -79,6 +92,9 @@ impl Flow {
             port: self.port,
             icmp_type: self.icmp_type,
             interface: self.interface.clone(),
+            user: self.user.map(|id| id.to_string()),
+            group: self.group.map(|id| id.to_string()),
+            names: self.names.clone(),
             ..Packet::new(self.direction, self.protocol.unwrap_or(Protocol::TCP))
         });
         let probe = if self.protocol.is_some() { probe } else { probe.of_any_protocol() };
@@ -107,6 +123,9 @@ impl From<&Packet> for Flow {
             from,
             to,
             interface,
+            user: packet.user.as_ref().and_then(|id| id.parse().ok()),
+            group: packet.group.as_ref().and_then(|id| id.parse().ok()),
+            names: packet.names.clone(),
         }
     }
 }

@@ -10,10 +10,11 @@ mod packet;
 mod probe;
 mod projection;
 mod span;
+mod symbol;
 
 pub use diagram::{Traffic, fold_balanced};
 pub use field::{Byte, Field, STATUS_DNAT, State};
 pub use flow::{Flow, FlowKind};
-pub use packet::{Direction, Family, Packet, Protocol};
+pub use packet::{Direction, Family, Packet, PeerNames, Protocol};
 pub use probe::Probe;
 pub use span::{Span, largest};

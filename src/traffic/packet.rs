@@ -185,4 +185,31 @@ pub struct Packet {
     pub out_interface: Option<String>,
     /// Whether it is IPv6, where no address says so.
     pub ipv6: Option<bool>,
+    /// Each is a name or an id.
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub ipsec: Option<bool>,
+    pub names: PeerNames,
+}
+
+/// The host names that the two ends of a connection are known by.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PeerNames {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<String>,
+}
+
+impl PeerNames {
+    /// `of` gives the names of an address.
+    pub fn new(ends: [Option<IpAddr>; 2], of: impl Fn(IpAddr) -> Vec<String>) -> Self {
+        let [from, to] = ends.map(|end| end.map(&of).unwrap_or_default());
+        Self { from, to }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.from.is_empty() && self.to.is_empty()
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::{Direction, Family, Field, Packet, STATUS_DNAT, Span, State, Traffic};
+use super::{Direction, Family, Field, Packet, PeerNames, STATUS_DNAT, Span, State, Traffic};
 
 /// A packet's known fields, ready to be looked for in many sets.
 pub struct Probe {
     facts: Vec<(Field, u128)>,
+    /// The values that [`Field::FROM_NAME`] and [`Field::TO_NAME`] can have. `None` is any.
+    names: [Vec<Option<u128>>; 2],
 }
 
 impl Probe {
@@ -16,10 +18,9 @@ impl Probe {
             true => (Field::DIALLED_PORT, Field::dialled),
             false => (Field::PORT, Field::to),
         };
-        let interface = if packet.direction == Direction::Outbound {
-            Field::OUT_INTERFACE
-        } else {
-            Field::IN_INTERFACE
+        let (interface, ipsec) = match packet.direction {
+            Direction::Outbound => (Field::OUT_INTERFACE, Field::OUT_IPSEC),
+            _ => (Field::IN_INTERFACE, Field::IN_IPSEC),
         };
         let name = |name: &String| Span::interfaces(name.as_bytes(), false).first;
         let address = |field: fn(Family) -> Field, address| {
@@ -39,8 +40,19 @@ impl Probe {
             packet.icmp_type.map(|kind| (Field::ICMP_TYPE, kind.into())),
             packet.interface.as_ref().map(|text| (interface, name(text))),
             packet.out_interface.as_ref().map(|text| (Field::OUT_INTERFACE, name(text))),
+            packet.user.as_ref().map(|user| (Field::USER, Field::USER.symbol(user).into())),
+            packet.group.as_ref().map(|group| (Field::GROUP, Field::GROUP.symbol(group).into())),
+            packet.ipsec.map(|is_set| (ipsec, is_set.into())),
         ];
-        Self { facts: facts.into_iter().flatten().collect() }
+        let symbols = |field: Field, names: &[String], address: Option<IpAddr>| match names {
+            [] => vec![address.map(|_| 0)],
+            names => names.iter().map(|name| Some(field.symbol(name).into())).collect(),
+        };
+        let names = [
+            symbols(Field::FROM_NAME, &packet.names.from, packet.from),
+            symbols(Field::TO_NAME, &packet.names.to, packet.to),
+        ];
+        Self { facts: facts.into_iter().flatten().collect(), names }
     }
 
     /// The same packet as conntrack sees it in `state`.
@@ -57,36 +69,52 @@ impl Probe {
 
     /// Whether `traffic` holds the packet for some value of what is not known about it.
     pub fn may_be_in(&self, traffic: &Traffic) -> bool {
-        traffic.may_hold(&|variable| {
-            self.facts.iter().find_map(|(field, value)| {
-                Some((value >> (8 * (field.bytes().count() - 1 - field.position(variable)?))) as u8)
+        self.by_name().any(|facts| {
+            traffic.may_hold(&|variable| {
+                facts.clone().find_map(|(field, value)| {
+                    let later = usize::from(field.len) - 1 - field.position(variable)?;
+                    Some((value >> (8 * later)) as u8)
+                })
             })
+        })
+    }
+
+    /// Its facts, once for each pair of names that its ends have.
+    fn by_name(&self) -> impl Iterator<Item = impl Iterator<Item = (Field, u128)> + Clone> {
+        let [from, to] = &self.names;
+        let pairs = from.iter().flat_map(move |from| to.iter().map(move |to| (*from, *to)));
+        pairs.map(|(from, to)| {
+            let names = [from.map(|it| (Field::FROM_NAME, it)), to.map(|it| (Field::TO_NAME, it))];
+            self.facts.iter().copied().chain(names.into_iter().flatten())
         })
     }
 }
 
 impl From<&Packet> for Traffic {
     fn from(packet: &Packet) -> Self {
-        let facts = Probe::new(packet).facts.into_iter().map(|(field, value)| field.is(value));
-        &Self::going(packet.direction) & &Self::all_of(facts)
+        let probe = Probe::new(packet);
+        let each = probe.by_name().map(|it| Self::all_of(it.map(|(field, value)| field.is(value))));
+        &Self::going(packet.direction) & &Self::union_of(each)
     }
 }
 
 impl Packet {
     pub fn new(direction: Direction, protocol: super::Protocol) -> Self {
-        let (from, to, port, source_port, icmp_type, interface, out_interface, ipv6) =
-            Default::default();
         Self {
             direction,
             protocol,
-            from,
-            to,
-            port,
-            source_port,
-            icmp_type,
-            interface,
-            out_interface,
-            ipv6,
+            from: None,
+            to: None,
+            port: None,
+            source_port: None,
+            icmp_type: None,
+            interface: None,
+            out_interface: None,
+            ipv6: None,
+            user: None,
+            group: None,
+            ipsec: None,
+            names: PeerNames::default(),
         }
     }
 

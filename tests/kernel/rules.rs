@@ -47,7 +47,7 @@ fn every_kind_of_rule_is_listed_with_its_use_and_origin() {
         let expected = json!({
             "name": "web", "kind": "rule", "action": "allow", "direction": "inbound",
             "summary": "allow inbound tcp 80", "packets": 2, "last_used": null,
-            "file": "policy.yaml", "line": 4,
+            "file": "policy.yaml", "line": 4, "expires": null, "resolved": {},
         });
         assert_eq!(web, expected);
         for (text, expected) in [

@@ -48,6 +48,7 @@ pub enum Event<C> {
     Pulled(Needs, Pull),
     Passed(Pass),
     Probed,
+    LookedUp,
     /// The probes that a change must pass have run.
     Verified(ProbeResults),
 }
@@ -63,6 +64,8 @@ pub enum Action<C> {
     TurnAway(C),
     /// Run the probes in the background, to know how they do when nothing is being applied.
     Probe,
+    /// Look up the names of the rules in the background.
+    LookUp,
     /// Run these probes in the background, for a change on probation.
     Verify(BTreeSet<String>),
     /// Keep or undo that change.
@@ -83,7 +86,7 @@ pub struct Pass {
     pub took: Duration,
     /// Whether an edit of our tables was waiting when it began.
     pub answers_an_edit: bool,
-    /// The time until the last change undoes itself, unless it is confirmed.
+    /// The time until a rule ends, or the last change undoes itself unless it is confirmed.
     pub deadline: Option<Duration>,
 }
 
@@ -113,6 +116,23 @@ pub struct Scheduler<C> {
     has_new_approvals: bool,
     is_probing: bool,
     verification: Verification,
+    lookups: Lookups,
+}
+
+#[derive(Default)]
+struct Lookups {
+    /// `None` while the rules have no names.
+    pause: Option<Duration>,
+    /// When the last round ended.
+    last: Option<Moment>,
+    is_running: bool,
+}
+
+impl Lookups {
+    fn due(&self) -> Option<Moment> {
+        let pause = self.pause.filter(|_| !self.is_running)?;
+        Some(self.last.map_or(Moment::ZERO, |last| last + pause))
+    }
 }
 
 #[derive(Default)]
@@ -138,6 +158,7 @@ impl<C> Scheduler<C> {
             has_new_approvals: false,
             is_probing: false,
             verification: Verification::default(),
+            lookups: Lookups::default(),
         }
     }
 
@@ -169,6 +190,7 @@ impl<C> Scheduler<C> {
             }
             Event::Passed(pass) => actions.extend(self.passed(pass, now)),
             Event::Probed => self.is_probing = false,
+            Event::LookedUp => (self.lookups.last, self.lookups.is_running) = (Some(now), false),
             Event::Verified(results) => actions.extend(self.verified(results)),
         }
         for needs in [Needs::Fetch, Needs::LastFetched] {
@@ -184,7 +206,7 @@ impl<C> Scheduler<C> {
 
     /// When the next [`Event::Tick`] has something to do.
     pub fn next_due(&self) -> Moment {
-        self.next_fetch.map_or(self.next_pass, |fetch| fetch.min(self.next_pass))
+        self.next_fetch.into_iter().chain(self.lookups.due()).fold(self.next_pass, Moment::min)
     }
 
     /// Whether another tool keeps undoing the daemon's repairs.
@@ -207,6 +229,10 @@ impl<C> Scheduler<C> {
             let askers = self.pulls.lane(Needs::Fetch).next();
             (askers.daemon, askers.schedule) = (true, true);
             actions.extend((!replace(&mut self.is_probing, true)).then_some(Action::Probe));
+        }
+        if self.lookups.due().is_some_and(|due| due <= now) {
+            self.lookups.is_running = true;
+            actions.push(Action::LookUp);
         }
         if self.next_pass <= now {
             actions.push(Action::Pass(self.wanted.0.clone()));
@@ -250,7 +276,11 @@ impl<C> Scheduler<C> {
     }
 
     fn passed(&mut self, pass: Pass, now: Moment) -> Option<Action<C>> {
-        let Aftermath { is_aborted, has_changed, has_failed, probes, .. } = pass.aftermath;
+        let Aftermath { is_aborted, has_changed, has_failed, probes, lookup_pause, .. } =
+            pass.aftermath;
+        if !is_aborted {
+            self.lookups.pause = lookup_pause;
+        }
         match pass.kind {
             PassKind::Sync => {
                 if pass.answers_an_edit {

@@ -34,6 +34,7 @@ impl Rig {
             }
             Action::TurnAway(client) => format!("turn away {client}"),
             Action::Probe => "probe".into(),
+            Action::LookUp => "look up".into(),
             Action::Verify(_) => "verify".into(),
             Action::Conclude(_) => "conclude".into(),
         };
@@ -204,4 +205,20 @@ fn an_undo_that_fails_is_retried_after_a_pause() {
     assert_eq!(rig.until_pass(), RETRY);
     let still_due = Aftermath { has_changed: false, ..changed(&["db"]) };
     assert_eq!(rig.passed(PassKind::Sync, still_due), ["verify"]);
+}
+
+#[test]
+fn names_are_looked_up_one_round_at_a_time_with_a_pause_between() {
+    let mut rig = Rig::idle();
+    let pause = Duration::from_secs(5);
+    rig.passed(PassKind::Sync, Aftermath { lookup_pause: Some(pause), ..Aftermath::default() });
+    let mut looks_up_after = |wait, event| {
+        rig.now += wait;
+        rig.on(event).contains(&"look up".into())
+    };
+    assert!(looks_up_after(pause, Event::Tick));
+    assert!(!looks_up_after(pause * 2, Event::Tick));
+    assert!(!looks_up_after(Duration::ZERO, Event::LookedUp));
+    assert!(!looks_up_after(pause / 2, Event::Tick));
+    assert!(looks_up_after(pause / 2, Event::Tick));
 }

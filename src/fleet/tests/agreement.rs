@@ -104,7 +104,7 @@ fn a_guard_is_broken_just_when_some_host_treats_some_packet_otherwise() {
         });
         let is_broken = verdicts.any(|verdict| !expect.is_met_by(verdict));
         assert_eq!(
-            check(&source, &[], None).failures.len(),
+            check(&source, &[], None, now()).failures.len(),
             usize::from(is_broken),
             "{}{guard}",
             model.yaml()
@@ -124,12 +124,8 @@ fn reach_says_what_the_rules_of_both_ends_do() {
             let [from, to] = [from, to].map(|host| host.map(|at| format!("h{at}")));
             let services =
                 vec![Service { ports: vec![Span::one(port)], ..Service::of(Protocol::TCP) }];
-            reach(
-                &source,
-                &Question { services, family: None, from, to, labels: Labels::new() },
-                &[],
-            )
-            .unwrap()
+            reach(&source, &Question { services, family: None, from, to, ..question() }, &[])
+                .unwrap()
         };
         let everyone = ask(None, None);
         for (from, to) in [(0, 1), (1, 0), (1, 2), (2, 0)] {

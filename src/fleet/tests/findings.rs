@@ -17,7 +17,7 @@ fn config(text: &str) -> Config {
 
 /// The errors, and the warnings.
 fn findings(text: &str) -> [String; 2] {
-    let Findings { errors, failures, warnings } = check(&read(text), &config("").pins, None);
+    let Findings { errors, failures, warnings } = check(&read(text), &config("").pins, None, now());
     [[errors, failures].concat(), warnings]
         .map(|all| all.iter().map(|it| format!("{it}\n")).collect())
 }

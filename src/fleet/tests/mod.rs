@@ -1,6 +1,7 @@
 //! Sources for many hosts, without a kernel.
 
 mod agreement;
+mod circumstances;
 mod findings;
 pub mod random;
 mod reach;
@@ -15,5 +16,23 @@ fn read(text: &str) -> Source {
 
 /// For hosts without pins.
 pub fn terms() -> Terms<'static> {
-    Terms { pins: &[], feeds: Feeds::default(), unattended: Unattended::Additions }
+    Terms { pins: &[], feeds: Feeds::default(), unattended: Unattended::Additions, now: now() }
+}
+
+fn now() -> jiff::Timestamp {
+    "2030-01-01T00:00:00Z".parse().unwrap()
+}
+
+/// About nothing yet.
+fn question() -> super::reach::Question {
+    let (services, labels) = Default::default();
+    super::reach::Question {
+        services,
+        family: None,
+        from: None,
+        to: None,
+        labels,
+        user: None,
+        now: now(),
+    }
 }

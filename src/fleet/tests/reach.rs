@@ -22,7 +22,7 @@ fn verdict(rules: &[&str], flags: &str) -> Verdict {
     let pairs = Vec::from_iter(pairs.map(|(key, value)| (key, value.to_owned())));
     let Match { services, family, .. } = services_from_flags(&pairs, &source.services).unwrap();
     let [from, to] = ["client", "server"].map(|name| Some(name.into()));
-    let question = Question { services, family, from, to, labels: Labels::new() };
+    let question = Question { services, family, from, to, ..question() };
     reach(&source, &question, &[]).unwrap().verdict.unwrap()
 }
 

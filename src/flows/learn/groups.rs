@@ -41,22 +41,18 @@ impl Groups {
     /// All hosts share the names of sets, so each has this host's name in it.
     fn name(&mut self, labels: Labels, host: &Host<'_>) -> String {
         let words = Vec::from_iter(labels.values().map(String::as_str).chain(["for", host.name]));
-        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-        let wish = String::from_iter(words.join("-").chars().map(plain).take(50));
-        let wish = if wish.parse::<SetName>().is_ok() { wish } else { format!("hosts-{wish}") };
-        let name = free_name(wish, |name| {
+        let name = free_name(SetName::like(&words.join("-")), |name| {
             host.taken.contains(name) || self.0.values().any(|it| it == name)
         });
         self.0.entry(labels).or_insert(name).clone()
     }
 
-    /// The `sets` key, for those of them that are `used`.
-    pub fn yaml(&self, used: impl Fn(&String) -> bool) -> String {
+    /// The lines under `sets`, for those of them that are `used`.
+    pub fn lines(&self, used: impl Fn(&String) -> bool) -> String {
         let line = |(labels, name): (&Labels, &String)| {
             format!("  {name}: {{ hosts: {} }}\n", yaml::selector(&Selector::of_labels(labels)))
         };
-        let lines = String::from_iter(self.0.iter().filter(|(_, name)| used(name)).map(line));
-        if lines.is_empty() { lines } else { format!("sets:\n{lines}") }
+        self.0.iter().filter(|(_, name)| used(name)).map(line).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! `learn`: from the flows that a default drops, or would, to a source file that allows them.
 
 mod groups;
+mod names;
 mod peers;
 mod scanners;
 mod write;
@@ -30,6 +31,9 @@ pub struct Host<'a> {
     /// Judges by the rules that the source asks for.
     pub source: &'a Fates,
     pub inventory: &'a [&'a hosts::Host],
+    /// The source's sets that hold only host names, with those.
+    pub name_sets: BTreeMap<String, BTreeSet<String>>,
+    pub user_name: &'a dyn Fn(u32) -> String,
     /// The names that the source's rules and sets have, on any host.
     pub taken: BTreeSet<String>,
     /// For a flow, the process at this host's end. `Some(None)` is a socket whose owner is not known.
@@ -64,6 +68,9 @@ const PING: Endpoint = (Protocol::ICMP, Some(8));
 #[derive(Clone, Default)]
 struct Use {
     peers: BTreeSet<IpAddr>,
+    /// The servers of outbound flows that were looked up, each with its names.
+    named: BTreeMap<IpAddr, BTreeSet<String>>,
+    users: BTreeSet<u32>,
     /// For forwarded flows, the servers.
     servers: BTreeSet<IpAddr>,
     count: Option<Count>,
@@ -144,8 +151,14 @@ impl Host<'_> {
 impl Use {
     fn add(&mut self, row: &Row, peer: IpAddr, host: &Host<'_>) {
         let flow = &row.flow;
+        let names = BTreeSet::from_iter(flow.peer_names().iter().cloned());
+        // A resolver that was allowed only by its name could never be asked for that name.
+        let is_named =
+            flow.direction == Direction::Outbound && flow.port != Some(53) && !names.is_empty();
         self.absorb(Self {
             peers: [peer].into(),
+            named: is_named.then_some((peer, names)).into_iter().collect(),
+            users: flow.user.into_iter().collect(),
             servers: flow.to.filter(|_| flow.direction == Direction::Forward).into_iter().collect(),
             count: Some(row.count),
             verdicts: [row.verdict].into(),
@@ -156,6 +169,11 @@ impl Use {
 
     fn absorb(&mut self, other: Self) {
         self.peers.extend(other.peers);
+        other
+            .named
+            .into_iter()
+            .for_each(|(peer, names)| self.named.entry(peer).or_default().extend(names));
+        self.users.extend(other.users);
         self.servers.extend(other.servers);
         self.verdicts.extend(other.verdicts);
         self.processes.extend(other.processes);

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Groups;
+use super::names::NameSets;
 use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, free_name, peers};
 use crate::flows::Verdict;
 use crate::policy::{Service, catalog};
 use crate::render::{source, yaml};
-use crate::text::count;
+use crate::text::{count, listing};
 use crate::traffic::{Direction, Protocol};
 
 /// From this port on, a built-in service's name is only a guess at what listens.
@@ -35,14 +36,20 @@ pub fn lesson(
     scanners: &Scanners,
 ) -> Lesson {
     let mut groups: BTreeMap<Parties, BTreeMap<Endpoint, Use>> = BTreeMap::new();
-    let mut sets = Groups::default();
+    let (mut sets, mut name_sets) = (Groups::default(), NameSets::default());
     for ((direction, endpoint), used) in uses {
-        let [peers, servers] =
-            [&used.peers, &used.servers].map(|it| peers::listed(it, host, scanners, &mut sets));
+        let unnamed =
+            used.peers.iter().copied().filter(|it| !used.named.contains_key(it)).collect();
+        let [mut peers, servers] =
+            [&unnamed, &used.servers].map(|it| peers::listed(it, host, scanners, &mut sets));
+        let names = BTreeSet::from_iter(used.named.values().flatten().cloned());
+        peers.take_if(|_| names.len() > MOST_LISTED);
+        peers.iter_mut().for_each(|peers| peers.extend(name_sets.take(&names, host)));
         groups.entry(Parties { direction, peers, servers }).or_default().insert(endpoint, used);
     }
     let parties = groups.keys().flat_map(|it| it.peers.iter().chain(&it.servers)).flatten();
-    let sets = sets.yaml(|name| parties.clone().any(|party| party == name));
+    let is_used = |name: &String| parties.clone().any(|party| party == name);
+    let sets = source::sets_of(&(sets.lines(is_used) + &name_sets.lines(is_used)));
     let (mut taken, mut rules) = (host.taken.clone(), Vec::new());
     for (parties, mut uses) in groups {
         let mut found = named(&mut uses, host);
@@ -50,7 +57,7 @@ pub fn lesson(
         for (services, used) in found {
             let wish = format!("{}-{}", parties.direction, services.label);
             let name = free_name(wish, |name| taken.contains(name));
-            rules.push(rule(&name, &parties, services, &used));
+            rules.push(rule(&name, &parties, services, &used, host));
             taken.insert(name);
         }
     }
@@ -172,7 +179,7 @@ fn numbered(
     found
 }
 
-fn rule(name: &str, parties: &Parties, services: Services, used: &Use) -> String {
+fn rule(name: &str, parties: &Parties, services: Services, used: &Use, host: &Host<'_>) -> String {
     let Parties { direction, peers, servers } = parties.clone();
     let peer_key = if direction == Direction::Outbound { "to" } else { "from" };
     let mut keys = Vec::from_iter(
@@ -191,6 +198,12 @@ fn rule(name: &str, parties: &Parties, services: Services, used: &Use) -> String
         )
     });
     evidence.extend(used.processes.iter().take(3).map(|process| format!("; {process}")));
+    if !used.users.is_empty() {
+        evidence += &format!(
+            "; sent by user {}",
+            listing(used.users.iter().map(|id| (host.user_name)(*id)))
+        );
+    }
     evidence +=
         if used.verdicts.contains(&Verdict::Dropped) { ". These were being DROPPED." } else { "." };
     evidence += if used.is_unheard {

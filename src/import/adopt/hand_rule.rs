@@ -6,7 +6,7 @@ use crate::render::source::{Draft, Sets};
 use crate::render::{Clause, Key, Pattern};
 use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{Chain, Evaluator, Expr, Name, Rule, Set, Table};
-use crate::traffic::{Direction, Span, State, Traffic};
+use crate::traffic::{Direction, Field, Span, State, Traffic};
 
 pub const UNSTATED: &str = "no one source rule can state exactly what it does";
 const ONE_PART: &str = "it looks in one part of a large set; write one rule that names the set";
@@ -42,10 +42,13 @@ pub fn draft(
         ) => (Action::Reject, outcome.drop),
         _ => return Err(UNSTATED),
     };
-    let (traffic, seen_as) = match traffic.new_connections().ignoring_limits() {
-        traffic if direction == Direction::Published => (traffic.as_dialled(), Direction::Inbound),
-        traffic => (traffic, direction),
-    };
+    let (traffic, seen_as) =
+        match traffic.new_connections().ignoring_limits().for_any(&[Field::TIME]) {
+            traffic if direction == Direction::Published => {
+                (traffic.as_dialled(), Direction::Inbound)
+            }
+            traffic => (traffic, direction),
+        };
     if traffic.possibly() != traffic {
         return Err(UNSTATED);
     }
@@ -62,7 +65,7 @@ pub fn draft(
         clauses.map(|clause| if sets.is_empty() { without_implied_family(clause) } else { clause });
     let [clause] = <[Clause; 1]>::try_from(Clause::joined(clauses)).map_err(|_| UNSTATED)?;
 
-    let mut draft = Draft::new(direction, action, clause);
+    let mut draft = Draft { expires: rule.end(), ..Draft::new(direction, action, clause) };
     draft.comment = rule.comment().map(|comment| {
         let reason = ["allow: ", "block: "].iter().find_map(|prefix| comment.strip_prefix(prefix));
         reason.unwrap_or(&comment).into()
@@ -70,6 +73,9 @@ pub fn draft(
     for expr in rule.exprs() {
         match expr {
             _ if expr.logs() => draft.log = true,
+            _ if expr.helper().is_some() => draft.helper = expr.helper(),
+            // These belong to an end, or to `ipsec`.
+            Expr::Other { .. } if rule.is_compiled_here() => {}
             Expr::Other { .. } | Expr::Nat(_) | Expr::SetUpdate(_) | Expr::Object { .. } => {
                 return Err(UNSTATED);
             }
@@ -85,8 +91,8 @@ pub fn draft(
 pub fn joined(drafts: &[&(Draft, Sets)]) -> Vec<(usize, (Draft, Sets))> {
     let is_one_command = |(a, a_sets): &&(Draft, Sets), (b, b_sets): &&(Draft, Sets)| {
         a.comment.is_some()
-            && (&a.comment, &a.directions, a.action, a.log)
-                == (&b.comment, &b.directions, b.action, b.log)
+            && (&a.comment, &a.directions, a.action, a.log, a.expires, a.helper)
+                == (&b.comment, &b.directions, b.action, b.log, b.expires, b.helper)
             && (a.limit, b.limit, a_sets.len(), b_sets.len()) == (None, None, 0, 0)
     };
     let each = drafts.chunk_by(is_one_command).flat_map(|run| {
@@ -110,7 +116,9 @@ fn without_implied_family(clause: Clause) -> Clause {
 /// The source's sets that `rule` looks in, so that it keeps following them.
 fn source_sets(table: &Table, rule: &Rule) -> Sets {
     let sets = rule.references().into_iter().filter_map(|name| match name {
-        Name::Set(name) => table.set(&name).filter(|set| set.ours && !set.is_volatile()),
+        Name::Set(name) => {
+            table.set(&name).filter(|set| set.ours && !set.is_volatile() && set.subject().is_none())
+        }
         _ => None,
     });
     let members = |set: &Set| {

@@ -5,17 +5,20 @@
 mod hand_rule;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::firewall::Place;
 use super::names::Names;
 use super::readback;
 use crate::input::Problem;
+use crate::plan::records::Resolved;
 use crate::plan::{Desired, Kind, Plan, Unattended};
-use crate::policy::{Action, Pin, Policy};
+use crate::policy::{Action, Pin, Policy, SetName};
 use crate::render::source::{self, Draft, Sets};
-use crate::render::yaml;
+use crate::render::{term, yaml};
 use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{
     Cache, Chain, Element, Evaluator, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table,
@@ -29,12 +32,13 @@ const ORDERED: &str =
 
 /// The host, as `adopt` finds it.
 pub struct Host<'a> {
-    /// The agent's tables, with their owners.
+    /// The agent's tables, with their owners, and without ended rules and resolved members.
     pub live: &'a Ruleset,
     pub source: &'a Source,
     pub policy: &'a Policy,
     pub pins: &'a [Pin],
     pub labels: &'a BTreeMap<String, String>,
+    pub now: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -130,7 +134,9 @@ impl Adoption {
 
 impl Host<'_> {
     fn plan(&self, policy: &Policy, cache: &Cache) -> Result<Plan, Problem> {
-        Plan::new(self.live, &Desired::new(Some(policy), self.pins), Unattended::Additions, cache)
+        let desired =
+            Arc::new(Desired::new(Some(policy), self.pins)).as_of(self.now, &Resolved::default());
+        Plan::new(self.live, &desired, Unattended::Additions, cache)
             .map_err(|error| Problem::new(error.to_string()))
     }
 
@@ -139,23 +145,40 @@ impl Host<'_> {
         let drafts = Vec::from_iter(candidates.iter().filter_map(|one| one.draft.as_ref().ok()));
         let mut names = Names(self.source.rules().map(|rule| rule.name.to_string()).collect());
         let (mut adopted, mut rules, mut used) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for (count, (draft, sets)) in hand_rule::joined(&drafts) {
+        let (host, mut name_sets) =
+            (self.labels.get("name").map_or("", String::as_str), Vec::new());
+        for (count, (draft, mut sets)) in hand_rule::joined(&drafts) {
             let name = names.for_rule(&draft);
+            used.extend(sets.iter().map(|(name, _)| (name.clone(), format!("  {name}: []\n"))));
+            for (key, values) in draft.clause.pattern.entries().filter(|(key, _)| key.is_name()) {
+                let host_names = term::symbols(key, values);
+                let wish = SetName::like(&format!("{}-for-{host}", host_names.concat()));
+                let set = self.free_set_name(wish, &name_sets);
+                sets.push((set.clone(), values.into()));
+                name_sets.push((set, host_names));
+            }
             rules.push(draft.written(&name, &sets));
             adopted.extend(std::iter::repeat_n(name, count));
-            used.extend(
-                sets.into_iter().map(|(name, _)| (name.clone(), format!("  {name}: []\n"))),
-            );
         }
-        let host = self.labels.get("name").map_or("", String::as_str);
-        let body = format!("hosts: {{ name: {} }}\n{}", yaml::scalar(host), source::rules(&rules));
-
+        let name_sets = name_sets.iter().map(|(set, names)| source::name_set(set, names));
+        let (sets, rules) = (source::sets_of(&String::from_iter(name_sets)), source::rules(&rules));
+        let body = format!("hosts: {{ name: {} }}\n{sets}{rules}", yaml::scalar(host));
         // The sets are defined elsewhere in the source. To read the rules, their names will do.
         let stubs = format!("---\nsets:\n{}", String::from_iter(used.into_values()));
         let mut policy = self.policy.clone();
         policy.rules.extend(readback::policy(&(body.clone() + &stubs), self.labels)?.rules);
         policy.rules.sort_by(|a, b| a.name.cmp(&b.name));
         Ok((body, adopted, policy))
+    }
+
+    /// `wish`, with a number if the source or the `new` file has a set of that name.
+    fn free_set_name(&self, wish: String, new: &[(String, Vec<String>)]) -> String {
+        let is_free = |name: &String| {
+            new.iter().all(|(set, _)| set != name)
+                && name.parse().is_ok_and(|name: SetName| !self.source.sets.contains_key(&name))
+        };
+        let numbered = (2..).map(|number| format!("{wish}-{number}"));
+        [wish.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default()
     }
 }
 
@@ -208,7 +231,8 @@ fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
         .filter(|chain| !chain.ours)
         .map(|chain| Name::Chain(chain.name.clone()));
     let sets = table.sets.iter().filter(|set| !set.ours).map(|set| Name::Set(set.name.clone()));
-    let objects = table.objects.iter().map(|object| Name::Object(object.kind, object.name.clone()));
+    let objects = table.objects.iter().filter(|object| object.helper().is_none());
+    let objects = objects.map(|object| Name::Object(object.kind, object.name.clone()));
     let mut left: Vec<_> = (chains.chain(sets).chain(objects))
         .map(|name| leftover(name.to_string(), "a source has nothing that takes its place".into()))
         .collect();

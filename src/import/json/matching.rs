@@ -222,7 +222,7 @@ fn span(key: Key, family: Option<Family>, value: &Value) -> Option<Span> {
         _ if value.is_u64() => Span::one(value.as_u64()?),
         (_, Key::Protocol) => Span::one(Protocol::named(value.as_str()?)?.0),
         (_, Key::IcmpType) => Span::one(catalog::icmp_type(value.as_str()?, family?.icmp())?),
-        (_, Key::Port | Key::SourcePort) => return None,
+        _ => return None,
     };
     (found.first <= found.last && found.last <= all).then_some(found)
 }

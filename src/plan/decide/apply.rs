@@ -182,9 +182,10 @@ fn propose(
 
 /// `layout` with the recorder that `plan` needs.
 fn recording(draft: &mut Draft<'_>, goal: &Goal<'_>, plan: &Plan, layout: &Layout) -> Layout {
-    let Some(table) = plan.next.table(POLICY_TABLE).filter(|_| goal.settings.records_flows) else {
-        return layout.without_counting();
-    };
+    let Some(table) = plan.next.table(POLICY_TABLE) else { return layout.without_counting() };
+    if !goal.settings.records_flows {
+        return layout.only_tapping(table);
+    }
     let (watch, items) = counting::watch(&plan.staged, &goal.desired);
     let layout = layout.recording(table, &watch, &draft.observed.full_pages);
     draft.summary.watching = Some(Watching { recorder: layout.recorder(), items });
@@ -220,6 +221,7 @@ fn final_failure<'a>(
 
 fn connections_to_cut(plan: &Plan, rulings: &Rulings<'_>, cache: &Cache) -> Option<Step> {
     let closed = Some(rulings.cutting(&plan.granted)).filter(|it| !it.is_empty())?;
-    let spared = &openings() - &cache.dropped_remotely(&plan.next);
+    // What closes only later, when a rule ends, is cut then.
+    let spared = &openings().at_present() - &cache.dropped_remotely(&plan.next);
     Some(Step::CutConnections { closed, spared, pinned: pins::traffic(&plan.next, cache).surely() })
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Attempt, Draft, Operation, Runner, Step};
+use super::{Attempt, Draft, Operation, Runner, Step, expiry};
 use crate::layout::{self, Layout};
-use crate::plan::records::{Entry, Journal, Occasion, Probation, Snapshot, Stamp};
+use crate::plan::records::{Entry, Journal, Occasion, Probation, Resolved, Snapshot, Stamp};
 use crate::plan::{Id, is_same_record};
-use crate::ruleset::{Digest, Generation, POLICY_TABLE, Ruleset, Table, Transaction};
+use crate::ruleset::{Digest, Generation, POLICY_TABLE, Ruleset, Set, Table, Transaction};
 
 /// What the kernel writer takes.
 pub struct Write {
@@ -20,12 +20,14 @@ pub struct Write {
 /// Why a change may be made. All but the first two are the exceptions to G1 and G2.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Authority {
-    /// It removes nothing and cuts no traffic, or it puts back a lost table.
+    /// It cuts no traffic and removes only what has ended, or it puts back a lost table.
     Safe,
     /// With the content of each approval that it spends, and the items that it spends it on.
     Approved(Vec<(Digest, BTreeSet<Id>)>),
     Provisioning,
     Feed,
+    /// The addresses of a name follow the DNS.
+    Dns,
     /// The agent takes back its own failed apply.
     Undo,
     /// A person typed `rollback`, `allow`, `block`, `revoke` or `disable`.
@@ -72,6 +74,21 @@ pub(super) struct Bookkeeping {
     pub feeds: Vec<String>,
     /// Whether it also updates one of those.
     pub updates_feeds: bool,
+}
+
+/// The write that gives the `live` sets of names the addresses that they have now, unless they have those.
+pub fn follow_names(live: Vec<Set>, resolved: &Resolved, generation: Generation) -> Option<Write> {
+    let pairs = live.into_iter().map(|set| {
+        let mut next = set.clone();
+        resolved.fill_set(&mut next);
+        (set, next)
+    });
+    let transaction = Transaction::of_members(&Vec::from_iter(pairs));
+    (!transaction.is_empty()).then_some(Write {
+        transaction,
+        generation,
+        authority: Authority::Dns,
+    })
 }
 
 impl Write {
@@ -173,6 +190,7 @@ impl Draft<'_> {
     /// The kernel's form of `next`, locked or not as it should be, and the way there.
     pub(super) fn transaction(&self, next: &Ruleset, layout: &Layout) -> (Ruleset, Transaction) {
         let (mut next, live) = (layout.down(next), &self.tables.live);
+        self.observed.resolved.fill(&mut next);
         let wants_lock = self.observed.settings.as_ref().map(|settings| settings.lock);
         for table in &mut next.tables {
             let lock = live.table(&table.name).map_or(0, |live| live.flags & Table::LOCKED);
@@ -192,7 +210,7 @@ impl Draft<'_> {
     /// would need the handles that the first has yet to get.
     pub(super) fn writes(&self) -> bool {
         let writes = |step: &Step| {
-            matches!(step, Step::Try(_, Operation::Commit(_) | Operation::Recount(..)))
+            matches!(step, Step::Try(_, Operation::Commit(_) | Operation::Upkeep(..)))
         };
         self.steps.iter().any(writes)
     }
@@ -207,10 +225,10 @@ impl Draft<'_> {
             return Ok(false);
         }
         let old = &self.tables.layout;
-        let only_counts = layout::differ_only_in_counting(&self.tables.live, &next);
+        let is_upkeep = layout::differ_only_in_upkeep(&self.tables.live, &next, self.observed.now);
         let write = Write { transaction, generation: self.observed.generation, authority };
-        let operation = if only_counts {
-            Operation::Recount(write, next)
+        let operation = if is_upkeep {
+            Operation::Upkeep(write, next)
         } else {
             let policy = self.tables.live.table(POLICY_TABLE);
             let starts_conntrack = policy.is_none_or(|table| table.rules().next().is_none());
@@ -226,8 +244,9 @@ impl Draft<'_> {
         };
         self.steps.push(Step::Try(attempt, operation));
         (self.tables.base, self.tables.layout) = (logical, layout);
-        self.summary.changed = !only_counts;
-        Ok(!only_counts)
+        expiry::conclude(self);
+        self.summary.changed = !is_upkeep;
+        Ok(!is_upkeep)
     }
 
     /// Records tables that need no change, since hand edits in them must survive a flush too.

@@ -116,8 +116,9 @@ pub enum Operation {
         way_back: Option<Transaction>,
     },
     SetHold(Hold),
-    /// Changes only counting rules, giving these tables. That needs no snapshot and no log entry.
-    Recount(Write, Ruleset),
+    /// Changes only counting rules, ended rules and resolved members, giving these tables. That needs
+    /// no snapshot.
+    Upkeep(Write, Ruleset),
     Commit(Box<Commit>),
 }
 

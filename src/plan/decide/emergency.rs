@@ -1,11 +1,13 @@
 //! `allow`, `block` and `revoke`: a rule now, with no git and no daemon, even on a held host.
 
-use super::{Attempt, Authority, Draft, Review, Step, findings};
+use jiff::Timestamp;
+
+use super::{Attempt, Authority, Draft, Request, Review, Step, findings};
 use crate::plan::records::{Event, Occasion};
-use crate::plan::{Emergency, Id, gained, hand_edits, pins};
+use crate::plan::{Emergency, Id, Order, gained, hand_edits, pins};
 use crate::policy::Action;
-use crate::render::InWords;
-use crate::ruleset::Cache;
+use crate::render::{InWords, prose};
+use crate::ruleset::{Cache, POLICY_TABLE};
 use crate::text::listing;
 
 /// `allow` and `block`
@@ -19,17 +21,25 @@ pub(super) fn add(
     findings::repair_losses(draft);
     let current = draft.repairs()?.next;
     let sets = Emergency::set_names(&current);
-    let matches = (draft.asked.parse_match)(flags, &sets)?;
-
+    let (durations, flags): (Vec<_>, Vec<_>) =
+        flags.iter().cloned().partition(|(key, _)| key == Request::DURATION_FLAG);
+    let end = durations.last().map(|(_, text)| end_after(text, draft.observed.now)).transpose()?;
+    let matches = (draft.asked.parse_match)(&flags, &sets)?;
+    if let Some(name) = matches.names().next().filter(|_| action != Action::Allow) {
+        return Err(format!(
+            "`{name}` may have addresses that this host never sees, so it cannot be blocked by name; give the addresses"
+        ));
+    }
     let summary = matches.in_words();
-    let rule = Emergency::new(&current, &matches, action, reason.unwrap_or(&summary));
+    let order = Order { matches: &matches, action, reason: reason.unwrap_or(&summary), end };
+    let rule = Emergency::new(&current, &order, &draft.observed.resolved);
     let gaps = rule.gaps();
     if rule.traffic.is_empty() && !gaps.is_empty() {
         return Err(gaps.join("\n"));
     }
     let event = if action == Action::Allow { Event::Allow } else { Event::Block };
     let author = format!("fwagent {event}, run by {}", draft.asked.by);
-    let message = format!("{event} {summary}{}", because(reason));
+    let message = format!("{event} {summary}{}{}", prose::until(end), because(reason));
     let added = gained(&current, &rule.next);
     let items =
         Vec::from_iter(hand_edits::gained(&current, &rule.next).into_iter().map(|(id, _)| id));
@@ -37,6 +47,10 @@ pub(super) fn add(
     let mut change =
         draft.propose(rule.next.clone(), Authority::Command, Occasion::Emergency, entry);
     change.bookkeeping.hand_edits.clone_from(&items);
+    if let Some(table) = rule.next.table(POLICY_TABLE).filter(|_| matches.names().next().is_some())
+    {
+        change.layout = change.layout.tapping(table);
+    }
     draft.commit(Attempt::Change, change)?;
     findings::record_sightings(draft, &draft.repairs()?, Some(&author));
     if action != Action::Allow {
@@ -54,6 +68,13 @@ pub(super) fn add(
     draft.summary.warnings.extend(gaps);
     draft.summary.additions = added;
     Ok(())
+}
+
+/// The first whole second after the time that `duration` gives.
+fn end_after(duration: &str, now: Timestamp) -> Result<Timestamp, String> {
+    let end = humantime::parse_duration(duration).ok().and_then(|it| now.checked_add(it).ok());
+    let end = end.and_then(|end| Timestamp::from_second(end.as_second() + 1).ok());
+    end.ok_or_else(|| format!("`{}` is not a length of time", duration.escape_debug()))
 }
 
 /// `revoke`: takes out rules that `allow` or `block` has added, and nothing else.

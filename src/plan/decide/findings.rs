@@ -34,6 +34,7 @@ fn losses(draft: &mut Draft<'_>, outlook: &str) -> Vec<Alert> {
     }
     if let Some(seen) = seen.filter(|_| !draft.state.ledger.drift.is_empty()) {
         let (seen, _) = layout::up_expecting(seen.ruleset.clone(), &draft.tables.base);
+        let seen = seen.without_ended(observed.now);
         draft.state.has_lost_hand_edits |=
             !hand_edits::gained(&draft.tables.base, &seen).is_empty();
     }

@@ -4,6 +4,7 @@ mod apply;
 mod commit;
 mod decision;
 mod emergency;
+mod expiry;
 mod findings;
 mod holds;
 mod networks;
@@ -20,7 +21,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-pub use commit::{Commit, Write};
+pub use commit::{Commit, Write, follow_names};
 pub use decision::{Attempt, Decision, Ending, Host, Operation, Recovered, Review, Step, Summary};
 pub use observed::{
     Cause, Failure, Fetch, Observed, Pending, Records, Runner, Settings, Shortfall, Snapshots,
@@ -75,6 +76,8 @@ struct Draft<'a> {
     state: State,
     hold: Option<Hold>,
     tables: Observation,
+    /// What has been taken out of `tables`, and is still in the kernel.
+    ended: expiry::Ended,
     alerts: Alerts,
     steps: Vec<Step>,
     summary: Summary,

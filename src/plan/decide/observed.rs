@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{Attempt, Request};
-use crate::plan::records::{Boot, Hold, Journal, Snapshot, Stamp, State};
+use crate::plan::records::{Boot, Hold, Journal, Resolved, Snapshot, Stamp, State};
 use crate::plan::{ApprovalFile, Desired, History, Seen, SignedFile};
 use crate::policy::hosts::{Labels, Names};
 use crate::policy::{Pin, SetName};
@@ -37,6 +37,7 @@ pub struct Observed {
     pub approvals: Vec<ApprovalFile>,
     /// The networks on this host's links, and its gateways. Only feeds need them.
     pub networks: Vec<IpNet>,
+    pub resolved: Resolved,
     pub shortfall: Shortfall,
     /// What could not be read, and was done without.
     pub warnings: Vec<String>,

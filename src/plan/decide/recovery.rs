@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
+use super::expiry::Ended;
 use super::{
     Attempt, Authority, Draft, Invocation, Observed, Pending, Recovered, Step, Summary, findings,
     probation,
@@ -67,8 +68,17 @@ pub(super) fn recover<'a>(
         }
     };
     let threshold = observed.settings.as_ref().map_or(usize::MAX, |it| it.alert_threshold);
+    let mut tables = Observation::new(observed.live.clone(), seen.as_deref(), &desired.ruleset);
+    observed.resolved.fill(&mut tables.base);
+    // A rule that has ended is not missed, whoever has deleted it.
+    if let Some(seen) = seen.as_ref().filter(|_| !tables.deleted.is_empty()) {
+        let ended = seen.ruleset.rules().filter(|(.., rule)| rule.has_ended(observed.now));
+        let ended = FxHashSet::from_iter(ended.filter_map(|(.., rule)| Some(&rule.unit()?.name)));
+        tables.deleted.retain(|name| !ended.contains(name));
+    }
     Draft {
-        tables: Observation::new(observed.live.clone(), seen.as_deref(), &desired.ruleset),
+        ended: Ended::take(&mut tables.base, observed.now),
+        tables,
         snapshots: observed.snapshots.without(unmade),
         hold: records.hold.clone(),
         alerts: Alerts::new(observed.now, observed.runner, threshold),

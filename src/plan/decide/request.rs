@@ -36,7 +36,7 @@ pub enum Request {
     },
     Restore,
     Disable,
-    /// `allow` or `block`, with the keys and values of a match.
+    /// `allow` or `block`, with the keys and values of a match, and perhaps [`Self::DURATION_FLAG`].
     Emergency {
         action: Action,
         flags: Vec<(String, String)>,
@@ -87,6 +87,9 @@ pub enum Needs {
 }
 
 impl Request {
+    /// `--for` travels among the flags, so that a daemon which is too old to know it refuses the rule.
+    pub const DURATION_FLAG: &str = "for";
+
     pub fn needs(&self) -> Needs {
         match self {
             Self::Plan | Self::Sync { .. } | Self::Resume { .. } => Needs::Fetch,

@@ -125,7 +125,8 @@ pub(super) fn restore_tables(
     mut hold: Hold,
 ) -> Result<bool, String> {
     let current = draft.repairs()?.next;
-    let (mut saved, saved_layout) = layout::up_expecting(tables.clone(), &current);
+    let (saved, saved_layout) = layout::up_expecting(tables.clone(), &current);
+    let mut saved = saved.without_ended(draft.observed.now);
     if extent != Extent::Everything {
         saved = hand_edits::without(&saved, &draft.state.revoked);
     }

@@ -46,8 +46,8 @@ pub(super) fn look<'a>(draft: &mut Draft<'a>, wanted: &'a Wanted) -> Result<(), 
         ))
     });
     let (next, transaction) = draft.transaction(&plan.next, &draft.tables.layout);
-    draft.summary.changed =
-        !transaction.is_empty() && !layout::differ_only_in_counting(&draft.tables.live, &next);
+    draft.summary.changed = !transaction.is_empty()
+        && !layout::differ_only_in_upkeep(&draft.tables.live, &next, draft.observed.now);
     if draft.tables.is_outdated {
         draft.note("The next sync brings the pins' counters, the baseline and the order of rules up to date.");
     }
@@ -101,7 +101,8 @@ impl<'a> Goal<'a> {
     /// Also records how the fetch went, and alerts if something is wrong with the source.
     fn new(draft: &mut Draft<'a>, wanted: &'a Wanted) -> Result<Self, String> {
         let settings = draft.observed.settings.as_ref().ok_or("the config is invalid")?;
-        let desired = networks::with_feeds(draft, &settings.feeds, wanted.desired.clone());
+        let desired = wanted.desired.as_of(draft.observed.now, &draft.observed.resolved);
+        let desired = networks::with_feeds(draft, &settings.feeds, desired);
         let (desired, invalid) = match check_sets(&draft.tables.base, &desired) {
             Ok(()) => (desired, wanted.error.clone()),
             Err(clash) => (Wanted::only(&settings.pins).desired, Some(clash.to_string())),
@@ -202,6 +203,8 @@ fn rule_on_approvals<'a>(
         desired: &goal.desired,
         unattended: goal.when_followed(),
         cache: &goal.cache,
+        now: observed.now,
+        resolved: &observed.resolved,
         known: Default::default(),
     };
     let files = &observed.approvals;

@@ -43,6 +43,7 @@ pub enum AlertKind {
     ApplyFailed,
     Held,
     ConntrackFull,
+    Expiring,
 }
 
 impl Alert {
@@ -82,10 +83,10 @@ impl Alert {
 
 impl AlertKind {
     #[rustfmt::skip]
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Drift, Self::ApprovalPending, Self::ApprovalRejected, Self::PruneThreshold,
         Self::RuleCountDrop, Self::PinBlocked, Self::SourceError, Self::ApplyFailed, Self::Held,
-        Self::ConntrackFull,
+        Self::ConntrackFull, Self::Expiring,
     ];
 }
 

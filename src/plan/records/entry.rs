@@ -52,6 +52,7 @@ pub enum Event {
     Hold,
     Resume,
     Confirm,
+    Expire,
     /// An event that a later version has logged.
     #[serde(untagged)]
     Other(String),

@@ -2,8 +2,8 @@
 
 use super::condition::{self, Key};
 use super::names::set_name;
-use crate::policy::{Endpoint, Interface, Match, Service};
-use crate::ruleset::{Expr, SetRef, Source};
+use crate::policy::{Account, Endpoint, Interface, Match, Service};
+use crate::ruleset::{Expr, SetRef, Source, resolved};
 use crate::traffic::{Direction, Family, Protocol, Span};
 
 /// Which packets of a matching connection a rule looks for, and where it finds their fields.
@@ -53,6 +53,7 @@ pub fn cases(matches: &Match, direction: Direction, view: View) -> Vec<Case> {
                 choices.extend(matches.to.iter().map(|end| endpoint(end, family, to)));
             }
             choices.extend(service.map(|service| vec![transport(service, view)]));
+            choices.extend(circumstances(matches, direction, view));
             let protocol = service.map(|service| service.protocol);
             cases.extend(every_combination(choices).into_iter().map(|exprs| Case {
                 exprs,
@@ -100,7 +101,7 @@ fn families(matches: &Match, service: Option<&Service>) -> Vec<Option<Family>> {
 
 fn interfaces(matches: &Match, direction: Direction, view: View) -> Vec<Vec<Vec<Expr>>> {
     let (mut near, mut far) = (Source::IN_INTERFACE, Source::OUT_INTERFACE);
-    if (direction == Direction::Outbound) != matches!(view, View::Reply | View::DialledReply) {
+    if (direction == Direction::Outbound) != view.is_reply() {
         std::mem::swap(&mut near, &mut far);
     }
     let any_of = |source, names: &[Interface]| {
@@ -118,7 +119,24 @@ fn endpoint(endpoint: &Endpoint, family: Family, source: Source) -> Vec<Vec<Expr
         .sets
         .iter()
         .map(|set| condition::lookup(source, SetRef::Named(set_name(set, family))));
-    listed.into_iter().chain(sets).collect()
+    let names = endpoint.names.iter().map(|name| resolved::name_set(name, family));
+    let names = names.map(|set| condition::lookup(source, SetRef::Named(set)));
+    listed.into_iter().chain(sets).chain(names).collect()
+}
+
+/// The choices for `ipsec`, `user` and `group`. A reply has no socket of this host behind it.
+fn circumstances(matches: &Match, direction: Direction, view: View) -> Vec<Vec<Vec<Expr>>> {
+    let is_leaving = (direction == Direction::Outbound) != view.is_reply();
+    let any_of = |source, accounts: &[Account], set: fn(&Account) -> String| {
+        let accounts = accounts.iter().filter(|_| !view.is_reply());
+        Vec::from_iter(accounts.map(|it| condition::lookup(source, SetRef::Named(set(it)))))
+    };
+    let choices = [
+        Vec::from_iter(matches.ipsec.map(|is_set| condition::ipsec(is_leaving, is_set))),
+        any_of(Source::USER, &matches.users, resolved::user_set),
+        any_of(Source::GROUP, &matches.groups, resolved::group_set),
+    ];
+    choices.into_iter().filter(|choice| !choice.is_empty()).collect()
 }
 
 fn transport(service: &Service, view: View) -> Vec<Expr> {
@@ -154,6 +172,10 @@ fn every_combination(choices: Vec<Vec<Vec<Expr>>>) -> Vec<Vec<Expr>> {
 }
 
 impl View {
+    fn is_reply(self) -> bool {
+        matches!(self, Self::Reply | Self::DialledReply)
+    }
+
     /// Where the addresses of a match's `from` and `to` are.
     pub fn addresses(self, family: Family) -> (Source, Source) {
         match (self, family) {

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
+use crate::ruleset::wire::abi::OWN_REGISTER;
 use crate::ruleset::wire::{Writer, abi};
 use crate::ruleset::{
     AddressType, Comparison, Element, Expr, Raw, Register, Set, SetRef, SetUpdate, Source, TCP_ACK,
@@ -24,6 +27,8 @@ impl Key {
     pub const PORT: Self = Self { kind: 13, len: 2, is_address: false };
     pub const ICMP_TYPE: Self = Self { kind: 14, len: 1, is_address: false };
     pub const ICMPV6_TYPE: Self = Self { kind: 29, len: 1, is_address: false };
+    pub const USER: Self = Self { kind: 24, len: 4, is_address: false };
+    pub const GROUP: Self = Self { kind: 25, len: 4, is_address: false };
     pub const INTERFACE: Self = Self { kind: 41, len: 16, is_address: false };
 
     /// `nft` packs the types of up to five parts into six bits each, and pads each part to 4 bytes.
@@ -61,8 +66,9 @@ impl Key {
     }
 
     pub fn set(self, name: String, flags: u32, spans: &[Span]) -> Set {
-        // `nft` notes in a set's user data that the keys are big-endian.
-        let byte_order = [&[0, 4][..], &2u32.to_ne_bytes()].concat();
+        // `nft` notes in a set's user data whether the keys are in the host's order (1) or big-endian.
+        let is_id = [Self::USER.kind, Self::GROUP.kind].contains(&self.kind);
+        let byte_order = [&[0, 4][..], &if is_id { 1u32 } else { 2 }.to_ne_bytes()].concat();
         Set {
             name,
             flags,
@@ -70,16 +76,18 @@ impl Key {
             key_len: self.len as u32,
             attrs: Writer::attrs(|out| out.put(abi::set::USERDATA, &byte_order)),
             elements: Arc::new(spans.iter().copied().map(Element::member).collect()),
+            resolved: Arc::default(),
             ours: true,
             alias: None,
         }
     }
 
-    /// A set that packets fill, and that holds `size` keys for `seconds` each.
-    pub fn dynamic_set(self, name: String, size: u32, seconds: u64) -> Set {
-        let mut set = self.set(name, Set::DYNAMIC | Set::TIMEOUT, &[]);
+    /// A set that packets fill, and that holds `size` keys for `seconds` each. Without a time, a key
+    /// goes with its last connection.
+    pub fn dynamic_set(self, name: String, size: u32, seconds: Option<u64>) -> Set {
+        let mut set = self.set(name, Set::DYNAMIC | seconds.map_or(0, |_| Set::TIMEOUT), &[]);
         set.attrs = Writer::attrs(|out| {
-            out.u64(abi::set::TIMEOUT, seconds * 1000);
+            seconds.iter().for_each(|seconds| out.u64(abi::set::TIMEOUT, seconds * 1000));
             out.raw(&set.attrs);
             out.nest(abi::set::DESCRIPTION, |out| out.u32(abi::set::DESCRIPTION_SIZE, size));
         });
@@ -151,6 +159,47 @@ pub fn has_socket() -> Vec<Expr> {
         out.u32(abi::socket::INTO, REGISTER);
     });
     vec![Expr::Other { name: "socket".into(), attrs }, compare(Comparison::AtMost, &[1])]
+}
+
+/// Whether the packet comes before `end`. Without one there is nothing to test.
+pub fn until(end: Option<Timestamp>) -> Vec<Expr> {
+    let Some(end) = end else { return Vec::new() };
+    let attrs = Writer::attrs(|out| {
+        out.u32(abi::byteorder::FROM, OWN_REGISTER);
+        out.u32(abi::byteorder::INTO, OWN_REGISTER);
+        out.u32(abi::byteorder::OP, abi::TO_NETWORK_ORDER);
+        out.u32(abi::byteorder::LEN, 8);
+        out.u32(abi::byteorder::SIZE, 8);
+    });
+    let nanoseconds = u64::try_from(end.as_nanosecond().max(0)).unwrap_or(u64::MAX);
+    let in_order = Expr::Other { name: "byteorder".into(), attrs };
+    let (op, value) = (Comparison::Less, nanoseconds.to_be_bytes()[..].into());
+    let time = Expr::Load { source: Source::TIME, into: OWN_REGISTER };
+    vec![time, in_order, Expr::Compare { register: OWN_REGISTER, op, value }]
+}
+
+/// Whether the packet has come out of IPsec or, if it `is_leaving`, is routed into it.
+pub fn ipsec(is_leaving: bool, is_set: bool) -> Vec<Expr> {
+    let attrs = Writer::attrs(|out| {
+        out.u32(abi::rt::KEY, abi::ROUTE_IS_IPSEC);
+        out.u32(abi::rt::INTO, OWN_REGISTER);
+    });
+    let by_route = Expr::Other { name: "rt".into(), attrs };
+    let by_path = Expr::Load { source: Source::FROM_IPSEC, into: OWN_REGISTER };
+    let (op, value) = (Comparison::Equal, [is_set.into()][..].into());
+    vec![
+        if is_leaving { by_route } else { by_path },
+        Expr::Compare { register: OWN_REGISTER, op, value },
+    ]
+}
+
+/// Whether at most `count` of the connections that have passed it are open, this one included.
+pub fn cap(count: u32) -> Expr {
+    let attrs = Writer::attrs(|out| {
+        out.u32(abi::connlimit::COUNT, count);
+        out.u32(abi::connlimit::FLAGS, 0);
+    });
+    Expr::Other { name: "connlimit".into(), attrs }
 }
 
 pub fn lookup(source: Source, set: SetRef) -> Vec<Expr> {

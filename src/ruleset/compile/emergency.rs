@@ -1,10 +1,12 @@
 //! The rules of `allow` and `block`. They belong to whoever typed the command, like any hand rule.
 
+use jiff::Timestamp;
+
 use super::cases::{Case, View, cases};
 use super::names::{base_chain, opposite, rule_chain};
 use super::{LOOPBACK, condition, frame, verdict};
-use crate::policy::{Action, Match};
-use crate::ruleset::{Digest, Expr, Rule, Source};
+use crate::policy::{Action, Helper, Match, Service};
+use crate::ruleset::{Digest, Expr, Rule, Source, helper};
 use crate::traffic::{Direction, State};
 
 /// These start the comments by which the rules are known again.
@@ -20,6 +22,7 @@ pub fn rules(
     matches: &Match,
     action: Action,
     reason: &str,
+    end: Option<Timestamp>,
     variants: impl Fn(&[Expr]) -> Vec<Vec<Expr>>,
 ) -> Vec<(String, Rule)> {
     // `nft` prints a comment between quotes, with no way to escape any.
@@ -29,29 +32,31 @@ pub fn rules(
         .collect();
     let comment =
         String::from(if action == Action::Allow { ALLOW_COMMENT } else { BLOCK_COMMENT }) + &reason;
-    let answers = if action == Action::Allow { matches.answers() } else { Vec::new() };
     let mut rules = Vec::new();
-    let all = std::iter::once(matches).chain(&answers);
-    for (matches, &direction) in
-        all.flat_map(|one| one.directions.iter().map(move |way| (one, way)))
+    let parts =
+        if action == Action::Allow { parts(matches) } else { vec![(matches.clone(), None)] };
+    for ((matches, helper), &direction) in
+        parts.iter().flat_map(|part| part.0.directions.iter().map(move |way| (part, way)))
     {
         let spread = |view| {
             cases(matches, direction, view).into_iter().flat_map(|case| {
-                variants(&case.exprs).into_iter().map(move |exprs| Case { exprs, ..case })
+                variants(&[case.exprs, condition::until(end)].concat())
+                    .into_iter()
+                    .map(move |exprs| Case { exprs, ..case })
             })
         };
         for (request, reply) in spread(View::Request).zip(spread(View::Reply)) {
-            let rule = Rule::commented(
-                [&request.exprs[..], &[Expr::COUNTER, verdict(action, request.family)]].concat(),
-                &comment,
-            );
+            let then =
+                helper.map(helper::assign).into_iter().chain([verdict(action, request.family)]);
+            let exprs = request.exprs.iter().cloned().chain([Expr::COUNTER]).chain(then);
+            let rule = Rule::commented(exprs.collect(), &comment);
             if action != Action::Allow {
                 let twin = |passing, is_reply, exprs| {
                     (base_chain(passing).name, twin(&rule, passing, is_reply, exprs))
                 };
                 rules.push(twin(direction, false, request.exprs));
                 rules.extend(
-                    (direction != Direction::Published)
+                    (direction != Direction::Published && !matches.has_owner())
                         .then(|| twin(opposite(direction), true, reply.exprs)),
                 );
             }
@@ -59,6 +64,19 @@ pub fn rules(
         }
     }
     rules
+}
+
+/// What an allow of `matches` lets pass: each service that needs a helper, the others, and the answers.
+fn parts(matches: &Match) -> Vec<(Match, Option<Helper>)> {
+    let only = |services| Match { services, ..matches.clone() };
+    let helped = matches.helped.iter().map(|it| (only(vec![it.clone()]), Helper::of(it.protocol)));
+    // A later rule goes behind an earlier one, so these need not leave out the helped ports.
+    let is_helped = |service: &Service| {
+        matches.helped.contains(&Service { has_helper: true, ..service.clone() })
+    };
+    let others = Vec::from_iter(matches.services.iter().filter(|it| !is_helped(it)).cloned());
+    let others = (matches.helped.is_empty() || !others.is_empty()).then(|| only(others));
+    helped.chain(others.into_iter().chain(matches.answers()).map(|it| (it, None))).collect()
 }
 
 fn twin(block: &Rule, passing: Direction, is_reply: bool, matching: Vec<Expr>) -> Rule {

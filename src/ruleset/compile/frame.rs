@@ -116,7 +116,7 @@ pub(super) fn udp(from: u16, to: u16) -> Service {
 pub(super) fn conditions(family: Family, service: Service, to: Option<&str>) -> Vec<Expr> {
     let to = to.map(|network| Endpoint {
         addresses: network.parse::<IpNet>().into_iter().collect(),
-        sets: Vec::new(),
+        ..Endpoint::default()
     });
     let matches = Match { family: Some(family), services: vec![service], to, ..Match::default() };
     let cases = cases(&matches, Direction::Inbound, View::Request);

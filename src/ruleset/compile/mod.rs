@@ -2,9 +2,11 @@
 
 mod cases;
 pub mod condition;
+pub mod dns_tap;
 mod emergency;
 mod frame;
 pub mod guard;
+mod helpers;
 pub mod names;
 pub mod order;
 mod pin;
@@ -47,7 +49,7 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
     });
     let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
     let rules = policy.into_iter().flat_map(|policy| {
-        policy.rules.iter().map(|rule| rule::compile(rule, policy.defaults.outbound))
+        policy.rules.iter().flat_map(|rule| units(rule, policy.defaults.outbound))
     });
     let drafts = pins.iter().map(pin::compile).chain(frames).chain(rules);
     drafts.for_each(|draft| draft.install(&mut tables));
@@ -72,7 +74,7 @@ pub fn compile_alone(
     mut set: impl FnMut(&SetName, Family) -> Option<Set>,
 ) -> Table {
     let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
-    rule::compile(rule, outbound).install(&mut tables);
+    units(rule, outbound).for_each(|draft| draft.install(&mut tables));
     let [mut table, _] = tables.map(TableBuilder::finish);
     let used = BTreeSet::from_iter(table.rules().flat_map(|(_, rule)| rule.references()));
     for name in BTreeSet::from_iter(rule.sets()) {
@@ -80,6 +82,10 @@ pub fn compile_alone(
         table.sets.extend(Family::ALL.into_iter().filter(is_used).filter_map(|it| set(name, it)));
     }
     table
+}
+
+fn units(rule: &crate::policy::Rule, outbound: Action) -> impl Iterator<Item = Draft> {
+    std::iter::once(rule::compile(rule, outbound)).chain(helpers::compile(rule))
 }
 
 pub fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
@@ -191,6 +197,7 @@ impl TableBuilder {
         for chain in &mut self.table.chains {
             chain.rules.sort_by_key(Rule::slot);
         }
+        self.table.supply();
         order::put_limits_last(&mut self.table);
         self.table
     }

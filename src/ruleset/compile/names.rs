@@ -50,6 +50,12 @@ pub fn rule_chain(direction: Direction, action: Action) -> Chain {
     ))
 }
 
+/// The base chain in which the connections that the policy has allowed get their helpers.
+pub fn helper_chain(direction: Direction) -> Chain {
+    let hook = base_chain(direction).hook.map(|hook| Hook { priority: 1, ..hook });
+    Chain { hook, ..plain_chain(format!("helpers_{}", stem(direction.route()))) }
+}
+
 /// The protected table's chain that sees packets before every other table does.
 pub fn before_chain(direction: Direction) -> Chain {
     let number = match direction {

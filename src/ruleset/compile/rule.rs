@@ -28,8 +28,15 @@ pub fn compile(rule: &Rule, outbound: Action) -> Draft {
                 .filter(|exception| exception.directions.contains(&Direction::Inbound));
             let except = inbound.map(Match::turned_outbound).collect();
             draft.rules.extend(
-                named_draft(&Rule { matches, except, limit: None, log: false, ..rule.clone() })
-                    .rules,
+                named_draft(&Rule {
+                    matches,
+                    except,
+                    limit: None,
+                    cap: None,
+                    log: false,
+                    ..rule.clone()
+                })
+                .rules,
             );
         }
     }
@@ -43,7 +50,7 @@ fn named_draft(rule: &Rule) -> Draft {
 }
 
 fn needs_own_chain(rule: &Rule) -> bool {
-    rule.log || rule.limit.is_some() || !rule.except.is_empty()
+    rule.log || rule.is_limited() || !rule.except.is_empty()
 }
 
 fn draft(rule: &Rule, content: Hash<8>) -> Draft {
@@ -59,7 +66,9 @@ fn draft(rule: &Rule, content: Hash<8>) -> Draft {
         for case in cases(&rule.matches, direction, View::Request) {
             let then =
                 own.clone().map_or(verdict(rule.action, case.family), |chain| Expr::jump(&chain));
-            draft.add(rule_chain(direction, rule.action), 0, case.exprs, [then], name);
+            let mut exprs = case.exprs;
+            exprs.extend(condition::until(rule.expires));
+            draft.add(rule_chain(direction, rule.action), 0, exprs, [then], name);
         }
     }
     draft
@@ -75,34 +84,38 @@ fn own_chain(draft: &mut Draft, rule: &Rule, direction: Direction, chain: &str) 
         steps.extend(cases.into_iter().map(|case| (case.exprs, Expr::Verdict(Verdict::Return))));
     }
     steps.extend(rule.log.then(|| logging(rule.name.as_str())));
-    match rule.limit {
-        None => steps.push((Vec::new(), verdict(rule.action, None))),
-        Some(limit) if !limit.per_source => {
-            steps.push((vec![rate(limit)], verdict(rule.action, None)))
-        }
-        Some(limit) => {
-            for family in Family::ALL {
-                let senders = format!("{chain}_senders_{}", suffix(family));
-                // A sender is forgotten only once its allowance is full again.
-                let refill =
-                    limit.period as u64 * u64::from(limit.burst.div_ceil(limit.count.max(1)));
-                let noted =
-                    condition::note_sender(family, &senders, SetUpdate::UPDATE, vec![rate(limit)]);
-                steps.push((
-                    [condition::family(family), noted].concat(),
-                    verdict(rule.action, None),
-                ));
-                draft.sets.push(Key::address(family).dynamic_set(
-                    senders,
-                    TRACKED_SENDERS,
-                    refill.max(60),
-                ));
-            }
-        }
-    }
+    let passing = within_limits(draft, rule, chain).into_iter();
+    steps.extend(passing.map(|exprs| (exprs, verdict(rule.action, None))));
     for (slot, (exprs, then)) in (0..).zip(steps) {
         draft.add(plain_chain(chain.into()), slot, exprs, [then], rule.name.as_str());
     }
+}
+
+/// The conditions of each kernel rule that lets by what is within the limits of `rule`. The cap comes
+/// first, so that connections over it use up none of the rate.
+fn within_limits(draft: &mut Draft, rule: &Rule, chain: &str) -> Vec<Vec<Expr>> {
+    let cap = rule.cap.map(|cap| condition::cap(cap.connections));
+    if !rule.limit.is_some_and(|it| it.per_source) && !rule.cap.is_some_and(|it| it.per_source) {
+        return vec![cap.into_iter().chain(rule.limit.map(rate)).collect()];
+    }
+    let for_family = |family| {
+        let mut exprs = condition::family(family);
+        let mut for_each_sender = |kind, op, limit, seconds| {
+            let set = format!("{chain}_{kind}_{}", suffix(family));
+            exprs.extend(condition::note_sender(family, &set, op, vec![limit]));
+            draft.sets.push(Key::address(family).dynamic_set(set, TRACKED_SENDERS, seconds));
+        };
+        if let Some(cap) = cap.clone() {
+            for_each_sender("open", SetUpdate::ADD, cap, None);
+        }
+        if let Some(limit) = rule.limit {
+            // A sender is forgotten only once its allowance is full again.
+            let refill = limit.period as u64 * u64::from(limit.burst.div_ceil(limit.count.max(1)));
+            for_each_sender("senders", SetUpdate::UPDATE, rate(limit), Some(refill.max(60)));
+        }
+        exprs
+    };
+    Family::ALL.map(for_family).into()
 }
 
 /// The conditions and the statement of a rule that logs under `name`.

@@ -62,7 +62,7 @@ pub fn count_instead_of_deleting(table: &mut Table) -> bool {
     needed.retain(|name, _| table.set(name).is_none());
     let sets = needed
         .into_iter()
-        .map(|(name, family)| Key::address(family).dynamic_set(name, SENDERS, SECONDS));
+        .map(|(name, family)| Key::address(family).dynamic_set(name, SENDERS, Some(SECONDS)));
     table.sets.extend(sets);
     true
 }

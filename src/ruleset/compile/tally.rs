@@ -60,6 +60,9 @@ enum Section {
 enum Detail {
     /// Both addresses, the protocol, the port and the interface.
     Whole(Family),
+    /// The server, its service, and the user and group that dial it. `nft` can name no key of more
+    /// than five parts, so an outbound flow is noted here as well.
+    Owner(Family),
     Service,
     Peer(Family),
     Protocol,
@@ -102,7 +105,10 @@ impl Tally {
                 FlowKind::Connection if section != Section::Other => vec![Detail::Service],
                 _ => vec![Detail::Peer(v4), Detail::Peer(v6)],
             };
-            [vec![Detail::Whole(v4), Detail::Whole(v6)], coarse, vec![Detail::Protocol]]
+            let has_owners = self.direction == Direction::Outbound && self.post != Post::Invalid;
+            let owners =
+                if has_owners { vec![Detail::Owner(v4), Detail::Owner(v6)] } else { Vec::new() };
+            [owners, vec![Detail::Whole(v4), Detail::Whole(v6)], coarse, vec![Detail::Protocol]]
                 .concat()
                 .into_iter()
                 .map(page)
@@ -125,7 +131,8 @@ impl Tally {
             for (only_if, sources) in page.keys() {
                 let key = Vec::from_iter(sources.into_iter().zip(page.parts()));
                 let note = condition::count_by(&key, &set(page));
-                let exprs = [only_if, note, vec![Expr::Verdict(Verdict::Return)]].concat();
+                let done = (!page.has_owners()).then_some(Expr::Verdict(Verdict::Return));
+                let exprs = [only_if, note, Vec::from_iter(done)].concat();
                 rules.push((self.chain(page.section), exprs));
             }
         }
@@ -168,6 +175,7 @@ impl Page {
     pub fn names(self) -> [String; 2] {
         let detail = match self.detail {
             Detail::Whole(family) => suffix(family).into(),
+            Detail::Owner(family) => format!("owners_{}", suffix(family)),
             Detail::Service => "services".into(),
             Detail::Peer(family) => format!("peers_{}", suffix(family)),
             Detail::Protocol => "protocols".into(),
@@ -177,20 +185,25 @@ impl Page {
     }
 
     pub fn set(self, name: String) -> Set {
-        Key::joined(&self.parts()).dynamic_set(name, self.size(), KEPT_FOR.as_secs())
+        Key::joined(&self.parts()).dynamic_set(name, self.size(), Some(KEPT_FOR.as_secs()))
     }
 
     /// How many notes it holds.
     pub fn size(self) -> u32 {
         match (self.detail, self.kind()) {
-            (Detail::Whole(_), FlowKind::Connection) => 4096,
+            (Detail::Whole(_) | Detail::Owner(_), FlowKind::Connection) => 4096,
             _ => 1024,
         }
     }
 
     /// Whether a note is here because an earlier page was full.
     pub fn is_overflow(self) -> bool {
-        !matches!(self.detail, Detail::Whole(_))
+        !matches!(self.detail, Detail::Whole(_) | Detail::Owner(_))
+    }
+
+    /// Whether it only says who has sent the flows of the other pages.
+    pub fn has_owners(self) -> bool {
+        matches!(self.detail, Detail::Owner(_))
     }
 
     /// `element` has the attributes of one element of a dump.
@@ -204,6 +217,12 @@ impl Page {
                 from: address(family, from),
                 to: address(family, to),
                 interface: Some(wire::text(interface)),
+                ..serving(flow, *protocol, port)
+            },
+            (Detail::Owner(family), [to, [protocol], port, user, group]) => Flow {
+                to: address(family, to),
+                user: (*user).try_into().ok().map(u32::from_ne_bytes),
+                group: (*group).try_into().ok().map(u32::from_ne_bytes),
                 ..serving(flow, *protocol, port)
             },
             (Detail::Service, [[protocol], port]) => serving(flow, *protocol, port),
@@ -236,6 +255,9 @@ impl Page {
                 let address = Key::address(family);
                 vec![address, address, Key::PROTOCOL, Key::PORT, Key::INTERFACE]
             }
+            Detail::Owner(family) => {
+                vec![Key::address(family), Key::PROTOCOL, Key::PORT, Key::USER, Key::GROUP]
+            }
             Detail::Service => vec![Key::PROTOCOL, Key::PORT],
             Detail::Peer(family) => vec![Key::address(family)],
             Detail::Protocol => vec![Key::PROTOCOL],
@@ -264,6 +286,14 @@ impl Page {
                     (only_if, vec![from, to, Source::PROTOCOL, port, interface])
                 };
                 ports(direction).into_iter().map(whole).collect()
+            }
+            Detail::Owner(family) => {
+                let owner = |(only_if, port)| {
+                    let key =
+                        [ends(family)[1], Source::PROTOCOL, port, Source::USER, Source::GROUP];
+                    ([condition::family(family), only_if].concat(), key.into())
+                };
+                ports(direction).into_iter().map(owner).collect()
             }
             Detail::Service => {
                 let service = |(only_if, port)| (only_if, vec![Source::PROTOCOL, port]);

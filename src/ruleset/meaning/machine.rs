@@ -5,8 +5,8 @@ use super::{Evaluator, Step};
 use crate::policy::Action;
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
-    AddressType, Comparison, Expr, RateLimit, Register, Rule, Set, SetRef, Source,
-    VERDICT_REGISTER, Verdict, number,
+    AddressType, Comparison, Expr, Register, Rule, Set, SetRef, Source, VERDICT_REGISTER, Verdict,
+    number,
 };
 use crate::traffic::{Byte, Family, Field, Span, State, Traffic, largest};
 
@@ -56,7 +56,13 @@ impl<'a, 't> Machine<'a, 't> {
             matching: stand_in.cloned().unwrap_or(Traffic::EVERYTHING),
             branches: Vec::new(),
         };
-        for (position, expr) in rule.exprs().iter().enumerate() {
+        let (timing, end) = rule.test_of_time().unzip();
+        if let Some(end) = end.filter(|_| !evaluator.cache.is_of_the_moment) {
+            machine.require(&Traffic::until(end));
+        }
+        let timing = timing.unwrap_or_default();
+        for (position, expr) in rule.exprs().iter().enumerate().filter(|it| !timing.contains(&it.0))
+        {
             machine.position = position;
             if let Some(step) = machine.execute(expr) {
                 machine.apply_comparisons();
@@ -101,9 +107,14 @@ impl<'a, 't> Machine<'a, 't> {
             Expr::Lookup { register, set, negated, into } => {
                 return self.lookup(*register, set, *negated, *into);
             }
-            Expr::Limit(limit) => self.limit(limit, false),
+            Expr::Limit(_) => self.limit(expr, false),
+            _ if expr.cap().is_some() && self.rule.is_compiled_here() => self.limit(expr, false),
+            _ if expr.loads_ipsec_route() && self.rule.is_compiled_here() => {
+                self.write(abi::OWN_REGISTER, Field::OUT_IPSEC.bytes().collect())
+            }
+            _ if expr.helper().is_some() => {}
             Expr::SetUpdate(update) => match &update.exprs[..] {
-                [Expr::Limit(limit)] if !update.negated => self.limit(limit, true),
+                [limit] if limit.limits() && !update.negated => self.limit(limit, true),
                 _ => self.require(&self.undecided(0)),
             },
             Expr::Object { kind: abi::COUNTER_OBJECT, .. }
@@ -170,6 +181,12 @@ impl<'a, 't> Machine<'a, 't> {
         if op == Comparison::Equal && Field::FAMILY.bytes().eq(bytes.iter().copied()) {
             self.family = Family::numbered(value);
         }
+        let flags = [Field::IN_IPSEC, Field::OUT_IPSEC];
+        if let Some(flag) = flags.iter().find(|it| it.bytes().eq(bytes.iter().copied()))
+            && op == Comparison::Equal
+        {
+            return self.require(&flag.flag(value != 0));
+        }
         let (span, negated) = match op {
             Comparison::Equal | Comparison::NotEqual => {
                 (Span::one(value), op == Comparison::NotEqual)
@@ -200,7 +217,9 @@ impl<'a, 't> Machine<'a, 't> {
             return None;
         };
         let key = self.read(register, found.key_len as usize);
-        let readable = (self.evaluator.cache.trusts_volatile_sets || !found.is_volatile())
+        let subject = found.subject();
+        let readable = (self.evaluator.cache.is_of_the_moment || !found.is_volatile())
+            && (subject.is_none() || self.rule.is_compiled_here())
             && found.elements.iter().all(|element| element.span().is_some());
         if into == Some(VERDICT_REGISTER) {
             self.verdict_map(found, readable.then_some(&key));
@@ -209,7 +228,11 @@ impl<'a, 't> Machine<'a, 't> {
         let inside = match (readable, set) {
             (false, _) => self.undecided(0),
             (true, SetRef::Inline(_)) => self.reading(&key, &found.spans()),
-            (true, SetRef::Named(_)) => self.evaluator.members(found, key),
+            (true, SetRef::Named(_)) => {
+                let resolved =
+                    subject.map(|subject| self.evaluator.resolved(&subject, found, &key));
+                &self.evaluator.members(found, key) | &resolved.unwrap_or_default()
+            }
         };
         self.require(&if negated { !&inside } else { inside });
         if let Some(into) = into {
@@ -239,15 +262,24 @@ impl<'a, 't> Machine<'a, 't> {
     }
 
     /// A limit on what is accepted can be compared with another. Any other may hold or fail.
-    fn limit(&mut self, limit: &RateLimit, per_source: bool) {
+    fn limit(&mut self, limit: &Expr, per_source: bool) {
         let mut later = self.rule.exprs()[self.position + 1..]
             .iter()
             .filter(|expr| !matches!(expr, Expr::Counter { .. }));
-        let accepts = matches!(later.next(), Some(Expr::Verdict(Verdict::Accept)));
-        if !accepts || !limit.is_plain() {
-            return self.require(&self.undecided(0));
-        }
-        self.require(&Traffic::below_limit(limit.count, limit.seconds, limit.burst, per_source));
+        // One of our own caps may have a rate behind it.
+        let is_cap = limit.cap().is_some();
+        let next = if is_cap { later.next_back() } else { later.next() };
+        let accepts = matches!(next, Some(Expr::Verdict(Verdict::Accept)));
+        let within = match limit {
+            Expr::Limit(rate) if rate.is_plain() => {
+                Some(Traffic::below_limit(rate.count, rate.seconds, rate.burst, per_source))
+            }
+            _ if self.rule.is_compiled_here() => {
+                limit.cap().map(|it| Traffic::below_cap(it, per_source))
+            }
+            _ => None,
+        };
+        self.require(&within.filter(|_| accepts).unwrap_or_else(|| self.undecided(0)));
     }
 
     fn load(&mut self, source: Source) -> Vec<Byte> {
@@ -257,6 +289,7 @@ impl<'a, 't> Machine<'a, 't> {
             Source::OUT_INTERFACE => field(Field::OUT_INTERFACE),
             Source::FAMILY => field(Field::FAMILY),
             Source::PROTOCOL => field(Field::PROTOCOL),
+            Source::FROM_IPSEC if self.rule.is_compiled_here() => field(Field::IN_IPSEC),
             Source::Payload { base, offset, len } => (offset..offset.saturating_add(len.min(64)))
                 .filter_map(|offset| self.header_byte(base, offset))
                 .collect(),

@@ -21,7 +21,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Table};
-use crate::traffic::{Byte, Direction, Family, Span, Traffic};
+use crate::policy::{Account, Resolvable};
+use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic};
 pub use exit::Exit;
 use machine::Machine;
 pub use ordinary::{first_packet, opening, openings, ordinary, unremarkable};
@@ -37,8 +38,8 @@ type Members = (Arc<Vec<Element>>, Traffic);
 /// Work that holds for any table, kept so that comparing similar tables costs little.
 #[derive(Default)]
 pub struct Cache {
-    /// Whether a set that packets or time change is read as it is now, rather than as undecided.
-    trusts_volatile_sets: bool,
+    /// Whether the time, and the sets that packets or the DNS change, are taken to stay as they are.
+    is_of_the_moment: bool,
     /// By name, the units that stand in for many rules. Each matches only within this traffic.
     stand_ins: FxHashMap<String, Traffic>,
     /// The outcomes of rules that name no set or chain, and so mean the same in every table.
@@ -70,7 +71,7 @@ pub struct Evaluator<'t> {
 impl Cache {
     /// For questions about this moment, as opposed to promises about the future.
     pub fn of_the_moment() -> Self {
-        Self { trusts_volatile_sets: true, ..Self::default() }
+        Self { is_of_the_moment: true, ..Self::default() }
     }
 
     pub fn with_stand_ins(stand_ins: impl IntoIterator<Item = (String, Traffic)>) -> Self {
@@ -244,6 +245,28 @@ impl<'t> Evaluator<'t> {
         });
         let aliases = self.aliases.iter().filter(|alias| alias.origin() == set.name);
         origin.chain(aliases.map(|alias| own(alias))).fold(own(set), |all, more| &all | &more)
+    }
+
+    /// The traffic whose `key` is one of those that the host resolves `subject` to, in its `set`.
+    ///
+    /// An account goes by its id where that is known, so that two names for one id are the same.
+    fn resolved(&self, subject: &Resolvable, set: &Set, key: &[Byte]) -> Traffic {
+        let owned_by = |field: Field, account: &Account| {
+            let id = set.id().map(|id| field.labelled(id.into(), account.as_str()));
+            field.is(id.unwrap_or_else(|| field.symbol(account.as_str())))
+        };
+        let name = match subject {
+            Resolvable::User(user) => return owned_by(Field::USER, user),
+            Resolvable::Group(group) => return owned_by(Field::GROUP, group),
+            Resolvable::Name(name) => name,
+        };
+        let is_sender = Field::from(set.family()).bytes().eq(key.iter().copied());
+        let field = if is_sender { Field::FROM_NAME } else { Field::TO_NAME };
+        let by_name = field.is(field.symbol(name.as_str()));
+        match self.cache.is_of_the_moment {
+            true => &by_name | &self.cache.members(&set.resolved, key.into()),
+            false => by_name,
+        }
     }
 
     fn own_members(&self, set: &Set, key: Vec<Byte>) -> Traffic {

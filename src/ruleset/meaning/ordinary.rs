@@ -99,6 +99,12 @@ pub fn unremarkable(traffic: &Traffic) -> Traffic {
         address(Field::to),
         address(Field::dialled),
         Field::SOURCE_PORT.is(EPHEMERAL_PORTS.last - 7),
+        Field::FROM_NAME.is(0u8),
+        Field::TO_NAME.is(0u8),
+        Field::USER.is(u32::MAX),
+        Field::GROUP.is(u32::MAX),
+        Field::IN_IPSEC.is(0u8),
+        Field::OUT_IPSEC.is(0u8),
     ];
     plain.iter().fold(traffic.clone(), |traffic, plain| {
         if traffic.overlaps(plain) { &traffic & plain } else { traffic }

@@ -35,8 +35,8 @@ numbers! {
     }
     elements { SET = 2, LIST = 3, SET_ID = 4 }
     element {
-        KEY = 1, DATA = 2, FLAGS = 3, EXPIRATION = 5, EXPRESSION = 7, PAD = 8, OBJECT = 9,
-        EXPRESSIONS = 11
+        KEY = 1, DATA = 2, FLAGS = 3, EXPIRATION = 5, USERDATA = 6, EXPRESSION = 7, PAD = 8,
+        OBJECT = 9, EXPRESSIONS = 11
     }
     object { NAME = 2, TYPE = 3, DATA = 4, USERDATA = 8 }
     flowtable { NAME = 2, HOOK = 3, FLAGS = 7 }
@@ -58,11 +58,15 @@ numbers! {
     objref { TYPE = 1, NAME = 2, REGISTER = 3, SET = 4, SET_ID = 5 }
     counter { BYTES = 1, PACKETS = 2 }
     limit { COUNT = 1, SECONDS = 2, BURST = 3, TYPE = 4, FLAGS = 5 }
-    log { PREFIX = 2, LEVEL = 5 }
+    log { GROUP = 1, PREFIX = 2, LEVEL = 5 }
     reject { TYPE = 1, CODE = 2 }
     immediate { INTO = 1, DATA = 2 }
     exthdr { INTO = 1, TYPE = 2, OFFSET = 3, LEN = 4, FLAGS = 5, OP = 6, FROM = 7 }
     socket { KEY = 1, INTO = 2 }
+    rt { INTO = 1, KEY = 2 }
+    byteorder { FROM = 1, INTO = 2, OP = 3, LEN = 4, SIZE = 5 }
+    connlimit { COUNT = 1, FLAGS = 2 }
+    helper { NAME = 1, FAMILY = 2, PROTOCOL = 3 }
     osf { FLAGS = 3 }
     quota { FLAGS = 2, CONSUMED = 4 }
     offload { FLOWTABLE = 1 }
@@ -78,8 +82,13 @@ pub const DYNSET_HAS_EXPRESSIONS: u32 = 0x2;
 pub const QUOTA_IS_DEPLETED: u32 = 0x2;
 pub const LOG_LEVEL_DEFAULT: u32 = 4;
 pub const SOURCE_NAT: u32 = 0;
+/// The last of the four wide registers, which `nft` leaves alone unless a key is over 48 bytes long.
+pub const OWN_REGISTER: u32 = 4;
+pub const ROUTE_IS_IPSEC: u32 = 4;
+pub const TO_NETWORK_ORDER: u32 = 1;
 pub const COUNTER_OBJECT: u32 = 1;
 pub const QUOTA_OBJECT: u32 = 2;
+pub const HELPER_OBJECT: u32 = 3;
 pub const SYNPROXY_OBJECT: u32 = 10;
 
 pub const DROP: i32 = 0;

@@ -12,7 +12,7 @@ mod write;
 mod write_expr;
 
 pub use attr::{Attrs, Message, Writer, text};
-pub use read::Reader;
+pub use read::{Reader, SetReader};
 pub use write::{Binding, Encoder, Purpose};
 
 use super::{Digest, Element, Expr, Ruleset, Verdict};

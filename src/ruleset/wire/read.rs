@@ -22,7 +22,7 @@ pub struct Reader {
 struct Draft {
     table: Table,
     chains: Named<ChainDraft>,
-    sets: Named<SetDraft>,
+    sets: Named<SetReader>,
 }
 
 struct ChainDraft {
@@ -38,7 +38,8 @@ struct RuleDraft {
     owner: Option<Owner>,
 }
 
-struct SetDraft {
+/// Collects the elements of one set.
+pub struct SetReader {
     set: Set,
     /// An interval is two elements: its first key, and the key after its last.
     starts: Vec<Element>,
@@ -98,16 +99,16 @@ impl Draft {
             message::NEW_CHAIN => {
                 self.chains.push(attrs.text(chain::NAME)?, ChainDraft::new(attrs)?)
             }
-            message::NEW_SET => self.sets.push(attrs.text(set::NAME)?, SetDraft::new(attrs)?),
-            message::NEW_ELEMENTS => {
-                let set = self.sets.get(&attrs.text(elements::SET)?)?;
-                attrs.nested(elements::LIST).for_each(|(_, element)| set.add(Attrs(element)));
-            }
+            message::NEW_SET => self.sets.push(attrs.text(set::NAME)?, SetReader::new(attrs)?),
+            message::NEW_ELEMENTS => self.sets.get(&attrs.text(elements::SET)?)?.add_all(attrs),
             message::NEW_RULE => {
                 let unit =
                     attrs.u32(stored::UNIT).and_then(|index| units.get(index as usize)?.clone());
-                self.chains.get(&attrs.text(rule::CHAIN)?)?.rules.push(RuleDraft {
-                    exprs: read_expr::exprs(attrs.nested(rule::EXPRESSIONS)),
+                let chain = attrs.text(rule::CHAIN)?;
+                let mut exprs = read_expr::exprs(attrs.nested(rule::EXPRESSIONS));
+                read_expr::restore_compiled(&mut exprs, &chain);
+                self.chains.get(&chain)?.rules.push(RuleDraft {
+                    exprs,
                     userdata: attrs.get(rule::USERDATA).unwrap_or_default().into(),
                     handle: attrs.u64(rule::HANDLE),
                     owner: unit
@@ -150,7 +151,7 @@ impl Draft {
         }
         let named =
             self.sets.items.into_iter().flatten().filter(|draft| !draft.set.has(Set::ANONYMOUS));
-        Table { sets: named.map(SetDraft::finish).collect(), ..self.table }
+        Table { sets: named.map(SetReader::finish).collect(), ..self.table }
     }
 
     /// Moves anonymous sets and chains into the rules that use them.
@@ -207,7 +208,7 @@ impl ChainDraft {
     }
 }
 
-impl SetDraft {
+impl SetReader {
     fn new(attrs: Attrs<'_>) -> Option<Self> {
         use set::*;
         // Newer kernels also list statistics, which they refuse as input.
@@ -230,10 +231,20 @@ impl SetDraft {
             key_len: attrs.u32(KEY_LEN)?,
             attrs: attrs.keeping(|kind, value| settings.contains(&kind) && !value.is_empty()),
             elements: Arc::default(),
+            resolved: Arc::default(),
             ours: attrs.get(stored::OURS).is_some(),
             alias: None,
         };
-        Some(Self { set, starts: Vec::new(), ends: Vec::new() })
+        Some(Self::of(set))
+    }
+
+    pub fn of(set: Set) -> Self {
+        Self { set, starts: Vec::new(), ends: Vec::new() }
+    }
+
+    /// Adds the elements of a message with these attributes.
+    pub fn add_all(&mut self, attrs: Attrs<'_>) {
+        attrs.nested(elements::LIST).for_each(|(_, element)| self.add(Attrs(element)));
     }
 
     fn add(&mut self, attrs: Attrs<'_>) {
@@ -256,7 +267,7 @@ impl SetDraft {
         self.starts.push(element);
     }
 
-    fn finish(self) -> Set {
+    pub fn finish(self) -> Set {
         let Self { set, starts: mut elements, mut ends } = self;
         // Stable, because elements without a key can be replayed only in the order of the dump.
         elements.sort_by_key(|element| (element.span().is_none(), element.span()));
@@ -272,8 +283,10 @@ impl SetDraft {
                 last = first.saturating_sub(1);
             }
         }
+        // A hash table that grows during a dump lists some elements twice.
+        elements.dedup_by(|a, b| a.span().is_some() && a.span() == b.span());
         elements.shrink_to_fit();
-        Set { elements: Arc::new(elements), ..set }
+        Set { elements: Arc::new(elements), ..set }.into_listed()
     }
 }
 

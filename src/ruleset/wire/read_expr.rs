@@ -136,6 +136,31 @@ pub fn verdict(data: Attrs<'_>) -> Option<Verdict> {
     }
 }
 
+/// Kernels differ in the order of attributes, and in whether they list one that is zero. What the agent
+/// has compiled must read back as it was written, while a hand rule keeps its form, and so its id.
+pub fn restore_compiled(exprs: &mut [Expr], chain: &str) {
+    use byteorder::{FROM, INTO, LEN, OP, SIZE};
+    for expr in exprs {
+        if let Expr::SetUpdate(update) = expr {
+            restore_compiled(&mut update.exprs, chain);
+        }
+        let Expr::Other { name, attrs } = expr else { continue };
+        let listed = Attrs(attrs);
+        let is_ours = |kind| listed.u32(kind) == Some(OWN_REGISTER);
+        let order: &[u16] = match name.as_str() {
+            "byteorder" if is_ours(FROM) => &[FROM, INTO, OP, LEN, SIZE],
+            "rt" if is_ours(rt::INTO) => &[rt::KEY, rt::INTO],
+            "connlimit" if chain.starts_with("rule_") => &[connlimit::COUNT, connlimit::FLAGS],
+            _ => continue,
+        };
+        if listed.has_only(order) {
+            *attrs = Writer::attrs(|out| {
+                order.iter().for_each(|kind| out.u32(*kind, listed.u32(*kind).unwrap_or(0)));
+            });
+        }
+    }
+}
+
 /// The kernel lists some attributes that it refuses as input.
 fn replayable(name: &str, attrs: Attrs<'_>) -> Raw {
     match name {

@@ -264,7 +264,9 @@ impl Encoder {
             }
             mark(out, purpose, set.ours);
         });
-        if !identity {
+        if self.purpose == Purpose::Kernel {
+            self.elements(message::NEW_ELEMENTS, set, binding, set.as_loaded().elements.iter());
+        } else if !identity {
             self.elements(message::NEW_ELEMENTS, set, binding, set.elements.iter());
         } else if !set.is_volatile() {
             // Hash tables list their elements in an order of their own.

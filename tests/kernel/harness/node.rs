@@ -192,9 +192,10 @@ fn without_recorder(block: &str) -> Option<String> {
         RECORDER_COMMENTS.iter().any(|it| line.ends_with(&format!("comment \"{it}\"")))
     };
     let lines = Vec::from_iter(block.lines().filter(|line| !is_recorder(line)));
+    let own_lines = if block.trim_start().starts_with("chain _flows_dns_") { 3 } else { 2 };
     let (kind, name) = block.trim_start().split_once(' ').unwrap_or_default();
     let is_named_so = name.starts_with("_flows_") || name.starts_with("_trial_");
-    (!is_named_so || (kind == "chain" && lines.len() > 2)).then(|| lines.join("\n"))
+    (!is_named_so || (kind == "chain" && lines.len() > own_lines)).then(|| lines.join("\n"))
 }
 
 /// Leaves out the elements that packets put in fwagent's own sets: the senders of a pin or a limit,

@@ -236,6 +236,7 @@ impl Machine {
             snapshots,
             approvals: self.approvals.iter().enumerate().map(file).collect(),
             networks: Vec::new(),
+            resolved: Default::default(),
             shortfall: Shortfall::default(),
             warnings: Vec::new(),
             failures: Vec::new(),
@@ -303,7 +304,7 @@ impl Machine {
         match operation {
             Operation::Check { .. } => {}
             Operation::SetHold(hold) => self.writing()?.records.hold = Some(hold),
-            Operation::Recount(_, next) => {
+            Operation::Upkeep(_, next) => {
                 let seen = self.writing()?.load(next);
                 self.save_seen(seen)?;
             }

@@ -52,7 +52,7 @@ fn pin(name: &str, port: u16) -> Pin {
 fn source(rules: impl IntoIterator<Item = policy::Rule>) -> Policy {
     let mut rules: Vec<_> = rules.into_iter().map(Arc::new).collect();
     rules.sort_by_key(|rule| rule.name.to_string());
-    Policy { defaults: Defaults::default(), sets: Default::default(), rules }
+    Policy { defaults: Defaults::default(), sets: Default::default(), rules, keeps: [].into() }
 }
 
 /// The members are the last bytes of addresses in 198.51.100.0/24.
