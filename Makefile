@@ -23,7 +23,8 @@ demo:
 	scripts/demo $(TARGET)/debug/fwagent
 
 test:
-	@scripts/need $(NETWORK_TOOLS) $(FAULT_TOOLS) iptables-legacy promtool
+	@scripts/need $(NETWORK_TOOLS) $(FAULT_TOOLS) dnsmasq iptables-legacy promtool
+	@/usr/bin/python3 -c 'import pyftpdlib' 2>/dev/null || scripts/need python3-pyftpdlib
 	@scripts/unpack-firewalls
 	cargo test --locked
 	@scripts/test-scale

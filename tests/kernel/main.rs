@@ -29,6 +29,7 @@ mod language;
 mod pin_guards;
 mod pins;
 mod published;
+mod real_hosts;
 mod recovery;
 mod render;
 mod review;

@@ -67,7 +67,7 @@ fn policy(rng: &mut Rng) -> String {
         .set("office", &some(rng, ADDRESSES, 6))
         .set("partners", &some(rng, ADDRESSES, 2))
         .set("nobody", &[""; 0]);
-    for index in 0..rng.usize(4..16) {
+    for index in 0..rng.usize(4..12) {
         source = source.rule(&format!("rule-{index}"), &rule(rng));
     }
     let game = "[{ protocol: udp, port: 27015-27020 }, { protocol: tcp, port: 27015 }]";
@@ -90,7 +90,11 @@ fn rule(rng: &mut Rng) -> String {
     }
     if action == "allow" && rng.u8(..3) == 0 {
         let rate = one(rng, &["5/second", "10/minute", "100/hour", "1/day"]);
-        keys.push(format!("limit: {{ rate: {rate}{} }}", one(rng, &["", ", per: source"])));
+        let (cap, per) = (one(rng, &["", ", connections: 20"]), one(rng, &["", ", per: source"]));
+        keys.push(format!("limit: {{ rate: {rate}{cap}{per} }}"));
+    }
+    if rng.u8(..5) == 0 {
+        keys.push("expires: 2400-01-01T00:00:00Z".into());
     }
     if rng.u8(..5) == 0 {
         keys.push("log: true".into());
@@ -109,7 +113,7 @@ fn conditions(rng: &mut Rng, direction: &str) -> String {
         }
         2 => keys.extend([list(rng, "port", PORTS), list(rng, "source_port", PORTS)]),
         3 => keys.push(list(rng, "protocol", &["vrrp", "esp", "47", "udp", "tcp"])),
-        4 => keys.push(list(rng, "service", &["ssh", "https", "dns", "game"])),
+        4 => keys.push(list(rng, "service", &["ssh", "https", "dns", "game", "ftp", "tftp"])),
         5 => keys.push(list(rng, "icmp_type", &["echo-request", "echo-reply", "time-exceeded"])),
         _ => {}
     }
@@ -123,6 +127,13 @@ fn conditions(rng: &mut Rng, direction: &str) -> String {
     }
     if rng.u8(..4) == 0 {
         keys.push(list(rng, "interface", &["eth0", "lan0", "wg*", "br-*"]));
+    }
+    if rng.u8(..6) == 0 {
+        keys.push(format!("ipsec: {}", rng.bool()));
+    }
+    if direction == "outbound" && rng.u8(..3) == 0 {
+        let key = one(rng, &["user", "group"]);
+        keys.push(list(rng, key, &["nobody-here", "no-one"]));
     }
     if direction == "forward" && rng.bool() {
         keys.push(list(rng, "out_interface", &["eth1", "veth*"]));

@@ -10,6 +10,10 @@ pub enum Family {
     V6,
 }
 
+impl Family {
+    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
     Tcp,

@@ -33,12 +33,21 @@ pub fn sshd(node: &Node, port: u16) {
     start(node, port, &format!("{as_git} /usr/sbin/sshd -D -e -p {port}"));
 }
 
+/// Serves `files/file` by FTP on this port, and by TFTP.
+pub fn file_servers(node: &Node, ftp_port: u16) {
+    write("files/file", "Several blocks of TFTP.\n".repeat(200));
+    let ftp = "/usr/bin/python3 -m pyftpdlib --interface :: --directory files";
+    start(node, ftp_port, &format!("{ftp} --port {ftp_port}"));
+    let tftp = format!("--enable-tftp --tftp-root={LAB}/files");
+    start(node, 53, &format!("dnsmasq --no-daemon --conf-file=/dev/null --no-resolv {tftp}"));
+}
+
 pub fn ssh_keygen(file: &str) {
     let mut keygen = command(&format!("ssh-keygen -q -t ed25519 -f {file} -N"));
     Run::of(spawn(keygen.arg(""))).exits(0);
 }
 
-fn start(node: &Node, port: u16, line: &str) {
+pub(super) fn start(node: &Node, port: u16, line: &str) {
     let mut server = node.spawn(command(line).stdout(Stdio::null()).stderr(Stdio::inherit()));
     eventually("the server listens", || {
         assert!(server.try_wait().unwrap().is_none(), "`{line}` exited");

@@ -59,6 +59,11 @@ impl Source {
         source
     }
 
+    /// A set of host names, from the `keys` of its one entry.
+    pub fn names(&self, name: &str, keys: &str) -> Self {
+        self.set(name, &[format!("{{ {keys} }}")])
+    }
+
     pub fn without(&self, name: &str) -> Self {
         let mut source = self.clone();
         source.rules.remove(name).expect("no such rule");

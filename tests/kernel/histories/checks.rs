@@ -1,5 +1,6 @@
 //! The guarantees, as statements about the packets of a history.
 
+use super::intent::Circumstances;
 use super::model::{hook_of, peer_of};
 use super::{History, Model};
 use crate::harness::*;
@@ -39,6 +40,12 @@ impl History<'_> {
         self.check_invalid("G2", |packet| {
             is.allows(packet) || !was.allows(packet) || follows_the_feed(packet)
         });
+        for other in Circumstances::OTHERS {
+            let [was, is] = [before, &after].map(|model| model.under(other));
+            self.check(&format!("G2 under {other:?}"), |packet| {
+                is.allows(packet) || !was.allows(packet) || follows_the_feed(packet)
+            });
+        }
         let steady = Vec::from_iter(
             self.packets
                 .iter()
@@ -65,6 +72,15 @@ impl History<'_> {
         self.check_invalid("G3", |packet| {
             !is.allows(packet) || was.allows(packet) || self.intent.allows_invalid(packet)
         });
+        for other in Circumstances::OTHERS {
+            let [was, is] = [before, after].map(|model| model.under(other));
+            self.check(&format!("G3 under {other:?}"), |packet| {
+                !is.allows(packet)
+                    || was.allows(packet)
+                    || self.intent.allows_under(other, packet)
+                    || is_pinned(packet)
+            });
+        }
         self.check("G4", |packet| after.allows(packet) || !is_pinned(packet));
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nix::sys::signal::Signal;
 
 use super::checks::is_pinned;
-use super::intent::{PEERS, PORTS, pick};
+use super::intent::{Circumstances, PEERS, PORTS, pick};
 use super::{History, Model};
 use crate::harness::*;
 
@@ -32,9 +32,13 @@ impl History<'_> {
         }
         self.host.assert_untouched(|| self.host.sync().settled());
         let model = Model::read(self.host);
-        self.check("the source is live", |packet| {
-            model.allows(packet) == (self.intent.allows(packet) || is_pinned(packet))
-        });
+        for each in [Circumstances::default()].into_iter().chain(Circumstances::OTHERS) {
+            let model = model.under(each);
+            self.check(&format!("the source is live under {each:?}"), |packet| {
+                model.allows(packet)
+                    == (self.intent.allows_under(each, packet) || is_pinned(packet))
+            });
+        }
     }
 
     pub fn commit_and_roll_back(&mut self) {

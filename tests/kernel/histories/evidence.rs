@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::intent::Circumstances;
 use super::model::peer_of;
 use super::reader::{covers, direction};
 use super::{History, Model};
@@ -50,8 +51,12 @@ impl History<'_> {
                 !cut.contains(&packet)
                     || (would_drop.contains(&key(packet)) && dropped.contains(&key(packet)))
             });
+            let later = [2425, 2475].map(|year| Circumstances { year: Some(year), uid: 0 });
+            let later = later.map(|then| (before.under(then), after.under(then)));
             self.check("G12: `flows` foretells no other", |packet| {
-                is_cut(packet) || !would_drop.contains(&key(packet))
+                is_cut(packet)
+                    || later.iter().any(|(was, is)| was.allows(packet) && !is.allows(packet))
+                    || !would_drop.contains(&key(packet))
             });
         }
     }

@@ -12,6 +12,26 @@ pub const PORTS: [u16; 5] = [22, 80, 443, 5432, 8080];
 pub const HOOKS: [&str; 6] = ["input", "input", "input", "output", "forward", "published"];
 pub const FEED: &str = "feed";
 const SETS: [&str; 2] = ["red", "blue"];
+/// The name of `OFFICE`.
+pub const NAME: &str = "office.example.org";
+/// The years in which rules end. Real packets come after the first.
+const ENDS: [Option<u16>; 6] = [None, None, None, Some(2001), Some(2400), Some(2450)];
+const USERS: [Option<(&str, u32)>; 3] = [None, Some(("root", 0)), Some(("git", 1000))];
+
+/// What a packet's fate depends on beside its headers. By default, those of a real packet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub year: Option<u16>,
+    pub uid: u32,
+}
+
+impl Circumstances {
+    pub const OTHERS: [Self; 3] = [
+        Self { year: None, uid: 1000 },
+        Self { year: Some(2425), uid: 0 },
+        Self { year: Some(2475), uid: 7 },
+    ];
+}
 
 #[derive(Default)]
 pub struct Intent {
@@ -36,12 +56,18 @@ struct Rule {
     log: bool,
     /// Too high for the histories' own packets to reach.
     limit: &'static str,
+    end: Option<u16>,
+    /// Only for outbound rules.
+    user: Option<(&'static str, u32)>,
+    /// Whether an allow rule has `NAME` in place of its peers.
+    is_by_name: bool,
 }
 
 #[derive(Clone)]
 enum Peers {
     Listed(Vec<Address>),
     Set(usize),
+    Named,
 }
 
 /// Each entry closes one more of input, output, forward and published.
@@ -82,7 +108,7 @@ impl Intent {
 
     pub fn edit(&mut self, rng: &mut Rng) {
         let name = format!("r{}", rng.u8(..7));
-        match (rng.u8(..14), self.rules.get_mut(&name)) {
+        match (rng.u8(..17), self.rules.get_mut(&name)) {
             (0, _) => self.closed = rng.usize(..5),
             (1..=3, _) => toggle(&mut self.sets[rng.usize(..2)], pick(rng, &PEERS)),
             (4..=5, Some(_)) => drop(self.rules.remove(&name)),
@@ -96,6 +122,9 @@ impl Intent {
             }
             (12, _) => self.log = pick(rng, &LOGS),
             (13, _) => self.spares_invalid ^= true,
+            (14, Some(rule)) => rule.end = pick(rng, &ENDS),
+            (15, Some(rule)) => (rule.hook, rule.user) = ("output", pick(rng, &USERS)),
+            (16, Some(rule)) => rule.is_by_name ^= true,
             _ => drop(self.rules.insert(name, Rule::random(rng))),
         }
     }
@@ -105,9 +134,16 @@ impl Intent {
     }
 
     pub fn allows(&self, packet: Flow) -> bool {
-        let says = |allow| {
-            self.rules.values().any(|rule| rule.allow == allow && rule.matches(self, packet))
-        };
+        self.allows_under(Circumstances::default(), packet)
+    }
+
+    pub fn allows_under(&self, Circumstances { year, uid }: Circumstances, packet: Flow) -> bool {
+        let rules = self.rules.values().filter(|rule| {
+            rule.end.is_none_or(|end| year.unwrap_or(2100) < end)
+                && rule.user.is_none_or(|(_, own)| own == uid)
+        });
+        let says =
+            |allow| rules.clone().any(|rule| rule.allow == allow && rule.matches(self, packet));
         let is_listed = (hook_of(packet), packet.protocol) == ("input", Protocol::Tcp)
             && FEED_PORTS.contains(&packet.port)
             && self.feed.contains(&packet.from);
@@ -135,6 +171,7 @@ impl Intent {
         let listed = Vec::from_iter(self.feed.iter().map(Address::to_string).chain(others));
         source = source
             .set(FEED, &listed)
+            .names("named", &format!("dns: {NAME}"))
             .deny("listed", &format!("from: {FEED}, port: {FEED_PORTS:?}"));
         self.rules.iter().fold(source, |source, (name, rule)| source.rule(name, &rule.yaml()))
     }
@@ -142,16 +179,24 @@ impl Intent {
 
 impl Rule {
     fn random(rng: &mut Rng) -> Self {
+        let hook = pick(rng, &HOOKS);
         Self {
             allow: rng.u8(..3) > 0,
-            hook: pick(rng, &HOOKS),
+            hook,
             protocol: pick(rng, &[Protocol::Tcp, Protocol::Tcp, Protocol::Udp]),
             ports: some(rng, &PORTS),
             peers: Peers::random(rng),
             except: Peers::random(rng).filter(|_| rng.u8(..3) == 0),
             log: rng.u8(..8) == 0,
             limit: pick(rng, &LIMITS),
+            end: pick(rng, &ENDS),
+            user: pick(rng, &USERS).filter(|_| hook == "output"),
+            is_by_name: rng.u8(..4) == 0,
         }
+    }
+
+    fn peers(&self) -> Option<&Peers> {
+        if self.allow && self.is_by_name { Some(&Peers::Named) } else { self.peers.as_ref() }
     }
 
     fn matches(&self, intent: &Intent, packet: Flow) -> bool {
@@ -159,10 +204,11 @@ impl Rule {
         let includes = |peers: &Peers| match peers {
             Peers::Listed(list) => list.contains(&peer),
             Peers::Set(index) => intent.sets[*index].contains(&peer),
+            Peers::Named => peer == OFFICE,
         };
         (self.hook, self.protocol) == (hook_of(packet), packet.protocol)
             && self.ports.contains(&packet.port)
-            && self.peers.as_ref().is_none_or(includes)
+            && self.peers().is_none_or(includes)
             && !self.except.as_ref().is_some_and(includes)
     }
 
@@ -174,14 +220,17 @@ impl Rule {
         };
         let Self { protocol, ports, log, .. } = self;
         let action = if self.allow { "allow" } else { "deny" };
-        let peers = self.peers.as_ref().map(|peers| format!(", {end}: {}", peers.yaml()));
+        let peers = self.peers().map(|peers| format!(", {end}: {}", peers.yaml()));
         let except =
             self.except.as_ref().map(|peers| format!(", except: {{ {end}: {} }}", peers.yaml()));
         let (peers, except) = (peers.unwrap_or_default(), except.unwrap_or_default());
+        let user = self.user.map_or(String::new(), |(name, _)| format!(", user: {name}"));
+        let end =
+            self.end.map_or(String::new(), |year| format!(", expires: {year}-06-01T00:00:00Z"));
         let matching =
-            format!("direction: {direction}, protocol: {protocol:?}, port: {ports:?}{peers}");
+            format!("direction: {direction}, protocol: {protocol:?}, port: {ports:?}{peers}{user}");
         let limit = if self.allow { self.limit } else { "" };
-        format!("action: {action}, log: {log}, match: {{ {matching} }}{except}{limit}")
+        format!("action: {action}, log: {log}, match: {{ {matching} }}{except}{limit}{end}")
     }
 }
 
@@ -200,6 +249,7 @@ impl Peers {
                 format!("[{}]", Vec::from_iter(list.iter().map(Address::to_string)).join(", "))
             }
             Self::Set(index) => SETS[*index].into(),
+            Self::Named => "named".into(),
         }
     }
 }

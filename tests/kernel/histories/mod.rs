@@ -17,7 +17,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use crate::harness::*;
-use intent::{FEED, Intent, PEERS, PORTS};
+use intent::{FEED, Intent, NAME, PEERS, PORTS};
 use model::{CONTAINER_PORT, Model};
 
 const STEPS: usize = 40;
@@ -40,6 +40,7 @@ fn g13_holds_through_yet_more_random_histories() {
 fn live_through(usual_seeds: Range<u64>) {
     scenario(|host| {
         host.configure("reconcile.auto_apply.feeds", json!([FEED]));
+        host.name_locally(NAME, OFFICE);
         let mut packets = Vec::new();
         for (peer, port) in PEERS.into_iter().flat_map(|peer| PORTS.map(|port| (peer, port))) {
             let published = inbound(port).to(HOST_ON_LAN).served_by(CONTAINER, CONTAINER_PORT);

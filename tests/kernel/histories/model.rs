@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::intent::FEED;
+use super::intent::{Circumstances, FEED};
 use crate::harness::{
     Address, CONTAINER, Family, Flow, HOST, HOST_ON_LAN, Node, Protocol, RECORDER_COMMENTS,
 };
@@ -25,6 +25,10 @@ pub struct Model {
     is_crowded: bool,
     /// Whether conntrack calls the packets invalid rather than new.
     is_invalid: bool,
+    /// A later year than this one.
+    year: Option<u16>,
+    /// Who sends. Real packets are root's.
+    uid: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,6 +130,10 @@ impl Model {
         Self { is_crowded: true, ..self.clone() }
     }
 
+    pub fn under(&self, Circumstances { year, uid }: Circumstances) -> Self {
+        Self { year, uid, ..self.clone() }
+    }
+
     pub fn for_invalid_packets(&self) -> Self {
         Self { is_invalid: true, ..self.clone() }
     }
@@ -173,11 +181,19 @@ impl Model {
     }
 
     fn holds(&self, test: &Value, packet: Flow) -> bool {
+        let right = &test["right"];
+        match test["left"]["meta"]["key"].as_str() {
+            Some("time") if test["op"] == "<" => {
+                let end: u16 = right.as_str().unwrap()[..4].parse().unwrap();
+                return self.year.unwrap_or(2100) < end;
+            }
+            Some("skuid") => return self.contains(right, self.uid.into()) == (test["op"] == "=="),
+            _ => {}
+        }
         // A packet without the field, such as UDP asked for its TCP port, fails either way.
         let Some(field) = field(&test["left"], packet) else { return false };
         let is_state = test["left"]["ct"]["key"] == "state";
         let field = if is_state && self.is_invalid { symbol("invalid") } else { field };
-        let right = &test["right"];
         match test["op"].as_str().unwrap() {
             "==" => self.contains(right, field),
             "!=" => !self.contains(right, field),
@@ -251,6 +267,7 @@ fn field(left: &Value, packet: Flow) -> Option<u128> {
 }
 
 fn bounds(value: &Value) -> (u128, u128) {
+    let value = value.pointer("/elem/val").unwrap_or(value);
     if let Some(range) = value.get("range") {
         return (number(&range[0]), number(&range[1]));
     }

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::intent::NAME;
 use super::model::{CONTAINER_PORT, hook_of};
-use crate::harness::{CONTAINER, Flow};
+use crate::harness::{CONTAINER, Family, Flow, OFFICE};
 
 pub fn direction(packet: Flow) -> &'static str {
     match hook_of(packet) {
@@ -34,14 +35,24 @@ fn fits(phrase: &str, direction: &str, packet: Flow) -> bool {
         return false;
     }
     let family = packet.family.unwrap();
-    let own = [direction.into(), format!("{:?}", packet.protocol), format!("ip{family:?}")]
-        .map(|it: String| it.to_lowercase());
+    let own = [
+        direction.into(),
+        "root".into(),
+        format!("{:?}", packet.protocol),
+        format!("ip{family:?}"),
+    ]
+    .map(|it: String| it.to_lowercase());
     let (mut address, mut is_negated, mut is_listed, mut fits) =
         (None, false, false, !phrase.is_empty());
-    for word in phrase.split_whitespace() {
+    let mut words = phrase.split_whitespace();
+    while let Some(word) = words.next() {
         let value = word.trim_end_matches(',');
         match value {
-            "anything" | "but" => continue,
+            "anything" | "but" | "by" | "named" => continue,
+            "user" => address = None,
+            // The packet is sent now, and every time in a description is yet to come.
+            "after" => return false,
+            "until" => drop(words.next()),
             "any" => is_negated = true,
             "from" => address = Some(packet.from.ip(family)),
             "to" => address = Some(packet.to.ip(family)),
@@ -72,6 +83,9 @@ fn has_port(range: &str, port: u16) -> bool {
 }
 
 fn has_address(range: &str, address: IpAddr) -> bool {
+    if range == NAME {
+        return Family::ALL.iter().any(|family| OFFICE.ip(*family) == address);
+    }
     if let Ok(network) = range.parse::<IpNet>() {
         return network.contains(&address);
     }
