@@ -43,11 +43,12 @@ soak:
 
 # Needs root, for the kernel's larger netlink buffers.
 bench: build
-	@scripts/need git ip ipset iptables-legacy nft time
+	@scripts/need dnsmasq git ip ipset iptables-legacy nft time
 	@scripts/unpack-firewalls
 	benches/compare $(TARGET)/release/fwagent
 	benches/daemon $(TARGET)/release/fwagent
 	benches/review $(TARGET)/release/fwagent
+	benches/names $(TARGET)/release/fwagent
 	cargo build --locked --release --example traffic
 	benches/flows $(TARGET)/release/fwagent $(TARGET)/release/examples/traffic
 

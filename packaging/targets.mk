@@ -16,7 +16,7 @@ packages:
 	packaging/build $(BINARY) dist
 
 test-system: packages
-	@scripts/need ip jq lintian mmdebstrap rpmlint ssh vagrant
+	@scripts/need dnsmasq ip jq lintian mmdebstrap rpmlint ssh vagrant
 	@$(call need_from,ansible-playbook,ansible-core)
 	@$(call need_from,nc.openbsd,netcat-openbsd)
 	@$(call need_from,pgrep,procps)

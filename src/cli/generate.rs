@@ -51,7 +51,12 @@ fn public_commands() -> Command {
 fn write_page(command: &Command, dir: &Path) -> io::Result<()> {
     let name = command.get_display_name().unwrap_or(command.get_name());
     // Left to itself, `Man` would run the lines of the examples together.
-    let man = Man::new(command.clone().after_help(None))
+    let mut shown = command.clone().after_help(None);
+    // It would also write a required group of flags as one word, which is wider than a page.
+    for group in command.get_groups() {
+        shown = shown.mut_group(group.get_id(), |group| group.required(false));
+    }
+    let man = Man::new(shown)
         .title(name.to_uppercase())
         .section("8")
         .source(concat!("fwagent ", env!("CARGO_PKG_VERSION")))

@@ -44,7 +44,8 @@ impl Host {
         }
         let (socket, served) = (outside.enter(|| UdpSocket::bind("127.0.0.1:5353")), zone.clone());
         thread::spawn(move || serve(&socket.unwrap(), &served));
-        let flags = "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --cache-size=0";
+        let flags =
+            "--no-daemon --user=root --conf-file=/dev/null --no-resolv --no-hosts --cache-size=0";
         start(outside, 53, &format!("dnsmasq {flags} --server=127.0.0.1#5353"));
         replace(
             "resolv.conf",

@@ -39,7 +39,11 @@ pub fn file_servers(node: &Node, ftp_port: u16) {
     let ftp = "/usr/bin/python3 -m pyftpdlib --interface :: --directory files";
     start(node, ftp_port, &format!("{ftp} --port {ftp_port}"));
     let tftp = format!("--enable-tftp --tftp-root={LAB}/files");
-    start(node, 53, &format!("dnsmasq --no-daemon --conf-file=/dev/null --no-resolv {tftp}"));
+    start(
+        node,
+        53,
+        &format!("dnsmasq --no-daemon --user=root --conf-file=/dev/null --no-resolv {tftp}"),
+    );
 }
 
 pub fn ssh_keygen(file: &str) {
