@@ -9,12 +9,25 @@ use crate::kernel::sockets::{self, OpenSocket};
 use crate::kernel::{self, KernelError};
 use crate::plan::records::Resolved;
 use crate::text::count;
-use crate::traffic::{Direction, Packet, PeerNames, Probe, Protocol, Traffic};
+use crate::traffic::{Direction, Field, Packet, PeerNames, Probe, Protocol, Traffic};
+
+/// What a rule may test, and a list of connections does not tell. The user is known while the socket is open.
+const UNRECORDED: [Field; 6] = [
+    Field::IN_INTERFACE,
+    Field::OUT_INTERFACE,
+    Field::USER,
+    Field::GROUP,
+    Field::IN_IPSEC,
+    Field::OUT_IPSEC,
+];
 
 /// A connection that does not stay inside this host.
 pub struct Open {
     pub direction: Direction,
+    /// As it is [judged](Connection::as_judged).
     connection: Connection,
+    /// The transfer itself, if it is one that a helper has let in.
+    transfer: Option<Connection>,
     /// The owner of its socket, if it is outbound and that is still there.
     user: Option<u32>,
     names: PeerNames,
@@ -41,7 +54,8 @@ pub fn list(open: &[OpenSocket], resolved: &Resolved) -> Result<Vec<Open>, Kerne
         let bound = [client.ip(), Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         bound.iter().find_map(|ip| users.get(&(*protocol, (*ip, client.port()).into())).copied())
     };
-    let flows = connections.into_iter().filter_map(|connection| {
+    let flows = connections.into_iter().filter_map(|own| {
+        let (connection, transfer) = (own.as_judged(), own.control.is_some().then_some(own));
         let server = connection.server.ip();
         let direction = match (is_own(connection.client.ip()), is_own(server)) {
             (true, true) => return None,
@@ -58,7 +72,7 @@ pub fn list(open: &[OpenSocket], resolved: &Resolved) -> Result<Vec<Open>, Kerne
         let to = if direction == Direction::Published { connection.dialled.ip() } else { server };
         let names =
             PeerNames::new([connection.client.ip(), to].map(Some), |it| resolved.names_for(it));
-        Some(Open { direction, connection, user, names })
+        Some(Open { direction, connection, transfer, user, names })
     });
     Ok(flows.collect())
 }
@@ -88,6 +102,10 @@ impl Open {
         } else {
             self.connection.client.ip()
         }
+    }
+
+    fn itself(&self) -> &Connection {
+        self.transfer.as_ref().unwrap_or(&self.connection)
     }
 
     /// A pin holds for the port that the client dialled.
@@ -152,24 +170,33 @@ pub fn cut(
         .map_err(|error| format!("open connections could not be listed: {error}"))?;
     flows.retain(|flow| flow.probe().may_be_in(closed) && !flow.is_pinned(pinned));
     let left: Vec<_> = flows.extract_if(.., |flow| flow.probe().may_be_in(spared)).collect();
-    let on_some_interfaces = (&(closed & &spared.for_any_interface()) - spared).without_loopback();
-    let in_doubt = left.iter().filter(|flow| flow.probe().may_be_in(&on_some_interfaces)).count();
+    let undecided = (&(closed & &spared.for_any(&UNRECORDED)) - spared).without_loopback();
+    let in_doubt = left.iter().filter(|flow| flow.probe().may_be_in(&undecided)).count();
 
-    let tcp = flows.iter().filter(|flow| flow.connection.protocol == Protocol::TCP);
+    let tcp = flows.iter().filter(|flow| flow.itself().protocol == Protocol::TCP);
     let ours: FxHashSet<_> = tcp
-        .filter_map(|Open { direction, connection, .. }| match direction {
-            Direction::Inbound => Some((connection.server, connection.client)),
-            Direction::Outbound => Some((connection.client, connection.dialled)),
-            Direction::Forward | Direction::Published => None,
+        .filter_map(|flow| {
+            let own = flow.itself();
+            // In active FTP it is the server that dials.
+            let is_reversed = own.client.ip() != flow.connection.client.ip();
+            match (flow.direction, is_reversed) {
+                (Direction::Inbound, false) | (Direction::Outbound, true) => {
+                    Some((own.server, own.client))
+                }
+                (Direction::Outbound, false) | (Direction::Inbound, true) => {
+                    Some((own.client, own.dialled))
+                }
+                (Direction::Forward | Direction::Published, _) => None,
+            }
         })
         .collect();
     let refused = if ours.is_empty() { None } else { kernel::reset(&ours).err() };
-    conntrack::forget(flows.iter().map(|flow| &flow.connection))
+    conntrack::forget(flows.iter().map(Open::itself))
         .map_err(|error| format!("open connections could not be cut: {error}"))?;
     let caveat = refused.map_or(String::new(), |errno| format!(" The kernel would not close their sockets ({}), so one whose next packet is allowed can resume.", errno.desc()));
     let cut = format!("Cut {}.{caveat}", count(flows.len(), "open connection"));
     let doubt = format!(
-        "Did not reset {} that this may not be about: the kernel does not record a connection's interface.",
+        "Did not reset {} that this may not be about: the kernel does not record a connection's interface, its sender's group or its IPsec.",
         count(in_doubt, "open connection")
     );
     Ok(match (flows.len(), in_doubt) {

@@ -12,7 +12,7 @@ use super::observe::Recent;
 use super::report::Effect;
 use super::{Agent, AgentError, connections};
 use crate::kernel::KernelError;
-use crate::plan::records::{Alert, Hold};
+use crate::plan::records::{Alert, Event, Hold};
 use crate::plan::{
     Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Operation, Routed, Runner,
     Step, Summary,
@@ -120,7 +120,10 @@ impl<'a> Executor<'a> {
             Step::SaveState(state) => books.save_state(&state)?,
             Step::SaveSeen(tables) => books.tolerate(store.save_seen(&tables)),
             Step::Unchanged(tables) => self.freshness.exact = Some(tables),
-            Step::Log(entry) => books.log(entry),
+            Step::Log(entry) => {
+                self.effects.extend((entry.event == Event::Expire).then_some(Effect::RulesEnded));
+                books.log(entry);
+            }
             Step::AlertFirst(alerts) => {
                 self.alerted = Some(self.send(&alerts, &host.state.alerts));
                 let agent = &self.books.agent;

@@ -65,6 +65,8 @@ pub enum Effect {
     /// Pins or lost tables were put right.
     Repaired,
     RulesChanged,
+    /// Rules whose time was up were taken out.
+    RulesEnded,
     /// The agent took back an apply that failed a probe, or was not confirmed.
     Undone,
     HoldSet,

@@ -87,6 +87,7 @@ impl Agent {
                 self.look_up(names.clone());
                 self.follow_names(&names);
             }
+            self.resolved.note_filled(&outcome.host.tables.live);
             summary.warnings.extend(self.save_resolved().err().map(|error| error.to_string()));
         }
         if !is_rescue || matches!(request, Request::Emergency { .. }) {

@@ -108,7 +108,8 @@ fn aftermath(effects: &BTreeSet<Effect>, was_changed: bool) -> Vec<&'static str>
         (false, true) => Some("The hold has ended, so the next sync tries again."),
         (false, false) => None,
     };
-    let sentences: Vec<_> = rules.into_iter().chain(hold).collect();
+    let ended = has(Effect::RulesEnded).then_some("Rules that had ended were taken out.");
+    let sentences: Vec<_> = [rules, ended, hold].into_iter().flatten().collect();
     if sentences.is_empty() { vec!["Nothing was changed."] } else { sentences }
 }
 

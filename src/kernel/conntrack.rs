@@ -22,6 +22,7 @@ const REPLY: u16 = 2;
 const STATUS: u16 = 3;
 const PROTOCOL_INFO: u16 = 4;
 const TIMEOUT: u16 = 7;
+const MASTER: u16 = 14;
 const ZONE: u16 = 18;
 const HAS_SEEN_REPLY: u32 = 0x2;
 /// The status of a confirmed entry that has seen a reply, and that the kernel does not evict.
@@ -33,6 +34,7 @@ const LIBERAL: u8 = 0x2 | 0x8;
 const OPEN_TCP_STATES: std::ops::RangeInclusive<u8> = 2..=5;
 
 /// An open connection. For ICMP, the ports are 0.
+#[derive(Clone)]
 pub struct Connection {
     pub protocol: Protocol,
     pub client: SocketAddr,
@@ -44,8 +46,24 @@ pub struct Connection {
     /// Whether the server has replied and, for TCP, the handshake is over. A scan leaves many that are not.
     pub is_answered: bool,
     pub icmp_type: Option<u8>,
+    /// If a helper has let it in, the protocol, client and dialled address of the connection that announced it.
+    pub control: Option<(Protocol, [SocketAddr; 2])>,
     /// What identifies it to the kernel. Empty if it is known only from its socket.
     pub(super) key: Raw,
+}
+
+impl Connection {
+    /// The connection that the rules have decided on: this one or, for a transfer, the one that announced it.
+    pub fn as_judged(&self) -> Self {
+        let Some((protocol, [client, dialled])) = self.control else { return self.clone() };
+        // DNAT sends a transfer to where it has sent the control connection.
+        let is_rewritten = self.is_rewritten && dialled.ip() == self.dialled.ip();
+        let server = SocketAddr::new(
+            if is_rewritten { self.server.ip() } else { dialled.ip() },
+            dialled.port(),
+        );
+        Self { protocol, client, dialled, server, is_rewritten, ..self.clone() }
+    }
 }
 
 /// How full the kernel's table of connections is.
@@ -164,6 +182,7 @@ pub fn read(attrs: Attrs<'_>) -> Option<Connection> {
         is_answered: attrs.u32(STATUS)? & HAS_SEEN_REPLY != 0
             && tcp_state.is_none_or(|state| state >= TCP_ESTABLISHED),
         icmp_type: transport.u8(5).or(transport.u8(8)),
+        control: attrs.nested(MASTER).nested(2).u8(1).map(Protocol).zip(ends(attrs.nested(MASTER))),
         key: attrs.keeping(|kind, _| kind == ORIGINAL || kind == ZONE),
         client,
         dialled,

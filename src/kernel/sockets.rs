@@ -89,6 +89,7 @@ pub fn connections(sockets: &[OpenSocket]) -> Vec<Connection> {
             is_rewritten: false,
             is_answered: true,
             icmp_type: None,
+            control: None,
             key: Default::default(),
         }
     });

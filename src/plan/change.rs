@@ -90,6 +90,8 @@ pub struct Change {
     pub takes_over: Traffic,
     /// The connections that may lose their conntrack helper.
     pub unhelped: Traffic,
+    /// Those that may gain one.
+    pub helped: Traffic,
 }
 
 /// The most that a change can do, whichever other changes go with it.

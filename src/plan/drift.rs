@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::groups::Groups;
 use crate::ruleset::names::frame_direction;
+use crate::ruleset::names::helper_chain;
 use crate::ruleset::{Chain, Digest, Evaluator, Name, Outcome, Rule, Table, wire};
 use crate::text::{count, listing};
 use crate::traffic::{Direction, Traffic};
@@ -82,6 +83,8 @@ impl Finder<'_> {
             }
             let directions = self.directions_of(chain);
             let passing = Traffic::union_of(directions.iter().copied().map(Traffic::going));
+            let skips_helpers = directions.iter().any(|it| helper_chain(*it).name == chain.name)
+                && !self.evaluator.rule(rule).accept.is_empty();
             let repeats = if copies > 1 { format!(", {copies} times") } else { String::new() };
             let change = self.change(
                 Digest::of([
@@ -91,7 +94,8 @@ impl Finder<'_> {
                 ]),
                 self.evaluator.describe(rule, &directions)
                     + &repeats
-                    + if rule.twin_of().is_some() { ORPHAN } else { "" },
+                    + if rule.twin_of().is_some() { ORPHAN } else { "" }
+                    + if skips_helpers { ", which may keep it from its helper" } else { "" },
                 copies,
                 Edit::RemoveHandRule(place),
             );

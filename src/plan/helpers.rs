@@ -9,6 +9,7 @@ pub fn join_their_rules(changes: Vec<Change>) -> Vec<Change> {
     let (helpers, mut all): (Vec<_>, Vec<_>) =
         changes.into_iter().partition(|change| change.role == Some(Role::Helper));
     for helper in helpers {
+        let helper = Change { helped: helper.scope.opens.clone(), ..helper };
         let is_its_rule = |rule: &&mut Change| {
             (rule.role, &rule.line.name) == (Some(Role::Rule), &helper.line.name)
                 && rule.waits_as.is_some() == helper.waits_as.is_some()
@@ -17,6 +18,7 @@ pub fn join_their_rules(changes: Vec<Change>) -> Vec<Change> {
             Some(rule) => {
                 rule.edits.extend(helper.edits);
                 rule.unhelped = &rule.unhelped | &helper.unhelped;
+                rule.helped = &rule.helped | &helper.helped;
             }
             None => all.push(helper),
         }

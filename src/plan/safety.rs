@@ -54,13 +54,18 @@ impl<'a> Safety<'a> {
             let (cut, leaked) = (&(&dropped - self.dropped()) - &by_feeds, self.leaked(&dropped));
             let newcomers =
                 limits.map(|after| self.newcomers(&after, &dropped, &free)).unwrap_or_default();
-            if !cut.overlaps(&remote) && leaked.is_empty() && newcomers.is_empty() {
+            let overhelped = &self.wrongly_helped(free.iter().map(|change| &**change)) - &dropped;
+            if !cut.overlaps(&remote)
+                && [&leaked, &newcomers, &overhelped].iter().all(|it| it.is_empty())
+            {
                 return Some(next);
             }
             for change in &mut free {
                 if !change.is_feed && (&change.scope.closes & &remote).overlaps(&cut) {
                     change.waits_as = Some(Kind::Restrict);
-                } else if change.scope.opens.overlaps(&leaked) {
+                } else if change.scope.opens.overlaps(&leaked)
+                    || change.helped.overlaps(&overhelped)
+                {
                     change.waits_as =
                         Some(if change.removals > 0 { Kind::Remove } else { Kind::Add });
                 } else if !change.is_feed && change.scope.opens.overlaps(&newcomers) {
@@ -77,6 +82,16 @@ impl<'a> Safety<'a> {
                 free.iter_mut().for_each(|change| change.waits_as = Some(Kind::Restrict));
             }
         }
+    }
+
+    /// The connections that `changes` give a helper, though the source drops them. For as long as one
+    /// still passes, the helper opens transfers for it that may have been closed.
+    fn wrongly_helped<'c>(&self, changes: impl Iterator<Item = &'c Change>) -> Traffic {
+        let helped = Traffic::union_of(changes.map(|change| change.helped.clone()));
+        if helped.is_empty() || self.dropped().is_empty() {
+            return Traffic::NOTHING;
+        }
+        self.unwanted_in(&helped.without_loopback())
     }
 
     fn limits(&self) -> &SharedLimits {
@@ -151,6 +166,12 @@ impl<'a> Safety<'a> {
                     guards.for_each(|(other, _)| groups.join(*at, *other));
                 }
             }
+        }
+        for (at, change) in changes.iter().enumerate().filter(|it| !it.1.helped.is_empty()) {
+            let exposed = &self.wrongly_helped([change].into_iter()) - self.dropped();
+            let guards =
+                closers.iter().filter(|(_, closer)| closer.scope.closes.overlaps(&exposed));
+            guards.for_each(|(other, _)| groups.join(at, *other));
         }
         groups.split(changes)
     }

@@ -20,7 +20,7 @@ const USER_PREFIX: &str = "_user_";
 const GROUP_PREFIX: &str = "_group_";
 const ID_SUFFIX: &str = "_id";
 /// An element's user data: the type of a comment, its length, and its text.
-const MARK: &[u8] = b"\x00\x09resolved\0";
+const MARK: &[u8] = b"\x00\x14resolved by fwagent\0";
 
 pub fn name_set(name: &HostName, family: Family) -> String {
     format!("{NAME_PREFIX}{name}_{}", suffix(family))

@@ -242,7 +242,7 @@ fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
     }
     for set in table.sets.iter().filter(|set| set.ours && !set.is_volatile()) {
         let added = set.elements.iter().filter(|element| !element.ours).filter_map(Element::span);
-        let added = Vec::from_iter(added.map(|span| set.family().describe(span)));
+        let added = Vec::from_iter(added.map(|span| set.describe(span)));
         let name = source_set_name(&set.name);
         let defined = source.sets.iter().find(|(known, _)| known.to_string() == name);
         let at = defined.map_or("which the source no longer has".into(), |(_, set)| {
@@ -250,7 +250,13 @@ fn other_leftovers(table: &Table, source: &Source) -> Vec<Leftover> {
         });
         if !added.is_empty() {
             let summary = format!("members {}", added.join(", "));
-            left.push(leftover(summary, format!("add them to the set `{name}`, {at}")));
+            let advice = match set.subject() {
+                Some(subject) => {
+                    format!("state them beside {subject}, wherever the source names that")
+                }
+                None => format!("add them to the set `{name}`, {at}"),
+            };
+            left.push(leftover(summary, advice));
         }
     }
     left

@@ -1,5 +1,7 @@
 //! What follows when rules have ended: a line in the log, and the end of their connections.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{Draft, Step};
@@ -43,10 +45,12 @@ pub(super) fn conclude(draft: &mut Draft<'_>) {
         return;
     }
     let named = |line: &Line| line.name.clone().unwrap_or_else(|| line.summary.clone());
-    let message = listing(lines.iter().map(named)) + " has reached its end";
+    // A rule's helpers have a line of their own, under the same name.
+    let names = listing(BTreeSet::from_iter(lines.iter().map(named)).into_iter());
+    let message = format!("{names} has reached its end");
     let entry = draft.entry(Event::Expire, &message).with_lines(&[], &lines);
     draft.steps.push(Step::Log(entry));
-    draft.note(format!("Ended: {}.", listing(lines.iter().map(named))));
+    draft.note(format!("Ended: {names}."));
     if !allowed.is_empty() {
         let (left, cache) = (&draft.tables.base, Cache::of_the_moment());
         draft.steps.push(Step::CutConnections {

@@ -70,6 +70,8 @@ pub(super) fn recover<'a>(
     let threshold = observed.settings.as_ref().map_or(usize::MAX, |it| it.alert_threshold);
     let mut tables = Observation::new(observed.live.clone(), seen.as_deref(), &desired.ruleset);
     observed.resolved.fill(&mut tables.base);
+    let emptied = observed.resolved.emptied(&observed.live);
+    tables.deleted.extend(emptied.map(|set| format!("the members of set {}", set.name)));
     // A rule that has ended is not missed, whoever has deleted it.
     if let Some(seen) = seen.as_ref().filter(|_| !tables.deleted.is_empty()) {
         let ended = seen.ruleset.rules().filter(|(.., rule)| rule.has_ended(observed.now));

@@ -24,6 +24,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub struct Resolved {
     #[serde(with = "super::as_list")]
     entries: BTreeMap<Resolvable, Entry>,
+    /// The sets that had members when the last pass ended.
+    #[serde(default)]
+    filled: BTreeSet<String>,
     /// Those that the last pass found in a rule.
     #[serde(skip)]
     needed: BTreeSet<Resolvable>,
@@ -78,7 +81,7 @@ impl Resolved {
 
     /// Whether saving this in place of `other` would record nothing new.
     pub fn is_same_record(&self, other: &Self) -> bool {
-        self.entries == other.entries
+        (&self.entries, &self.filled) == (&other.entries, &other.filled)
     }
 
     pub fn needed(&self) -> impl Iterator<Item = &Resolvable> {
@@ -152,6 +155,24 @@ impl Resolved {
             Some((_, entry)) => set.resolve_to_id(entry.id),
             None => {}
         }
+    }
+
+    pub fn note_filled(&mut self, live: &Ruleset) {
+        let sets = live.table(POLICY_TABLE).into_iter().flat_map(|table| &table.sets);
+        self.filled =
+            sets.filter(|set| !set.resolved.is_empty()).map(|set| set.name.clone()).collect();
+    }
+
+    /// The sets of `live` that someone else has emptied.
+    pub fn emptied<'r>(&self, live: &'r Ruleset) -> impl Iterator<Item = &'r Set> {
+        let sets = live.table(POLICY_TABLE).into_iter().flat_map(|table| &table.sets);
+        sets.filter(|set| set.resolved.is_empty() && self.filled.contains(&set.name)).filter(
+            |set| {
+                let mut wanted = Set::clone(set);
+                self.fill_set(&mut wanted);
+                !wanted.resolved.is_empty()
+            },
+        )
     }
 
     /// The names in the rules that have this address.

@@ -2,6 +2,7 @@
 
 use super::abi::{self, *};
 use super::{Attrs, Writer, read_nat};
+use crate::ruleset::names::STAGED_PREFIX;
 use crate::ruleset::{
     ChainRef, Comparison, Expr, RateLimit, Raw, SetRef, SetUpdate, Source, Verdict,
 };
@@ -150,7 +151,9 @@ pub fn restore_compiled(exprs: &mut [Expr], chain: &str) {
         let order: &[u16] = match name.as_str() {
             "byteorder" if is_ours(FROM) => &[FROM, INTO, OP, LEN, SIZE],
             "rt" if is_ours(rt::INTO) => &[rt::KEY, rt::INTO],
-            "connlimit" if chain.starts_with("rule_") => &[connlimit::COUNT, connlimit::FLAGS],
+            "connlimit" if ["rule_", STAGED_PREFIX].iter().any(|it| chain.starts_with(it)) => {
+                &[connlimit::COUNT, connlimit::FLAGS]
+            }
             _ => continue,
         };
         if listed.has_only(order) {

@@ -24,10 +24,10 @@ struct Search<'a, 'e> {
 pub fn entries(file: &File, fields: &[String], each: Each<'_>) -> Result<Option<Problem>, Problem> {
     let mut search =
         Search { file, fields, each, start: (1, 0), has_found_any: false, left_out: None };
-    let (mut values, mut is_empty) = (Deserializer::from_str(file.text()).into_iter(), true);
+    let (mut values, mut is_empty) = (Deserializer::from_str(file.text()).into_iter(), None);
     while let Some(value) = values.next() {
         let value: Value = value.map_err(|error| not_json(file, &error))?;
-        is_empty &= value.as_array().is_some_and(Vec::is_empty);
+        *is_empty.get_or_insert(true) &= value.as_array().is_some_and(Vec::is_empty);
         if fields == [WHOLE] {
             search.take(&value)?;
         } else {
@@ -37,7 +37,7 @@ pub fn entries(file: &File, fields: &[String], each: Each<'_>) -> Result<Option<
         search.start = (line + file.text()[start..end].matches('\n').count(), end);
     }
     let named = key("field", fields);
-    if !search.has_found_any && !is_empty {
+    if !search.has_found_any && is_empty != Some(true) {
         let problem = file.locate(1, Problem::new(format!("no record has `{named}`")));
         return Err(Format::Lines.advised(problem, file));
     }

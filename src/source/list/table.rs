@@ -56,6 +56,14 @@ pub fn entries(file: &File, columns: &[Column], each: Each<'_>) -> Result<(), Pr
         let advised = Format::Lines.advised(file.locate(example, problem.clone()), file);
         file.locate(line, Problem { hint: advised.hint, ..problem })
     };
+    // An error page of one line would pass for the headings of an empty table.
+    if rows.peek().is_none() && matches!(columns, [Column::Numbered(_), ..]) {
+        let problem = Problem::new("this line has no address, and no row follows it");
+        return Err(file.locate(
+            first,
+            problem.hint("for a table that may be empty, name the column by its heading"),
+        ));
+    }
     let example = rows.peek().map_or(first, |row| row.line);
     let position = |it: &Column| it.position(&headings).ok_or_else(|| lacking(it, first, example));
     let positions: Vec<_> = columns.iter().map(position).collect::<Result<_, _>>()?;

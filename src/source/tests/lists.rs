@@ -89,6 +89,8 @@ fn a_damaged_entry_is_an_error_on_its_own_line() {
     assert_fails(read("column: 1", "192.0.2.300,a\n192.0.2.1,b\n"), "list:1");
     assert_fails(read("field: a", "{\"a\":\"192.0.2.1\"}\n{\"a\":null}"), "list:2");
     assert_fails(read("field: ip_prefix", &PUBLISHED[1].1[..80]), "cut short");
+    assert_fails(read("field: ip", "\n"), "no record has");
+    assert_fails(read("column: 1", "Rate limit exceeded\n"), "no row follows");
     assert_fails(read("field: [a, b]", r#"{"a":"192.0.2.1"}"#), "lacks its first or its last");
 }
 

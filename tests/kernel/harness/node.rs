@@ -50,6 +50,12 @@ impl Node {
         Run::of(self.spawn(&mut command(line)))
     }
 
+    /// Starts a program that ends with the test at the latest.
+    pub fn start(&self, line: &str) {
+        let mut child = self.spawn(&mut command(line));
+        thread::spawn(move || child.wait());
+    }
+
     pub fn sysctl(&self, key: &str, value: &str) {
         self.enter(|| fs::write(format!("/proc/sys/net/{key}"), value).unwrap());
     }

@@ -30,6 +30,8 @@ fn a_shared_cap_counts_every_source_and_a_lower_one_waits() {
         host.deploy(at_most("connections: 2, rate: 100/second"));
         host.commit(at_most("connections: 1, rate: 100/second"));
         assert!(host.sync().staged.is_some());
+        let warnings = host.assert_untouched(|| host.sync()).warnings;
+        assert_eq!(warnings, [""; 0]);
         host.deploy(at_most("connections: 2, rate: 100/second"));
         let _open = [CLIENT, OFFICE].map(|client| host.connect(MAIL.from(client)));
         host.assert_closed(&[MAIL.from(STRANGER)]);

@@ -160,3 +160,18 @@ fn emergency_rules_for_a_while_end_by_themselves() {
         assert!(!rules.to_string().contains("8443"), "{rules}");
     });
 }
+
+#[test]
+fn a_sync_that_fails_still_tells_of_the_rule_that_it_took_out_and_the_connection_that_it_left() {
+    scenario(|host| {
+        let branch = |source: Source| source.allow("branch", "port: 8443, ipsec: true");
+        host.deploy(branch(Source::closed()));
+        let end = soon();
+        host.deploy(branch(vendor(end)));
+        let _open = host.connect(inbound(8443));
+        host.commit("junk");
+        wait_until(end);
+        let sync = host.fwagent("sync").exits(1).never_says("Nothing was changed");
+        sync.says("Ended: vendor.").says("Did not reset 2 open connections");
+    });
+}

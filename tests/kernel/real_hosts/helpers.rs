@@ -69,3 +69,46 @@ fn a_service_of_the_source_can_have_a_helper() {
         assert_downloads(outside, &urls);
     });
 }
+
+#[test]
+fn a_transfer_is_cut_with_its_control_connection_and_not_otherwise() {
+    scenario(|host| {
+        file_servers(host, 21);
+        // More than the sockets' buffers hold, so that the server is still sending.
+        std::fs::File::create("files/large").unwrap().set_len(1 << 30).unwrap();
+        let ftp = Source::closed().allow("files", "service: ftp");
+        host.deploy(ftp.allow("high", "port: 1024-65535"));
+        let open = || host.run("ss -Htn state established").stdout.lines().count();
+        let download =
+            format!("curl -s -m 60 --limit-rate 1k -o /dev/null ftp://{}/large", HOST.v4);
+        host.network.outside.start(&download);
+        eventually("the transfer runs", || open() == 2);
+
+        for (source, name, cut) in [(ftp, "high", 0), (Source::closed(), "files", 2)] {
+            host.commit(source);
+            let report = host.sync();
+            assert_eq!(report.item(name).evidence["connections"], cut);
+            host.fwagent(&format!("approve {} --cut-connections", report.plan_id())).exits(0);
+            assert_eq!(open(), 2 - cut);
+        }
+    });
+}
+
+#[test]
+fn a_helper_waits_with_the_deny_that_keeps_it_from_a_client() {
+    scenario(|host| {
+        file_servers(host, 21);
+        let (outside, [url, _]) = (&host.network.outside, urls("ftp", HOST, 21));
+        host.deploy(Source::closed().allow("old", "port: 21"));
+        let ftp = Source::closed().allow("old", "port: 21").allow("files", "service: ftp");
+        host.commit(ftp.deny("ban", &format!("from: [{CLIENT}]")));
+        assert_eq!(host.sync().items().len(), 1);
+        assert!(!downloads(outside, &url, 1));
+        host.commit(ftp);
+        host.sync().settled();
+        assert_downloads(outside, &[url]);
+
+        host.nft("insert rule inet fwagent helpers_input accept");
+        host.fwagent("sync").says("may keep it from its helper");
+    });
+}

@@ -75,7 +75,9 @@ fn a_user_who_does_not_exist_matches_nothing_until_created() {
         host.sync().settled().warns("backup");
         host.assert_closed(&[BACKUP]);
         users(0);
-        assert_eq!(host.sync().settled().warnings, [""; 0]);
+        host.status().settled();
+        let report = host.sync().settled();
+        assert!(report.warnings.is_empty() && report.alert("drift").is_none(), "{report:#?}");
         host.assert_open(&[BACKUP]);
 
         host.reboot();
@@ -96,5 +98,18 @@ fn narrowing_a_rule_to_one_user_waits_and_shows_who_is_cut() {
             assert_eq!(report.item("backup").evidence["connections"], cut, "{user}");
         }
         host.assert_open(&[BACKUP]);
+    });
+}
+
+#[test]
+fn emptying_the_set_of_a_user_by_hand_is_reported_and_repaired() {
+    scenario(|host| {
+        host.assert_open(&[BACKUP]);
+        host.deploy(Source::open().deny("ban", "direction: outbound, user: root"));
+        host.nft("flush set inet fwagent _user_root_id");
+        host.assert_open(&[BACKUP]);
+        host.fwagent("status").exits(3).says("_user_root_id");
+        host.sync().alerts("drift");
+        host.assert_closed(&[BACKUP]);
     });
 }
