@@ -5,20 +5,20 @@
 
 mod lookups;
 mod message;
+mod reassembly;
 mod recent;
-mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 pub use lookups::Lookups;
 pub use message::Reply;
 
 use message::Question;
+use reassembly::Reassembly;
 use recent::Recent;
-use stream::Stream;
 
 /// Queries that are never answered, and connections that never close, must not use up the memory.
 const MOST_QUERIES: usize = 8192;
@@ -33,14 +33,14 @@ pub enum Way {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Connection {
-    client: SocketAddr,
+    client: (IpAddr, u16),
     server: IpAddr,
     is_tcp: bool,
 }
 
 pub struct Exchanges {
     unanswered: Recent<(Connection, Question), ()>,
-    streams: Recent<(Connection, Way), Stream>,
+    streams: Recent<(Connection, Way), Reassembly>,
 }
 
 impl Default for Exchanges {
@@ -101,8 +101,8 @@ impl Connection {
             _ => return None,
         };
         Some(match way {
-            Way::Sent => Self { client: (from, source_port).into(), server: to, is_tcp },
-            Way::Received => Self { client: (to, port).into(), server: from, is_tcp },
+            Way::Sent => Self { client: (from, source_port), server: to, is_tcp },
+            Way::Received => Self { client: (to, port), server: from, is_tcp },
         })
     }
 }

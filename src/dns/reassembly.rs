@@ -3,13 +3,13 @@
 use etherparse::TcpSlice;
 
 #[derive(Default)]
-pub struct Stream {
+pub struct Reassembly {
     /// The sequence number of the next byte. `None` for a connection whose start was missed.
     next: Option<u32>,
     unread: Vec<u8>,
 }
 
-impl Stream {
+impl Reassembly {
     /// Gives the messages that `segment` completes. One that comes out of order is left out.
     pub fn read(&mut self, segment: &TcpSlice<'_>) -> Vec<Vec<u8>> {
         let (first, payload) =
