@@ -76,7 +76,7 @@ pub fn approval(bytes: &[u8]) {
 /// The output of `iptables-save` or `nft -j`. What is made of it must be a valid source.
 pub fn import(bytes: &[u8]) {
     let firewall = File::decode("rules", bytes).and_then(|file| import::read(&[file]));
-    match firewall.and_then(|firewall| Import::new(&firewall)) {
+    match firewall.and_then(|firewall| Import::new(firewall, &[])) {
         Ok(import) => {
             Source::from_files(&[("a.yaml", import.source.as_bytes())]).expect(&import.source);
         }

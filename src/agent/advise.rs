@@ -8,7 +8,8 @@ use super::execute::Outcome;
 use super::report::{Effect, Report, StagedReport};
 use super::{Agent, host_name};
 use crate::flows::Record;
-use crate::plan::{Item, Observed, Request, Review, advice, pin_advice};
+use crate::kernel::routes;
+use crate::plan::{Item, Observed, Request, Review, advice, nat_advice, pin_advice};
 use crate::progress;
 
 impl Agent {
@@ -80,6 +81,9 @@ impl Agent {
             (self.kernel.read_others().unwrap_or_default(), &mut report.warnings);
         warnings.extend(advice::voided(&plan.next, &others));
         warnings.extend(advice::bypassing(&plan.next, &others));
+        warnings.extend(nat_advice::overtaken(&plan.next, &others));
+        warnings.extend(nat_advice::voided(&plan.next, &others));
+        warnings.extend(nat_advice::unforwarded(&plan.next, routes::is_forwarded));
         warnings.extend(advice::dead_hand_rules(&plan.next, cache, |it| self.setup.command(it)));
         warnings.extend(pin_advice::unguarded(&plan.next, &others, cache));
         if matches!(request, Request::Plan | Request::Status) && desired.has_policy() {

@@ -7,9 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::kernel::conntrack::{self, Connection};
 use crate::kernel::sockets::{self, OpenSocket};
 use crate::kernel::{self, KernelError};
+use crate::plan::Cut;
 use crate::plan::records::Resolved;
 use crate::text::count;
-use crate::traffic::{Direction, Field, Packet, PeerNames, Probe, Protocol, Traffic};
+use crate::traffic::{Direction, Field, Packet, PeerNames, Probe, Protocol, Traffic, Translated};
 
 /// What a rule may test, and a list of connections does not tell. The user is known while the socket is open.
 const UNRECORDED: [Field; 6] = [
@@ -31,9 +32,16 @@ pub struct Open {
     /// The owner of its socket, if it is outbound and that is still there.
     user: Option<u32>,
     names: PeerNames,
+    /// If our own NAT has sent it elsewhere, the direction in which it was dialled.
+    dialled_as: Option<Direction>,
 }
 
-pub fn list(open: &[OpenSocket], resolved: &Resolved) -> Result<Vec<Open>, KernelError> {
+/// `diverted` is what our own NAT sends elsewhere.
+pub fn list(
+    open: &[OpenSocket],
+    resolved: &Resolved,
+    diverted: &Traffic,
+) -> Result<Vec<Open>, KernelError> {
     let mut connections = conntrack::list()?;
     let ends = connections
         .iter()
@@ -72,7 +80,13 @@ pub fn list(open: &[OpenSocket], resolved: &Resolved) -> Result<Vec<Open>, Kerne
         let to = if direction == Direction::Published { connection.dialled.ip() } else { server };
         let names =
             PeerNames::new([connection.client.ip(), to].map(Some), |it| resolved.names_for(it));
-        Some(Open { direction, connection, transfer, user, names })
+        let dialled =
+            if is_own(connection.dialled.ip()) { Direction::Inbound } else { Direction::Forward };
+        let dialled_as =
+            Some(dialled).filter(|_| connection.is_rewritten && direction != Direction::Outbound);
+        let open = Open { direction, connection, transfer, user, names, dialled_as };
+        let is_ours = open.as_dialled().is_some_and(|(_, probe)| probe.may_be_in(diverted));
+        Some(Open { dialled_as: dialled_as.filter(|_| is_ours), ..open })
     });
     Ok(flows.collect())
 }
@@ -82,17 +96,38 @@ impl Open {
         self.connection.is_answered
     }
 
-    pub fn probe(&self) -> Probe {
-        Probe::new(&self.packet())
+    /// Whether `traffic` may hold it, as the rules of its direction see it or as it was dialled.
+    pub fn may_be_in(&self, traffic: &Traffic) -> bool {
+        self.probes().any(|probe| probe.may_be_in(traffic))
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = Probe> + use<> {
+        let own = Probe::new(&self.as_judged());
+        let own = own.translated(if self.connection.has_new_sender {
+            Translated::Sender
+        } else {
+            Translated::Not
+        });
+        [own].into_iter().chain(self.as_dialled().map(|(_, probe)| probe))
+    }
+
+    /// Its first packet, as it is recorded.
+    pub fn packet(&self) -> Packet {
+        self.as_dialled().map_or_else(|| self.as_judged(), |(packet, _)| packet)
     }
 
     /// Its first packet, as the rules of its direction see it.
-    pub fn packet(&self) -> Packet {
+    fn as_judged(&self) -> Packet {
         let Connection { dialled, server, .. } = self.connection;
         self.as_packet(
             self.direction,
             if self.direction == Direction::Published { dialled } else { server },
         )
+    }
+
+    fn as_dialled(&self) -> Option<(Packet, Probe)> {
+        let packet = self.as_packet(self.dialled_as?, self.connection.dialled);
+        Some((packet.clone(), Probe::new(&packet).diverted(self.connection.has_new_sender)))
     }
 
     /// The other party.
@@ -116,7 +151,7 @@ impl Open {
             self.direction
         };
         Probe::new(&self.as_packet(direction, self.connection.dialled)).may_be_in(pinned)
-            || self.probe().may_be_in(pinned)
+            || self.may_be_in(pinned)
     }
 
     fn as_packet(&self, direction: Direction, to: std::net::SocketAddr) -> Packet {
@@ -159,19 +194,17 @@ pub fn track_older() -> Result<(), String> {
     ))
 }
 
-/// Ends the connections in `closed`, apart from those that may be in `spared` or `pinned`.
 pub fn cut(
-    closed: &Traffic,
-    spared: &Traffic,
-    pinned: &Traffic,
+    Cut { closed, spared, pinned, diverted }: &Cut,
     resolved: &Resolved,
 ) -> Result<String, String> {
-    let mut flows = list(&sockets::list(), resolved)
+    let mut flows = list(&sockets::list(), resolved, diverted)
         .map_err(|error| format!("open connections could not be listed: {error}"))?;
-    flows.retain(|flow| flow.probe().may_be_in(closed) && !flow.is_pinned(pinned));
-    let left: Vec<_> = flows.extract_if(.., |flow| flow.probe().may_be_in(spared)).collect();
+    flows.retain(|flow| flow.may_be_in(closed) && !flow.is_pinned(pinned));
+    let is_lost = |probe: Probe| probe.may_be_in(closed) && !probe.may_be_in(spared);
+    let left: Vec<_> = flows.extract_if(.., |flow| !flow.probes().any(is_lost)).collect();
     let undecided = (&(closed & &spared.for_any(&UNRECORDED)) - spared).without_loopback();
-    let in_doubt = left.iter().filter(|flow| flow.probe().may_be_in(&undecided)).count();
+    let in_doubt = left.iter().filter(|flow| flow.may_be_in(&undecided)).count();
 
     let tcp = flows.iter().filter(|flow| flow.itself().protocol == Protocol::TCP);
     let ours: FxHashSet<_> = tcp

@@ -7,16 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::connections::{self, Open};
+use super::connections;
 use crate::config::init::ssh_ports;
 use crate::flows::{Counted, Counters, Doubt, Passed, Record, Signs};
 use crate::kernel::sockets::{self, OpenSocket};
 use crate::plan::records::{Blame, Resolved};
 use crate::plan::{Host, Id, Impact, Item, Kind, advice};
-use crate::ruleset::Ruleset;
+use crate::ruleset::{Ruleset, diverted};
 use crate::store::Usage;
 use crate::text::at_most;
-use crate::traffic::{Direction, Packet, Probe, Protocol, State, Traffic};
+use crate::traffic::{Direction, Packet, Probe, Protocol, State, Traffic, Translated};
 
 /// How many peers of open connections are named, without `--full`.
 const MOST_PEERS: usize = 512;
@@ -69,24 +69,20 @@ pub struct Listener {
 /// What is going on at this moment.
 pub struct Surroundings {
     listeners: Vec<(Listener, Probe)>,
-    /// The open connections that some item is about. `None` if conntrack cannot be read.
-    flows: Option<Vec<(Open, Probe)>>,
+    /// The open connections that some item is about, by peer. `None` if conntrack cannot be read.
+    flows: Option<Vec<(IpAddr, Vec<Probe>)>>,
 }
 
 impl Surroundings {
-    pub fn new(impacts: &[Impact], resolved: &Resolved) -> Self {
+    pub fn new(impacts: &[Impact], resolved: &Resolved, tables: &Ruleset) -> Self {
         let concerned = Traffic::union_of(impacts.iter().map(|impact| impact.admits.clone()));
         if concerned.is_empty() {
             return Self { listeners: Vec::new(), flows: Some(Vec::new()) };
         }
         let open = sockets::list();
-        let flows = connections::list(&open, resolved).ok().map(|flows| {
-            let probed =
-                flows.into_iter().filter(Open::is_answered).map(|flow| (flow.probe(), flow));
-            probed
-                .filter(|(probe, _)| probe.may_be_in(&concerned))
-                .map(|(probe, flow)| (flow, probe))
-                .collect()
+        let flows = connections::list(&open, resolved, &diverted(tables)).ok().map(|flows| {
+            let flows = flows.into_iter().filter(|it| it.is_answered() && it.may_be_in(&concerned));
+            flows.map(|flow| (flow.peer(), flow.probes().collect())).collect()
         });
         let listeners = listeners(&open, &concerned);
         Self { listeners, flows }
@@ -125,7 +121,8 @@ fn listener(socket: &OpenSocket) -> (Listener, Probe) {
         ipv6,
         port: Some(port),
         ..Packet::new(Direction::Inbound, socket.protocol)
-    });
+    })
+    .translated(Translated::Not);
     (
         Listener {
             protocol: socket.protocol.to_string(),
@@ -156,7 +153,7 @@ pub(super) struct History<'a> {
 impl History<'_> {
     /// The evidence for each of `items`.
     pub fn evidence(&self, items: &[Item], impacts: &[Impact]) -> Vec<Evidence> {
-        let surroundings = Surroundings::new(impacts, self.resolved);
+        let surroundings = Surroundings::new(impacts, self.resolved, &self.host.tables.base);
         let passed =
             self.flows.passed(&Traffic::union_of(impacts.iter().map(|it| it.stops.clone())));
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {
@@ -242,10 +239,9 @@ impl Evidence {
 
         let Some(flows) = &surroundings.flows else { return };
         let mut peers: BTreeMap<IpAddr, usize> = BTreeMap::new();
-        flows
-            .iter()
-            .filter(|(_, probe)| probe.may_be_in(admitted))
-            .for_each(|(flow, _)| *peers.entry(flow.peer()).or_default() += 1);
+        let admitted =
+            flows.iter().filter(|(_, probes)| probes.iter().any(|it| it.may_be_in(admitted)));
+        admitted.for_each(|(peer, _)| *peers.entry(*peer).or_default() += 1);
         self.connections = Some(peers.values().sum());
         self.peers =
             peers.into_iter().map(|(address, connections)| Peer { address, connections }).collect();

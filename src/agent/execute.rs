@@ -146,12 +146,10 @@ impl<'a> Executor<'a> {
                 }
             }
             Step::TrackConnections => books.warn(connections::track_older().err()),
-            Step::CutConnections { closed, spared, pinned } => {
-                match connections::cut(&closed, &spared, &pinned, &books.agent.resolved) {
-                    Ok(note) => summary.notes.push(note),
-                    Err(warning) => books.warnings.push(warning),
-                }
-            }
+            Step::CutConnections(cut) => match connections::cut(&cut, &books.agent.resolved) {
+                Ok(note) => summary.notes.push(note),
+                Err(warning) => books.warnings.push(warning),
+            },
             Step::Undone => drop(self.effects.insert(Effect::Undone)),
             Step::OfferNoUndo => host.state.offer_no_undo(),
             Step::Monitor { needs_counters } => *health = self.monitor(host, needs_counters),

@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::connections;
 use crate::kernel::sockets;
 use crate::plan::records::{Alert, AlertKind, Resolved};
-use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Role, Ruleset};
+use crate::ruleset::diverted;
+use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Ruleset};
 use crate::store::Usage;
 use crate::traffic::Traffic;
 
@@ -34,20 +34,19 @@ pub fn alerts(
     let evaluator = Evaluator::new(table, &cache);
     for (chain, rule) in table.rules() {
         if let Some(end) = rule.end().filter(|end| end.duration_since(now) <= NOTICE)
-            && let Some(unit) = rule.unit().filter(|unit| unit.role == Role::Rule)
-            && let Some(direction) = frame_direction(&chain.name)
+            && let Some(unit) = rule.unit().filter(|unit| unit.role.is_named_in_source())
         {
             let (.., allowed) = due.entry(unit.version).or_insert((unit, end, Traffic::NOTHING));
-            *allowed = &*allowed | &(&evaluator.rule(rule).accept & &Traffic::going(direction));
+            *allowed = &*allowed | &evaluator.let_through_by(chain, rule);
         }
     }
     let open = std::cell::LazyCell::new(|| {
-        connections::list(&sockets::list(), resolved).unwrap_or_default()
+        connections::list(&sockets::list(), resolved, &diverted(tables)).unwrap_or_default()
     });
     let oldest = now.checked_sub(keep).unwrap_or(Timestamp::MIN);
     let used = due.into_values().filter(|(unit, _, allowed)| {
         usage.of(unit.version).and_then(|used| used.last_used).is_some_and(|last| last > oldest)
-            || open.iter().any(|it| it.is_answered() && it.probe().may_be_in(allowed))
+            || open.iter().any(|it| it.is_answered() && it.may_be_in(allowed))
     });
     let alerts = used.map(|(unit, end, _)| {
         let message = format!("rule {} is in use, and ends at {end}: {}", unit.name, unit.summary);

@@ -5,14 +5,17 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::arrival::{self, Arrival};
 use super::last_allowed::{Past, Question};
 use super::{Agent, AgentError, lookup};
+use crate::kernel::routes;
 use crate::kernel::sockets::has_legacy_tables;
 use crate::plan::records::Answer;
 use crate::plan::{Desired, nearest_allow};
-use crate::policy::{Account, Action, HostName, Resolvable, Verdict};
+use crate::policy::{Account, Action, HostName, Resolvable, Translation, Verdict};
 use crate::ruleset::{
-    Cache, Evaluator, Exit, POLICY_TABLE, PROTECTED_TABLE, Role, Ruleset, Stop, Table, Trace,
+    Cache, Evaluator, Exit, POLICY_TABLE, PROTECTED_TABLE, Role, Routes, Ruleset, Stop, Table,
+    Trace,
 };
 use crate::traffic::{Direction, Family, Field, Packet, PeerNames, Protocol};
 
@@ -27,6 +30,10 @@ pub struct Explanation {
     pub commit: Option<String>,
     /// Every base chain that the packet gets to, in order.
     pub path: Vec<Step>,
+    /// Each NAT on its way, in order.
+    pub nat: Vec<Rewrite>,
+    /// What the far end sees of it, if it is translated and may get there.
+    pub arrives: Option<Arrival>,
     pub direction: Direction,
     /// Why that direction was taken, if none was given and it is not the usual one.
     pub inferred_because: Option<String>,
@@ -58,6 +65,13 @@ pub struct Step {
     pub by: String,
 }
 
+#[derive(Serialize)]
+pub struct Rewrite {
+    pub action: &'static str,
+    pub result: String,
+    pub by: String,
+}
+
 impl Agent {
     pub fn explain(&mut self, packet: &Packet) -> Result<Explanation, AgentError> {
         let wanted = self.last_fetched();
@@ -74,8 +88,20 @@ impl Agent {
         });
 
         let cache = Cache::of_the_moment();
-        let trace = Trace::of_packet(deciding.chain(&others.tables), packet, &cache);
+        let route = |address| Some(routes::to(address)?.0);
+        let routes = &Routes { to: Some(&route), redirected_to: arrival::redirected_to(packet) };
+        let trace = Trace::of_packet(deciding.chain(&others.tables), packet, routes, &cache);
+        let taken = arrival::translations(&trace, packet);
+        let rewrite = |&(stop, exit, to): &(_, _, Translation)| Rewrite {
+            action: to.kind.name(),
+            result: to.to_string(),
+            by: describe(stop, exit, &cache),
+        };
+        let may_arrive = !matches!(trace.verdict, Some(Action::Deny | Action::Reject));
+        let translations = Vec::from_iter(taken.iter().map(|(.., translation)| *translation));
         let mut explanation = Explanation {
+            nat: taken.iter().map(rewrite).collect(),
+            arrives: Arrival::new(packet, &translations).filter(|_| may_arrive),
             verdict: trace.verdict.into(),
             rule: None,
             reason: "no table has a rule for it".into(),
@@ -110,14 +136,6 @@ impl Agent {
             exit.rule.as_ref().is_some_and(|rule| rule.role() == Some(Role::Frame))
         });
         let doubt = match (trace.verdict, reason) {
-            (None, Some((_, exit)))
-                if exit.is_published() && packet.direction == Direction::Inbound =>
-            {
-                Some(format!(
-                    "{} publishes it by DNAT; ask with --direction published",
-                    explanation.reason
-                ))
-            }
             (None, Some((_, Exit { action: None, .. }))) => {
                 Some(format!("{} changes the packet for the rules that follow", explanation.reason))
             }
@@ -140,7 +158,7 @@ impl Agent {
         if let Some(reason) = doubt {
             return Ok(Explanation { verdict: Verdict::Unknown, reason, ..explanation });
         }
-        let question = Question { packet, ours: &ours, others: &others };
+        let question = Question { packet, routes, ours: &ours, others: &others };
         if trace.verdict != Some(Action::Allow) && !question.may_pass(&[&ours]) {
             explanation.nearest = nearest(&ours, packet, &wanted.desired, &cache);
             explanation.past = Some(self.past_of(&question));
@@ -259,7 +277,10 @@ fn opens_connections(packet: &Packet) -> bool {
 fn step(stop: &Stop<'_>, cache: &Cache) -> Step {
     let last = stop.exits.last();
     let action = last.and_then(|last| last.action);
-    let action = action.filter(|_| stop.exits.iter().all(|exit| exit.action == action));
+    let is_alike = |exit: &Exit| {
+        exit.action == action && exit.translation == last.and_then(|it| it.translation)
+    };
+    let action = action.filter(|_| stop.exits.iter().all(is_alike));
     let by = last.map(|exit| describe(stop, exit, cache)).unwrap_or_default();
     Step {
         table: stop.table.title(),
@@ -280,6 +301,8 @@ fn describe(stop: &Stop<'_>, exit: &Exit, cache: &Cache) -> String {
     };
     match unit.role {
         Role::Rule => format!("rule {} ({})", unit.name, unit.summary),
+        Role::Nat => format!("nat {} ({})", unit.name, unit.summary),
+        Role::Guard => format!("{} ({})", unit.name, unit.summary),
         Role::Pin => format!("pin {} ({})", unit.name, unit.summary),
         Role::Default => format!("the default ({})", unit.summary),
         _ => format!("the baseline ({})", unit.summary),

@@ -11,7 +11,7 @@ use crate::kernel::sockets;
 use crate::layout::{self, Layout};
 use crate::plan::{self, Observation, Observed, Review, Wanted, shadows};
 use crate::ruleset::tally::Page;
-use crate::ruleset::{POLICY_TABLE, Table};
+use crate::ruleset::{POLICY_TABLE, Table, diverted};
 use crate::store::StoreError;
 use crate::traffic::Flow;
 
@@ -140,12 +140,12 @@ impl Harvest {
         if plan.staged.is_empty() {
             return;
         }
-        match connections::list(&sockets::list(), &observed.resolved) {
+        match connections::list(&sockets::list(), &observed.resolved, &diverted(&plan.next)) {
             Ok(mut open) => {
                 open.retain(Open::is_answered);
                 if !open.is_empty() {
                     let stops = plan.stops(desired, cache);
-                    open.retain(|it| it.probe().may_be_in(&stops));
+                    open.retain(|it| it.may_be_in(&stops));
                 }
                 self.record.note_open(open.iter().map(|it| Flow::from(&it.packet())), observed.now);
             }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ruleset::{Role, Ruleset};
+use crate::ruleset::Ruleset;
 use crate::store::Usage;
 use crate::traffic::Direction;
 
@@ -22,7 +22,7 @@ pub struct Hits {
 impl Hits {
     pub(super) fn new(tables: &Ruleset, usage: &Usage) -> Self {
         let units = tables.rules().filter_map(|(.., rule)| rule.unit());
-        let rules = units.filter(|unit| unit.role == Role::Rule);
+        let rules = units.filter(|unit| unit.role.is_named_in_source());
         let versions: BTreeSet<_> = rules.map(|unit| (&unit.name, unit.version)).collect();
         let mut totals = BTreeMap::<&String, u64>::new();
         for (name, version) in versions {

@@ -8,7 +8,7 @@ use crate::layout;
 use crate::plan::records::{Approved, Entry, Event, Snapshot};
 use crate::plan::{hand_edits, roll_back};
 use crate::policy::Action;
-use crate::ruleset::{Cache, Rule, Ruleset, Trace};
+use crate::ruleset::{Cache, Routes, Rule, Ruleset, Trace};
 use crate::traffic::Packet;
 
 /// What the kept snapshots say about a packet that our tables refuse.
@@ -61,6 +61,7 @@ pub struct Change {
 /// One packet, and the host as it is now.
 pub(super) struct Question<'a> {
     pub packet: &'a Packet,
+    pub routes: &'a Routes<'a>,
     pub ours: &'a Ruleset,
     pub others: &'a Ruleset,
 }
@@ -116,7 +117,7 @@ impl Question<'_> {
     /// With the rule that gives it.
     fn verdict(&self, rulesets: &[&Ruleset]) -> (Option<Action>, Option<Rule>) {
         let tables = rulesets.iter().flat_map(|ruleset| &ruleset.tables);
-        let trace = Trace::of_packet(tables, self.packet, &Cache::of_the_moment());
+        let trace = Trace::of_packet(tables, self.packet, self.routes, &Cache::of_the_moment());
         (trace.verdict, trace.reason().and_then(|(_, exit)| exit.rule.clone()))
     }
 

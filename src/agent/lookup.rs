@@ -1,4 +1,4 @@
-//! Asking the system for the addresses of a name, and for the id of a user or a group.
+//! Asking the system for the addresses of a name, the id of a user or a group, and an address's network.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use dns_lookup::{AddrFamily, AddrInfoHints, LookupError, LookupErrorKind, SockType, getaddrinfo};
 use nix::unistd::{Group, User};
 
+use crate::kernel::{routes, sockets};
 use crate::plan::records::Answer;
 use crate::policy::{Account, HostName, Resolvable};
 use crate::traffic::Family;
@@ -51,11 +52,21 @@ pub fn one(subject: &Resolvable) -> Answer {
     };
     match subject {
         Resolvable::Name(name) => addresses(name),
+        Resolvable::Network(address) => network_of(*address),
         Resolvable::User(user) => id(user, |it| Ok(User::from_name(it)?.map(|it| it.uid.as_raw()))),
         Resolvable::Group(group) => {
             id(group, |it| Ok(Group::from_name(it)?.map(|it| it.gid.as_raw())))
         }
     }
+}
+
+/// Finding none is a failure, so that a link which is down for a while changes nothing.
+fn network_of(address: IpAddr) -> Answer {
+    let all = sockets::networks().into_iter().chain(routes::neighbours().unwrap_or_default());
+    let around = all.filter(|it| it.contains(&address) && it.prefix_len() < it.max_prefix_len());
+    let narrowest = around.map(|network| network.prefix_len()).max();
+    let why = "it is on no link of this host; list the clients under `hairpin`";
+    narrowest.map_or_else(|| Answer::Failed(why.into()), Answer::PrefixLen)
 }
 
 /// Each family is asked for by itself, because a lookup of both hides that one of them has failed.

@@ -1,6 +1,7 @@
 //! Acting on the host: observing it, executing a decision, and reporting what came of that.
 
 mod advise;
+pub mod arrival;
 mod blame;
 mod books;
 mod commit;

@@ -111,7 +111,7 @@ fn usage(item: &ItemReport, evidence: &Evidence) -> String {
     let has_ports = |closes: &String| {
         closes.starts_with("inbound") && (closes.contains("tcp") || closes.contains("udp"))
     };
-    let is_inbound = item.closes.as_ref().is_some_and(has_ports);
+    let is_inbound = item.closes.as_ref().is_some_and(has_ports) && !item.besides.is_diverted;
     let unheard =
         if is_inbound && evidence.listeners.is_empty() { "; nothing listens there" } else { "" };
 

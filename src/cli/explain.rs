@@ -44,6 +44,10 @@ fn verdict(explanation: &Explanation) -> String {
         let commit = explanation.commit.iter().map(|commit| format!(" in commit {commit:.7}"));
         text += &format!("  at {file}:{line}{}\n", String::from_iter(commit));
     }
+    for rewrite in &explanation.nat {
+        text += &format!("  {}, by {}\n", rewrite.result, rewrite.by);
+    }
+    text.extend(explanation.arrives.iter().map(|arrival| format!("  {arrival}\n")));
     for (address, names) in &explanation.names {
         let names = listing(names.iter().map(HostName::to_string));
         text += &format!("  {address} is an address of {names}\n");

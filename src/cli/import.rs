@@ -1,41 +1,54 @@
 //! `import` and `adopt`, which print a source file and change nothing.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::io::{stderr, stdout};
+use std::path::PathBuf;
 
 use clap::Args;
+use nix::sys::stat::fstat;
 
 use super::output::{Exit, Failure, Output};
 use crate::agent::{Setup, origin};
 use crate::import::adopt::{Adoption, Host};
-use crate::import::{self, Import};
-use crate::input::{File, Problem};
+use crate::import::{self, Import, Manager};
+
 use crate::kernel::Kernel;
 use crate::plan::{Desired, Observation};
 use crate::store::Store;
-
-const LARGEST_FILE: u64 = 256 << 20;
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   fwagent import > host.yaml
   fwagent import /etc/iptables/rules.v4 /etc/iptables/rules.v6 > host.yaml
+  fwagent import /etc/nftables.conf > host.yaml
+  fwagent import /etc/ufw > host.yaml
+  fwagent import --without docker,fail2ban > host.yaml
   nft -j list ruleset | fwagent import -
 
 Whatever differs or cannot be expressed is listed, and the exit code is then 3.")]
 pub struct ImportArgs {
-    /// Output of iptables-save, ip6tables-save or `nft -j list ruleset`; with none, the live host
+    /// Output of iptables-save or `nft -j list ruleset`, an nft script, or ufw's folder; with none, the live host
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Leave out the rules that these programs manage
+    #[arg(long, value_name = "PROGRAM", value_delimiter = ',')]
+    pub without: Vec<Manager>,
 }
 
 pub fn import(args: &ImportArgs) -> Result<Output, Failure> {
-    let files: Vec<_> = args.files.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+    let files = import::files::gather(&args.files)?;
     let firewall = if files.is_empty() { import::live::read()? } else { import::read(&files)? };
-    let import = Import::new(&firewall)?;
+    let import = Import::new(firewall, &args.without)?;
     let exit = if import.differences.is_empty() { Exit::Done } else { Exit::PersonNeeded };
-    Ok(Output { warnings: import.remarks(), exit, ..Output::new(import.source.clone(), &import) })
+    let warnings = if is_one_stream() { Vec::new() } else { import.remarks() };
+    Ok(Output { warnings, exit, ..Output::new(import.source.clone(), &import) })
+}
+
+/// Whether both streams go to one place, as on a terminal. The file's header then says it all.
+fn is_one_stream() -> bool {
+    let [out, err] =
+        [fstat(stdout()), fstat(stderr())].map(|it| it.map(|file| (file.st_dev, file.st_ino)));
+    out.is_ok() && out == err
 }
 
 pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
@@ -66,25 +79,4 @@ pub fn adopt(setup: &Setup) -> Result<Output, Failure> {
             .push("with `auto_apply.additions: false`, these rules will wait for approval".into());
     }
     Ok(Output { warnings, exit, ..Output::new(adoption.source.clone(), &adoption) })
-}
-
-/// `-` is the standard input.
-fn read(path: &Path) -> Result<File, Problem> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "stdin".into() } else { path.to_string_lossy() };
-    let mut bytes = Vec::new();
-    let problem = |message| Problem::in_file(&name, message);
-    let mut fill = |input: &mut dyn Read| input.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
-    let length = match is_stdin {
-        true => {
-            crate::progress::hide();
-            fill(&mut std::io::stdin())
-        }
-        false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
-    };
-    let length = length.map_err(|error| problem(format!("cannot read the file: {error}")))?;
-    if length as u64 > LARGEST_FILE {
-        return Err(problem(format!("the file is larger than {} MiB", LARGEST_FILE >> 20)));
-    }
-    File::decode(&name, bytes)
 }

@@ -130,7 +130,7 @@ fn cells(Row { rule, packets, used, is_newly_used, place }: &Row) -> [String; 5]
         None => format!("not in {}", since(used.since)),
     });
     let origin = match rule.origin {
-        Origin::Rule => place.as_ref().map_or("source".into(), ToString::to_string),
+        Origin::Rule | Origin::Nat => place.as_ref().map_or("source".into(), ToString::to_string),
         Origin::Default => "default".into(),
         Origin::Pin => "pin".into(),
         Origin::Hand => "by hand".into(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::expectations::failed_tests;
-use super::{Fleet, Population};
+use super::{Fleet, Population, nat};
 use crate::config::Config;
 use crate::input::Problem;
 use crate::policy::hosts::{Labels, NAME, Selector};
@@ -15,7 +15,10 @@ pub fn admit(source: &Source, config: &Config) -> Result<Policy, Problem> {
     let policy = source.policy_for(&config.labels)?;
     let broken_guard = || broken_guard(source, Some(&config.labels));
     let misuse = || misused_feeds(source, &policy.rules, &config.feeds).next();
-    let error = failed_tests(source).next().or_else(broken_guard).or_else(misuse);
+    let error = nat::first_overlap(source, &policy)
+        .or_else(|| failed_tests(source).next())
+        .or_else(broken_guard)
+        .or_else(misuse);
     error.map_or(Ok(policy), Err)
 }
 

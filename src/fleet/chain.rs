@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::entries::{Entry, share_of};
-use super::{Fleet, Hosts};
+use super::{Fleet, Hosts, nat};
 use crate::plan::{self, pins};
-use crate::policy::{Action, Pin, Rule};
+use crate::policy::{Action, NatAction, Pin, Rule};
 use crate::render::prose;
 use crate::ruleset::{Cache, compile};
 use crate::text::listing;
@@ -32,7 +32,17 @@ pub struct Chain<'s>(pub Vec<Link<'s>>);
 impl<'s> Chain<'s> {
     /// The source's rules and defaults, without what a host adds.
     pub fn of_source(fleet: &Fleet<'s>, entries: &[Entry<'s>]) -> Self {
-        let mut rules = Vec::from_iter(entries);
+        let (translating, mut rules): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|it| it.rule.nat.is_some());
+        let denies =
+            Vec::from_iter(rules.iter().copied().filter(|it| it.rule.action != Action::Allow));
+        let diverted = translating.iter().flat_map(|entry| nat::links(entry, &denies));
+        let admitted = translating.iter().map(|entry| Link {
+            by: Decider::Rule(entry.rule),
+            action: Action::Allow,
+            hosts: entry.hosts.clone(),
+            traffic: &entry.translations.arriving(&Traffic::EVERYTHING) & &entry.traffic,
+        });
         rules.sort_by_key(|entry| (entry.rule.action == Action::Allow, entry.rule.is_limited()));
         let rules = rules.into_iter().map(|entry| Link {
             by: Decider::Rule(entry.rule),
@@ -48,7 +58,8 @@ impl<'s> Chain<'s> {
                 traffic: share_of(direction),
             })
         });
-        Self(rules.chain(defaults).filter(|link| !link.hosts.is_empty()).collect())
+        let links = diverted.chain(rules).chain(admitted).chain(defaults);
+        Self(links.filter(|link| !link.hosts.is_empty()).collect())
     }
 
     /// With `pins` and the baseline in their places.
@@ -115,8 +126,12 @@ impl fmt::Display for Decider<'_> {
                 let names = rule.matches.names().map(ToString::to_string);
                 let names =
                     Some(listing(Vec::from_iter(names).into_iter())).filter(|it| !it.is_empty());
-                let remarks = [names.map(|names| format!("for {names}")), prose::limits(rule)];
-                write!(f, "rule `{}` at {}{}", rule.name, rule.place, prose::until(rule.expires))?;
+                let targets =
+                    rule.nat.iter().flat_map(NatAction::translations).map(|it| it.to_string());
+                let targets = targets.reduce(|one, other| format!("{one} or {other}"));
+                let remarks =
+                    [names.map(|names| format!("for {names}")), prose::limits(rule), targets];
+                write!(f, "{} at {}{}", rule.title(), rule.place, prose::until(rule.expires))?;
                 remarks.iter().flatten().try_for_each(|remark| write!(f, " ({remark})"))
             }
             Self::Default(direction) => write!(f, "the {direction} default"),

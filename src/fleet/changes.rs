@@ -10,10 +10,10 @@ use super::population::divide;
 use super::slice::{Backdrops, Slice};
 use super::{Fleet, Hosts};
 use crate::input::Problem;
-use crate::policy::{Action, Endpoint, Match, Policy, Rule, SetName};
+use crate::policy::{Action, Endpoint, Match, NatAction, Policy, Rule, SetName};
 use crate::ruleset::Digest;
 use crate::source::Setting;
-use crate::traffic::{Direction, Family, Traffic};
+use crate::traffic::{Direction, Family, Span, Traffic};
 
 /// How many kinds of host may each get another change.
 const MOST_SLICES: usize = 10_000;
@@ -88,7 +88,7 @@ impl<'e> Changes<'e> {
     }
 
     pub fn backdrops(&self) -> Backdrops {
-        let free = self.steady.iter().filter(|(entry, _)| !entry.rule.is_limited());
+        let free = self.steady.iter().filter(|(entry, _)| !is_planned_as_it_is(entry));
         Backdrops::new(free.map(|(entry, hosts)| (*entry, hosts)))
     }
 
@@ -143,7 +143,7 @@ impl<'e> Changes<'e> {
     }
 
     fn limits(&self) -> Vec<(&'e Entry<'e>, Hosts)> {
-        self.steady.iter().filter(|(entry, _)| entry.rule.is_limited()).cloned().collect()
+        self.steady.iter().filter(|(entry, _)| is_planned_as_it_is(entry)).cloned().collect()
     }
 
     /// For each of the kernel's sets, the hosts where a rule that does not change uses it.
@@ -183,7 +183,7 @@ impl<'e> Changes<'e> {
     ) -> Result<Policy, Problem> {
         let Fleet { source, population, .. } = self.fleets[side];
         let (_, labels) = population.first(hosts);
-        rules.sort_by_key(|entry| &entry.rule.name);
+        rules.sort_by_key(|entry| entry.rule.key());
         let rules = rules.into_iter().map(|entry| entry.rule.clone()).collect();
         Ok(Policy {
             defaults: source.defaults_for(&labels)?,
@@ -194,12 +194,17 @@ impl<'e> Changes<'e> {
     }
 }
 
+/// Whether `entry` does more than allow or deny, so that no backdrop can stand in for it.
+fn is_planned_as_it_is(entry: &Entry<'_>) -> bool {
+    entry.rule.is_limited() || entry.rule.nat.is_some()
+}
+
 fn on<'e>(rules: &[(&'e Entry<'e>, Hosts)], hosts: &Hosts) -> Vec<&'e Entry<'e>> {
     rules.iter().filter(|(_, theirs)| theirs.overlaps(hosts)).map(|(entry, _)| *entry).collect()
 }
 
-/// Newcomers to a limit affect all who share it. Gives `region` with those, and the rules with a
-/// limit that then reach into it.
+/// Newcomers to a limit affect all who share it, and NAT ties what is dialled to what arrives. Gives
+/// `region` with those, and the rules with a limit or NAT that then reach into it.
 fn spread<'e>(
     mut region: Traffic,
     limits: &[(&'e Entry<'e>, Hosts)],
@@ -229,5 +234,17 @@ fn without_sets(rule: &Rule) -> Rule {
         to: fixed(&rule.matches.to),
         ..rule.matches.clone()
     };
-    Rule { matches, except: Vec::new(), limit: None, cap: None, ..rule.clone() }
+    let anyone = |clients: Endpoint| match clients.sets.is_empty() {
+        true => clients,
+        false => Endpoint {
+            addresses: Family::ALL
+                .map(|it| (it, Span::all(it.address_bytes())))
+                .into_iter()
+                .collect(),
+            ..Endpoint::default()
+        },
+    };
+    let nat =
+        rule.nat.clone().map(|nat| NatAction { hairpin: nat.hairpin.clone().map(anyone), ..nat });
+    Rule { matches, except: Vec::new(), limit: None, cap: None, nat, ..rule.clone() }
 }

@@ -107,7 +107,7 @@ impl Fleet<'_> {
 fn ended_rules(source: &Source, now: Timestamp) -> Vec<Problem> {
     let ended = source.rules().filter(|rule| rule.has_ended(now));
     let warning = |rule: &Arc<Rule>| {
-        let problem = source.problem(&rule.place, format!("rule `{}` has ended", rule.name));
+        let problem = source.problem(&rule.place, format!("{} has ended", rule.title()));
         problem.hint("take it out; on a host that has it with this end, that needs no approval")
     };
     ended.map(warning).collect()

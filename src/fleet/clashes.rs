@@ -1,4 +1,5 @@
-//! What makes a source invalid on some hosts: they get two rules of one name, two defaults, or too much.
+//! What makes a source invalid on some hosts: they get two rules of one name, two defaults, NAT that
+//! overlaps, or too much.
 
 use super::population::divide;
 use super::{Fleet, Hosts};
@@ -13,7 +14,7 @@ impl Fleet<'_> {
     /// Each error, with the hosts that have it.
     pub(super) fn clashes(&self) -> Vec<(Problem, Hosts)> {
         let (source, mut found) = (self.source, Vec::new());
-        for namesakes in source.rules.chunk_by(|a, b| a.item.name == b.item.name) {
+        for namesakes in source.rules.chunk_by(|a, b| a.item.key() == b.item.key()) {
             let clashes = self.meetings(&Vec::from_iter(namesakes), |_| None::<()>);
             found.extend(clashes.into_iter().map(|(a, b, hosts)| (source.duplicate(a, b), hosts)));
         }
@@ -28,6 +29,9 @@ impl Fleet<'_> {
         }
         if found.is_empty() {
             found.extend(self.excess());
+        }
+        if found.is_empty() {
+            found.extend(self.overlapping_nat());
         }
         let with_host = |(problem, hosts): (Problem, Hosts)| {
             let message = problem.message + &self.population.on_one_of(&hosts);
@@ -66,9 +70,7 @@ impl Fleet<'_> {
     /// The first kind of host whose matches multiply beyond the limits.
     fn excess(&self) -> Option<(Problem, Hosts)> {
         let mut all = Expansion::default();
-        let mut matches =
-            self.source.rules().flat_map(|it| [&it.matches].into_iter().chain(&it.except));
-        matches.try_for_each(|one| all.add(one)).err()?;
+        self.source.rules().try_for_each(|rule| all.add_rule(rule)).err()?;
         let selections =
             Vec::from_iter(self.source.rules.iter().map(|it| self.population.select(&it.hosts)));
         let Some(kinds) = divide(&Traffic::EVERYTHING, &selections, MOST_KINDS) else {

@@ -54,7 +54,9 @@ impl<'s> Fleet<'s> {
                 continue;
             }
             let peers = self.own(far);
-            let allows = entries.iter().filter(|entry| entry.rule.action == Action::Allow);
+            let allows = entries
+                .iter()
+                .filter(|it| it.rule.action == Action::Allow && it.rule.nat.is_none());
             let mut reported = None;
             for entry in allows.filter(|entry| entry.rule.matches.directions.contains(&here)) {
                 let matches = &entry.rule.matches;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Fleet, Hosts};
 use crate::policy::{Action, Addresses, Rule, SetName};
 use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Digest, Evaluator, Set, address_set, compile_alone};
+use crate::ruleset::{Cache, Digest, Evaluator, Set, Translations, address_set, compile_alone};
 use crate::source::Scoped;
 use crate::traffic::{Direction, Family, Traffic};
 
@@ -24,8 +24,10 @@ pub struct Entry<'s> {
     pub lookups: Vec<(SetName, Family)>,
     /// Stands for its units.
     pub version: Digest,
-    /// What it decides on, of the packets that get to it.
+    /// What it decides on, of the packets that get to it. For NAT, also what it translates.
     pub traffic: Traffic,
+    /// For an entry of `nat`, what it would do if it were alone.
+    pub translations: Translations,
 }
 
 /// Work that the rules of a fleet share.
@@ -39,7 +41,10 @@ pub struct Meanings {
 
 impl<'s> Fleet<'s> {
     /// In the order of `rules`. One that selects no host has no entry.
-    pub(super) fn entries(&self, rules: &'s [Scoped<Arc<Rule>>]) -> Vec<Entry<'s>> {
+    pub(super) fn entries(
+        &self,
+        rules: impl IntoIterator<Item = &'s Scoped<Arc<Rule>>>,
+    ) -> Vec<Entry<'s>> {
         let open = self.with_default(Direction::Outbound, Action::Allow);
         let mut entries = Vec::new();
         for Scoped { hosts, item: rule } in rules {
@@ -98,6 +103,9 @@ impl<'s> Fleet<'s> {
             let (share, outcome) = (share_of(frame_direction(&chain.name)?), evaluator.rule(rule));
             Some(&(&outcome.accept | &outcome.drop) & &share)
         }));
+        let translations = Translations::of([&table], &self.meanings.cache);
+        let traffic =
+            Traffic::union_of([traffic, translations.touched(), translations.hairpinned.clone()]);
         let units = table.rules().filter_map(|(_, rule)| Some(rule.unit()?.version));
         Entry {
             rule,
@@ -106,6 +114,7 @@ impl<'s> Fleet<'s> {
             lookups,
             version: Digest::of(BTreeSet::from_iter(units)),
             traffic,
+            translations,
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use super::Fleet;
 use super::chain::{Chain, Decider, Link, pinned};
 use super::ends::{at, member};
 use super::entries::Entry;
+use super::{Fleet, nat};
 use crate::input::Problem;
 use crate::policy::{Action, Pin, Rule};
 use crate::render::InWords;
@@ -26,8 +26,12 @@ impl<'s> Fleet<'s> {
     pub(super) fn broken_guards(&self, rules: &[Entry<'s>]) -> Vec<Problem> {
         let (chain, guards) = (Chain::of_source(self, rules), self.entries(&self.source.guards));
         let by_guard = guards.chunk_by(|a, b| std::ptr::eq(a.rule, b.rule));
+        let exposed = exposed(&chain, rules);
         let first_breach = |guard: &Entry<'_>| {
-            let mut fates = chain.fates(&guarded(guard) & &guard.hosts);
+            let guarded = &guarded(guard) & &guard.hosts;
+            let exposed = exposed.iter().map(|(link, traffic)| (*link, traffic & &guarded));
+            let mut fates =
+                chain.fates(guarded.clone()).chain(exposed.filter(|it| !it.1.is_empty()));
             let (link, part) = fates.find(|(link, _)| !guard.rule.action.is_met_by(link.action))?;
             Some(self.breach(guard, link, &part))
         };
@@ -101,6 +105,16 @@ impl<'s> Fleet<'s> {
         );
         self.source.problem(&guard.rule.place, message)
     }
+}
+
+/// What each entry of `nat` lets through to its target, as if that had been dialled.
+fn exposed<'c, 's>(chain: &'c Chain<'s>, entries: &[Entry<'s>]) -> Vec<(&'c Link<'s>, Traffic)> {
+    let each = entries.iter().filter(|it| !it.translations.diverted.is_empty()).flat_map(|entry| {
+        let dialled = &(&entry.translations.diverted.for_any_nat() & &openings()) & &entry.hosts;
+        let passing = chain.fates(dialled).filter(|(link, _)| link.action == Action::Allow);
+        passing.map(|(link, part)| (link, nat::as_arriving(entry, &part)))
+    });
+    each.collect()
 }
 
 pub const PIN_HINT: &str = "a pin holds whatever the source says; narrow it in `reconcile.protect`, and check with `--config`";

@@ -13,6 +13,9 @@ use crate::traffic::{Direction, Traffic, fold_balanced};
 /// Naming the rules that cover another takes a look at every rule, so only this many findings do.
 const MOST_NAMED: usize = 100;
 
+const NEVER_MATCHES: &str =
+    "never matches: its sets are empty, or its `except` takes out everything";
+
 /// An entry, and the new connections that it matches.
 type Member<'e> = (&'e Entry<'e>, Traffic);
 
@@ -34,7 +37,9 @@ struct Cover {
 impl Fleet<'_> {
     pub(super) fn lint(&self, entries: &[Entry<'_>], pins: &[Pin]) -> Vec<Problem> {
         let (new, pinned) = (openings(), pinned(pins));
-        let members = entries.iter().map(|entry| (entry, &entry.traffic & &new));
+        let (translating, entries): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|it| it.rule.nat.is_some());
+        let members = entries.into_iter().map(|entry| (entry, &entry.traffic & &new));
         let (allows, denies): (Vec<_>, Vec<_>) =
             members.partition(|it| it.0.rule.action == Action::Allow);
         let [allowed, denied] = [&allows, &denies].map(|group| {
@@ -61,9 +66,7 @@ impl Fleet<'_> {
                         .flatten()
                 };
                 let finding = if traffic.is_empty() {
-                    let words =
-                        "never matches: its sets are empty, or its `except` takes out everything";
-                    Some((words.into(), hosts.clone()))
+                    Some((NEVER_MATCHES.into(), hosts.clone()))
                 } else if let Some(on) = all_denied() {
                     Some(by(on, "never matches: all of its traffic is denied by", &denies, traffic))
                 } else if let Some(on) = open.holds(&excess, hosts, None) {
@@ -92,6 +95,17 @@ impl Fleet<'_> {
                 findings.extend(finding.map(|(words, on)| (rule, words, on)));
             }
         }
+        for entry in translating {
+            let taken = &entry.translations.touched() & &new;
+            let words = match pinned.iter().find(|(_, it)| taken.is_within(it)) {
+                _ if taken.is_empty() => NEVER_MATCHES.into(),
+                Some((pin, _)) if !entry.translations.diverted.is_empty() => {
+                    format!("has no effect: pin `{pin}` overrides it")
+                }
+                _ => continue,
+            };
+            findings.push((entry.rule, words, entry.hosts.clone()));
+        }
         findings.dedup_by(|a, b| (&a.0.place, &a.1) == (&b.0.place, &b.1));
         let warnings = findings.into_iter().map(|(rule, words, on)| {
             let on = if on == Traffic::EVERYTHING {
@@ -99,7 +113,7 @@ impl Fleet<'_> {
             } else {
                 self.population.on_one_of(&on)
             };
-            self.source.problem(&rule.place, format!("rule `{}` {words}{on}", rule.name))
+            self.source.problem(&rule.place, format!("{} {words}{on}", rule.title()))
         });
         warnings.collect()
     }

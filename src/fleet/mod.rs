@@ -18,6 +18,7 @@ mod groups;
 mod guards;
 mod labels;
 mod lint;
+mod nat;
 mod population;
 pub mod reach;
 mod roster;

@@ -1,6 +1,6 @@
 //! A change as some hosts see it, cut down to what can bear on their plan.
 //!
-//! The planner gets the rules that change, and those with a limit. All the other rules become one
+//! The planner gets the rules that change, and those with a limit or NAT. All the other rules become one
 //! allow and one deny, which match only within the traffic that the change can affect.
 
 use std::collections::BTreeSet;

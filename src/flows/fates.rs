@@ -74,6 +74,13 @@ impl Fates {
             Post::Invalid => Some(self.of(flow)),
             Post::Sieve => Some(self.of(flow)).filter(|fate| *fate != Fate::Unwanted),
             Post::Excess => (!self.of(flow).is_drop()).then_some(Fate::OverLimit),
+            // The default never sees such a flow, and only the inbound deny rules see it as dialled.
+            Post::Diverted => {
+                let deny = self
+                    .deny_of(flow, Fit::Inside)
+                    .filter(|_| flow.direction == Direction::Inbound);
+                Some(deny.map_or(Fate::Passed, |name| Fate::Denied(name.into())))
+            }
         };
         let earlier = self.earlier.as_ref().and_then(|earlier| earlier.at(post, flow));
         earlier.filter(|fate| !fate.is_drop()).or(fate)

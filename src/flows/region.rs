@@ -23,7 +23,7 @@ pub enum Fit {
 impl Region {
     /// A flow is inside if it is at any time, so what closes when a rule ends counts as closed.
     pub fn new(traffic: &Traffic) -> Self {
-        let traffic = &traffic.for_any(&[Field::TIME]);
+        let traffic = &traffic.for_any(&[Field::TIME, Field::NAT, Field::NAT_TARGET]);
         let invalid =
             |direction| &Traffic::going(direction) & &Traffic::in_states(&[State::Invalid]);
         let noted = Direction::NAMED.map(opening).into_iter().chain(Direction::ALL.map(invalid));

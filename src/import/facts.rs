@@ -2,44 +2,83 @@
 //!
 //! These are the very bytes that the rule evaluator reads, so that its findings and ours can be compared.
 
-use super::firewall::{Firewall, Rule};
+use super::firewall::Firewall;
 use crate::policy::{Action, Policy};
 use crate::render::Key;
-use crate::ruleset::{AddressType, Cache, Source, TCP_ACK, TCP_SYN, compile};
-use crate::traffic::{Direction, Family, Field, Protocol, STATUS_DNAT, Span, State, Traffic};
+use crate::ruleset::{
+    AddressType, Cache, Source, TCP_ACK, TCP_SYN, compile, sendable, sendable_by_header,
+    shared_field,
+};
+use crate::traffic::{Direction, Family, Field, Span, State, Traffic};
+
+/// Who owns the socket that sends a packet.
+pub const OWNER: [Field; 2] = [Field::USER, Field::GROUP];
+/// `nft`'s tests of an owner fail without one even if negated, and a source's `except` does not.
+pub const SOCKETLESS: &str = "whether a packet has a socket";
+/// The flags of a client that asks for explicit congestion notification.
+const TCP_SYN_WITH_ECN: u8 = TCP_SYN | 0xc0;
 
 /// The packets of one direction that an import is about.
+#[derive(Clone)]
 pub struct Scope {
     pub direction: Direction,
+    /// What a source calls them. For published ones, `direction` is forward.
+    pub heading: Direction,
     /// All of them, by the fields that a source can match.
     pub all: Traffic,
     /// Those whose verdict must stay the same: not the baseline, and nothing that cannot be sent.
     pub checked: Traffic,
     /// Those of `checked` that rules are fitted to. A source cannot tell ICMP codes apart.
     pub fitted: Traffic,
+    /// The same with the baseline, in which entries of `nat` must not overlap either.
+    pub real: Traffic,
     /// Every value that the other fields can have.
     pub possible: Traffic,
     /// The values that the translation assumes for those fields, since a source cannot test them.
     usual: Traffic,
 }
 
-impl Scope {
-    /// The first packets of connections.
-    pub fn opening(firewall: &Firewall, direction: Direction) -> Self {
-        Self::new(firewall, direction, State::New, TCP_SYN)
+/// The first packets of connections.
+pub struct Scopes {
+    inbound: Scope,
+    outbound: Scope,
+    pub forward: Scope,
+    pub published: Scope,
+}
+
+impl Scopes {
+    pub fn new(firewall: &Firewall) -> Self {
+        let [inbound, outbound, forward] =
+            [Direction::Inbound, Direction::Outbound, Direction::Forward].map(|direction| {
+                Scope::new(firewall, direction, State::New, &[TCP_SYN, TCP_SYN_WITH_ECN])
+            });
+        let published = Scope { heading: Direction::Published, ..forward.clone() };
+        Self { inbound, outbound, forward, published }
     }
 
-    /// All their later packets.
+    pub fn dialled(&self) -> [&Scope; 3] {
+        [&self.inbound, &self.outbound, &self.forward]
+    }
+
+    /// Those that source NAT gets.
+    pub fn leaving(&self) -> [&Scope; 3] {
+        [&self.forward, &self.published, &self.outbound]
+    }
+}
+
+impl Scope {
+    /// The later packets of connections.
     pub fn following(firewall: &Firewall, direction: Direction) -> Self {
-        Self::new(firewall, direction, State::Established, TCP_ACK)
+        Self::new(firewall, direction, State::Established, &[TCP_ACK])
     }
 
     /// Packets from the middle of a connection that conntrack cannot follow.
     pub fn invalid(firewall: &Firewall, direction: Direction) -> Self {
-        Self::new(firewall, direction, State::Invalid, TCP_ACK)
+        Self::new(firewall, direction, State::Invalid, &[TCP_ACK])
     }
 
-    fn new(firewall: &Firewall, direction: Direction, state: State, flags: u8) -> Self {
+    /// The first of `flags` are the usual ones.
+    fn new(firewall: &Firewall, direction: Direction, state: State, flags: &[u8]) -> Self {
         let all = Traffic::all_of([
             Traffic::going(direction),
             Traffic::in_states(&[state]),
@@ -47,45 +86,74 @@ impl Scope {
             Key::absent_in(direction).map_or(Traffic::EVERYTHING, |key| key.field(None).is(0u8)),
         ]);
         // Loopback is in the baseline, and what comes from it is never forwarded.
-        let checked = &(&all.without_loopback() & &sendable()) - &baseline().new_connections();
+        let remote = &all.without_loopback()
+            & &if firewall.has_short_names { sendable() } else { sendable_by_header() };
         let icmp = Traffic::union_of(Family::ALL.map(Traffic::icmp));
-        let fitted = &checked - &(&icmp - &icmp_code(Span::one(0u8)));
+        let real = &remote - &(&icmp - &icmp_code(Span::one(0u8)));
+        let baseline = baseline().new_connections();
+        let (checked, fitted) = (&remote - &baseline, &real - &baseline);
 
-        let (near, far) = (AddressType::Local, AddressType::Unicast);
-        let source = if direction == Direction::Outbound { near } else { far };
+        let tests = |fields: &[Field]| firewall.rules().any(|rule| rule.matches.tests(fields));
         let always = Traffic::all_of([
-            Field::TCP_FLAGS.is(flags),
-            Source::FROM_TYPE.is_type(source),
+            sender_types(direction, tests(&[shared_field(Source::FROM_TYPE)])),
             Field::unnamed(Source::CT_DIRECTION).is(0u8),
+            Field::STATUS.is(0u8),
         ]);
-        let (usual_target, any_target) =
-            destination_types(if direction == Direction::Inbound { near } else { far });
-        let status = if firewall.first_dnat().is_some() { STATUS_DNAT } else { 0 };
-        let any_status = &Field::STATUS.is(0u8) | &Field::STATUS.is(status);
-        let possible = Traffic::all_of([always.clone(), any_target, any_status]);
+        let (usual_target, any_target) = destination_types(direction);
+        let owners = (direction == Direction::Outbound && tests(&[has_socket()])).then(ownerless);
+        let possible = Traffic::all_of([
+            always.clone(),
+            any_target,
+            Traffic::union_of(flags.iter().map(|flags| Field::TCP_FLAGS.is(*flags))),
+            owners.map_or(Traffic::EVERYTHING, |ownerless| &ownerless | &has_socket().is(true)),
+        ]);
         let usual = Traffic::all_of([
             always,
             usual_target,
-            Field::STATUS.is(0u8),
-            Field::HAS_ROUTE_BACK.is(1u8),
-            !&under_load(),
+            Field::TCP_FLAGS.is(flags[0]),
+            Field::HAS_ROUTE_BACK.is(true),
+            has_socket().is(true),
+            !&unusual(),
         ])
         .within_limits();
-        Self { direction, all, checked, fitted, possible, usual }
+        Self { direction, heading: direction, all, checked, fitted, real, possible, usual }
     }
 
-    /// What `rule` is taken to match. A test that may go either way is taken to fail.
-    pub fn assumed(&self, rule: &Rule) -> Traffic {
-        if rule.matches.possibly() == rule.matches {
-            return rule.matches.clone();
-        }
-        !&(&self.usual - &rule.matches).possibly()
+    /// What a rule that has `test` is taken to match. A test that may go either way is taken to fail.
+    pub fn assumed(&self, test: Traffic) -> Traffic {
+        let named = test.possibly();
+        if named == test { test } else { &named - &(&(&self.usual & &named) - &test).possibly() }
     }
 }
 
-/// Holds whenever any sender is over some limit or count.
-pub fn under_load() -> Traffic {
-    Traffic::undecided("under load")
+/// Holds whenever any sender is over some limit or count, or is not what it usually is.
+pub fn unusual() -> Traffic {
+    Traffic::undecided("unusual")
+}
+
+/// Whether a packet comes from a socket of this host. A tunnel's own packets do not.
+pub fn has_socket() -> Field {
+    Field::unnamed("has a socket")
+}
+
+/// The packets that have no socket, and so a user and a group that no rule names.
+pub fn ownerless() -> Traffic {
+    let nobody = OWNER.map(|field| field.is(field.symbol("(none)")));
+    Traffic::all_of(nobody.into_iter().chain([has_socket().is(false)]))
+}
+
+/// Whether DNAT that is not imported has given a packet its destination.
+pub fn is_diverted_by_others() -> Field {
+    Field::unnamed("is diverted by others")
+}
+
+/// `dialled` packets once DNAT has them go on in `direction`, by any interface.
+pub fn rerouted(dialled: &Traffic, direction: Direction) -> Traffic {
+    if direction == Direction::Inbound {
+        return dialled.clone();
+    }
+    let has_name = Field::OUT_INTERFACE.byte(0).flag(true);
+    (&dialled.for_any(&[Field::OUT_INTERFACE]) & &has_name).without_loopback()
 }
 
 pub fn tcp_flag(name: &str) -> Option<u8> {
@@ -94,19 +162,17 @@ pub fn tcp_flag(name: &str) -> Option<u8> {
 }
 
 pub fn icmp_code(codes: Span) -> Traffic {
-    Traffic::reading(&Vec::from_iter(Field::SOURCE_PORT.bytes().skip(1)), &[codes])
+    Field::SOURCE_PORT.byte(1).within(&[codes])
 }
 
-/// A conntrack state, or one of the two kinds of NAT.
-pub fn connection(name: &str) -> Option<Traffic> {
-    const STATUS_SNAT: u8 = 0x10;
-    let status = |bit| Field::STATUS.masked_is(bit, bit);
-    let in_state = |name| State::ALL.into_iter().find(|state| state.name() == name);
-    match name.to_ascii_lowercase().as_str() {
-        "dnat" => Some(status(STATUS_DNAT)),
-        "snat" => Some(status(STATUS_SNAT)),
-        name => Some(Traffic::in_states(&[in_state(name)?])),
-    }
+pub fn state(name: &str) -> Option<State> {
+    State::ALL.into_iter().find(|state| state.name().eq_ignore_ascii_case(name))
+}
+
+/// The bit of [`Field::STATUS`] that has this name.
+pub fn status(name: &str) -> Option<u8> {
+    let names = ["expected", "seen-reply", "assured", "confirmed", "snat", "dnat"];
+    names.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|bit| 1 << bit)
 }
 
 /// `of` is [`Source::FROM_TYPE`] or [`Source::TO_TYPE`].
@@ -126,16 +192,33 @@ pub fn packet_type(name: &str) -> Option<Traffic> {
     let to = |kind| Source::TO_TYPE.is_type(kind);
     match name.to_ascii_lowercase().as_str() {
         "unicast" | "host" => Some(&to(AddressType::Local) | &to(AddressType::Unicast)),
-        "broadcast" => Some(to(AddressType::Broadcast)),
-        "multicast" => Some(to(AddressType::Multicast)),
+        "broadcast" | "bcast" => Some(to(AddressType::Broadcast)),
+        "multicast" | "mcast" => Some(to(AddressType::Multicast)),
         _ => None,
+    }
+}
+
+/// The type of each sender. To the kernel, a DHCP client's 0.0.0.0 is a broadcast address; telling it
+/// apart costs time, so that is done only if some rule `asks`.
+fn sender_types(direction: Direction, asks: bool) -> Traffic {
+    let from = |kind| Source::FROM_TYPE.is_type(kind);
+    let unaddressed = Key::From.among(&[(Some(Family::V4), Span::one(0u8))]);
+    match direction {
+        Direction::Outbound => from(AddressType::Local),
+        Direction::Inbound if asks => {
+            &(&unaddressed & &from(AddressType::Broadcast))
+                | &(&from(AddressType::Unicast) - &unaddressed)
+        }
+        _ => from(AddressType::Unicast),
     }
 }
 
 /// The usual type of each destination, and every possible one: any IPv4 address may be some
 /// network's broadcast address.
-fn destination_types(ordinary: AddressType) -> (Traffic, Traffic) {
+fn destination_types(direction: Direction) -> (Traffic, Traffic) {
     let to = |kind| Source::TO_TYPE.is_type(kind);
+    let ordinary =
+        if direction == Direction::Inbound { AddressType::Local } else { AddressType::Unicast };
     let everyone = Key::To.among(&[(Some(Family::V4), Span::one(u32::MAX))]);
     let groups = Key::To.among(&[
         (Some(Family::V4), Span::new(0xe000_0000_u32, 0xefff_ffff_u32)),
@@ -157,22 +240,4 @@ fn baseline() -> Traffic {
     let defaults = &mut closed.defaults;
     [defaults.outbound, defaults.forward, defaults.published] = [Action::Deny; 3];
     Cache::default().allowed(&compile(Some(&closed), &[])).possibly()
-}
-
-/// The packets that can exist. Nothing listens on port 0, each family has its own ICMP, and an
-/// interface's name ends at its first zero.
-fn sendable() -> Traffic {
-    let protocol = |protocol: Protocol| Field::PROTOCOL.is(protocol.0);
-    let ported = (0..=u8::MAX).map(Protocol).filter(|protocol| protocol.has_ports());
-    let mut impossible = vec![
-        &Traffic::union_of(ported.map(protocol)) & &Field::PORT.is(0u8),
-        &protocol(Protocol::ICMP) & &Traffic::of_family(Family::V6),
-        &protocol(Protocol::ICMPV6) & &Traffic::of_family(Family::V4),
-    ];
-    for field in [Field::IN_INTERFACE, Field::OUT_INTERFACE] {
-        let bytes = Vec::from_iter(field.bytes());
-        let goes_on = [Span::new(1u8, u8::MAX)];
-        impossible.extend(bytes.windows(2).map(|pair| Traffic::reading(pair, &goes_on)));
-    }
-    !&Traffic::union_of(impossible)
 }

@@ -1,13 +1,14 @@
 //! Someone else's firewall, in the same terms whichever form it was read from.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::net::IpAddr;
 
-use super::facts;
+use super::managed::Manager;
+pub use super::rule::Rule;
 use crate::input::Problem;
-use crate::policy::{Action, Limit};
-use crate::ruleset::{Hook, NatKind, Step, Translation};
-use crate::traffic::{Family, Traffic};
+use crate::policy::{Action, Translation};
+use crate::ruleset::{Hook, Step};
+use crate::traffic::{Direction, Family};
 
 #[derive(Default)]
 pub struct Firewall {
@@ -16,6 +17,14 @@ pub struct Firewall {
     pub families: BTreeSet<Family>,
     /// What could not even be read, and why.
     pub unread: Vec<(Place, String)>,
+    /// Whether some rule may compare an interface's name only up to its end, as iptables has the kernel do.
+    pub has_short_names: bool,
+    /// Whether it is only the [screen](super::screen) of another, and so must come to deny rules alone.
+    pub is_screen: bool,
+    /// The host's own addresses, which only the live host tells.
+    pub addresses: Option<Vec<IpAddr>>,
+    /// The programs whose rules have been taken out.
+    pub left_out: BTreeSet<Manager>,
 }
 
 pub struct Table {
@@ -30,22 +39,6 @@ pub struct Chain {
     /// A base chain's hook, and its policy as a rule that matches everything.
     pub base: Option<(Hook, Rule)>,
     pub rules: Vec<Rule>,
-}
-
-#[derive(Clone)]
-pub struct Rule {
-    pub origin: Origin,
-    pub comment: Option<String>,
-    pub matches: Traffic,
-    /// The tests in `matches` that a source cannot make, by name.
-    pub unstatable: Vec<String>,
-    /// Kept only on a rule that accepts, since a source has no other limits.
-    pub limit: Option<Limit>,
-    pub logs: bool,
-    pub stops_tracking: bool,
-    /// What it does to packets besides a verdict or NAT, in words.
-    pub side_effect: Option<String>,
-    pub then: Step,
 }
 
 /// Where a rule stands, and how it reads there.
@@ -70,11 +63,14 @@ impl Firewall {
         self.tables.extend(other.tables);
         self.families.extend(other.families);
         self.unread.extend(other.unread);
+        self.has_short_names |= other.has_short_names;
     }
 
-    pub fn first_dnat(&self) -> Option<&Rule> {
-        let is_dnat = |nat: &Translation| nat.kind.rewrites_destination();
-        self.rules().find(|rule| rule.then.translation().is_some_and(is_dnat))
+    /// The direction in which a connection goes on after this DNAT.
+    pub fn arrival(&self, translation: &Translation) -> Direction {
+        let is_own =
+            |it: IpAddr| it.is_loopback() || self.addresses.iter().flatten().any(|own| *own == it);
+        if translation.address.is_none_or(is_own) { Direction::Inbound } else { Direction::Forward }
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -93,95 +89,6 @@ impl Chain {
         let policy = Rule { then: Step::Decide(action), ..Rule::new(origin) };
         Self { base: Some((hook, policy)), ..Self::plain(name) }
     }
-}
-
-impl Rule {
-    /// A rule that matches everything and does nothing.
-    pub fn new(origin: Origin) -> Self {
-        Self {
-            origin,
-            comment: None,
-            matches: Traffic::EVERYTHING,
-            unstatable: Vec::new(),
-            limit: None,
-            logs: false,
-            stops_tracking: false,
-            side_effect: None,
-            then: Step::Continue,
-        }
-    }
-
-    pub fn require(&mut self, test: &Traffic, negated: bool) {
-        self.matches = if negated { &self.matches - test } else { &self.matches & test };
-    }
-
-    /// Adds a test that may hold or fail for any packet.
-    pub fn require_unknown(&mut self, what: &str) {
-        self.note_unstatable(what);
-        self.require(&unknown_condition(), false);
-    }
-
-    /// Adds a test that can hold only for a sender who exceeds some limit. `negated` turns it round.
-    pub fn require_excess(&mut self, what: &str, negated: bool) {
-        self.note_unstatable(what);
-        self.require(&(&facts::under_load() & &unknown_condition()), negated);
-    }
-
-    pub fn note_unstatable(&mut self, what: &str) {
-        if !self.unstatable.iter().any(|known| known == what) {
-            self.unstatable.push(what.into());
-        }
-    }
-
-    /// Makes `limit` part of `matches`, once the verdict is known.
-    #[must_use]
-    pub fn finished(mut self) -> Self {
-        const LIMIT: &str =
-            "a rate limit, other than on an allow whose excess falls to the default";
-        match self.limit {
-            Some(limit)
-                if self.then == Step::Decide(Action::Allow) && self.side_effect.is_none() =>
-            {
-                self.note_unstatable(LIMIT);
-                let Limit { count, period, burst, per_source } = limit;
-                self.require(
-                    &Traffic::below_limit(count.into(), period as u64, burst, per_source),
-                    false,
-                );
-            }
-            Some(_) => {
-                self.limit = None;
-                self.require_excess(LIMIT, true);
-            }
-            None => {}
-        }
-        self
-    }
-
-    /// Stands for a rule that may accept a packet, drop it or pass it on.
-    pub fn with_any_verdict(self, what: &str) -> Vec<Self> {
-        let deciding = |action| {
-            let mut rule = Self { then: Step::Decide(action), limit: None, ..self.clone() };
-            rule.require_unknown(what);
-            rule
-        };
-        vec![deciding(Action::Deny), deciding(Action::Allow)]
-    }
-
-    pub fn action(&self) -> Option<Action> {
-        self.then.action()
-    }
-}
-
-/// NAT to wherever. An import never follows a translated packet, so the address is not read.
-pub fn nat(kind: NatKind) -> Step {
-    Step::Translate(Translation { kind, to: None })
-}
-
-/// A condition that may hold or fail for any packet, independently of every other.
-fn unknown_condition() -> Traffic {
-    static MADE: AtomicUsize = AtomicUsize::new(0);
-    Traffic::undecided(("unknown", MADE.fetch_add(1, Relaxed)))
 }
 
 impl Origin {

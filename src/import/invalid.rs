@@ -1,40 +1,22 @@
 //! What another firewall does with invalid packets, which one-way routing makes of sound ones.
 
 use super::facts::Scope;
-use super::firewall::{Firewall, Rule};
-use super::walk::Walk;
+use super::firewall::Rule;
+use super::walk::Ways;
 use crate::input::Problem;
 use crate::policy::Action;
 use crate::traffic::{Direction, Field, Protocol, State, Traffic};
 
-#[derive(PartialEq, Eq)]
-pub enum Invalid {
-    /// They are dropped, or it is of no account.
-    Unremarkable,
-    /// A router's rules accept them along with all others.
-    PassedAlong,
-    /// A rule accepts them by name.
-    Wanted,
-}
-
-impl Invalid {
-    /// For a `direction` whose default is closed.
-    pub fn of(firewall: &Firewall, direction: Direction) -> Result<Self, Problem> {
-        if direction != Direction::Forward && !firewall.rules().any(names_them) {
-            return Ok(Self::Unremarkable);
-        }
-        let scope = Scope::invalid(firewall, direction);
-        let packets = &scope.checked & &Field::PROTOCOL.is(Protocol::TCP.0);
-        let walk = Walk::new(firewall, direction, &packets, |rule| scope.assumed(rule))?;
-        let mut passing = walk.visits.iter().filter(|it| it.taken.overlaps(&walk.verdicts.allow));
-        Ok(match passing.any(|visit| names_them(visit.rule)) {
-            true => Self::Wanted,
-            false if direction == Direction::Forward && !walk.verdicts.allow.is_empty() => {
-                Self::PassedAlong
-            }
-            false => Self::Unremarkable,
-        })
+/// Whether a rule of `direction` accepts them by name, or a router's rules do along with all others.
+pub fn passes(ways: &Ways<'_>, direction: Direction) -> Result<bool, Problem> {
+    if direction != Direction::Forward && !ways.firewall.rules().any(names_them) {
+        return Ok(false);
     }
+    let scope = Scope::invalid(ways.firewall, direction);
+    let packets = &scope.checked & &Field::PROTOCOL.is(Protocol::TCP.0);
+    let walk = ways.walk(direction, &packets, &|_, test| scope.assumed(test))?;
+    let mut passing = walk.visits.iter().filter(|it| it.taken.overlaps(&walk.verdicts.allow));
+    Ok(passing.any(|visit| direction == Direction::Forward || names_them(visit.rule)))
 }
 
 /// Whether `rule` accepts packets in some states only, and invalid ones among them.

@@ -4,10 +4,12 @@ use std::io::ErrorKind;
 use std::process::Command;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use super::firewall::{Firewall, Place, Table};
 use super::{iptables, kernel};
 use crate::input::{File, Problem};
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, sockets};
 use crate::process;
 use crate::ruleset;
 use crate::traffic::Family;
@@ -15,9 +17,17 @@ use crate::traffic::Family;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn read() -> Result<Firewall, Problem> {
-    let ruleset = Kernel::open().and_then(|mut kernel| kernel.read_others());
-    let ruleset = ruleset.map_err(|error| Problem::new(error.to_string()))?;
-    let mut firewall = Firewall { families: Family::ALL.into(), ..Firewall::default() };
+    let read =
+        Kernel::open().and_then(|mut kernel| Ok((kernel.read_others()?, kernel.read_below_ip()?)));
+    let (ruleset, below_ip) = read.map_err(|error| Problem::new(error.to_string()))?;
+    let (families, addresses) =
+        (Family::ALL.into(), Some(sockets::networks().iter().map(IpNet::addr).collect()));
+    let mut firewall = Firewall { families, addresses, ..Firewall::default() };
+    for table in below_ip.tables.iter().filter(|table| !table.is_dormant()) {
+        let filtering = table.chains.iter().filter(|chain| kernel::may_filter(chain));
+        let place = |chain: &ruleset::Chain| Place::in_chain(&table.title(), &chain.name, None);
+        firewall.unread.extend(filtering.map(|chain| (place(chain), kernel::BELOW_IP.into())));
+    }
 
     // iptables knows its own extensions best, so its tables are taken from it where possible.
     let mut saved = Vec::new();
@@ -101,7 +111,7 @@ fn with_handles(mut saved: Table, table: &ruleset::Table) -> Table {
     saved
 }
 
-fn interfaces() -> Vec<(u32, Vec<u8>)> {
+pub fn interfaces() -> Vec<(u32, Vec<u8>)> {
     let Ok(all) = nix::net::if_::if_nameindex() else { return Vec::new() };
     all.iter().map(|interface| (interface.index(), interface.name().to_bytes().into())).collect()
 }

@@ -6,19 +6,28 @@
 
 pub mod adopt;
 mod check;
+mod document;
 mod facts;
+pub mod files;
 mod finding;
 mod firewall;
 mod fit;
+mod gaps;
 mod invalid;
 mod iptables;
 mod json;
 mod kernel;
 pub mod live;
+mod managed;
 mod names;
+mod nat;
 mod notes;
 mod readback;
+mod rule;
+mod screen;
+mod script;
 mod translate;
+mod view;
 mod walk;
 
 #[cfg(test)]
@@ -29,24 +38,31 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::input::{File, Problem};
-use crate::policy::Action;
-use crate::render::{source, yaml};
-use crate::traffic::Direction;
-use facts::Scope;
+use crate::render::yaml;
+use check::{Comparison, Compiled};
+use document::Document;
+use facts::Scopes;
 use finding::{Finding, Findings};
 use firewall::Firewall;
-use invalid::Invalid;
-use names::Names;
+use iptables::ufw;
+pub use managed::Manager;
 #[cfg(any(fuzzing, test))]
 pub use readback::FAILURE as READBACK_FAILURE;
-use translate::Translation;
+use walk::Ways;
+
+/// The most rules that are compared. The members of a set do not count.
+const MOST_RULES: usize = 20_000;
+
+const FORMS: &str = "give the output of iptables-save, ip6tables-save or `nft -j list ruleset`, \
+    a script for `nft -f`, or ufw's folder";
 
 #[derive(Serialize)]
 pub struct Import {
     /// The source file, with the differences and the notes as comments.
     pub source: String,
+    /// With the entries of `nat`.
     pub rules: usize,
-    /// Whatever gives a new connection another verdict, or is not carried over.
+    /// Whatever gives a new connection another verdict or other NAT, or is not carried over.
     pub differences: Vec<Finding>,
     /// What else a person should know.
     pub notes: Vec<String>,
@@ -54,44 +70,72 @@ pub struct Import {
     pub replies: Vec<Finding>,
 }
 
-/// Reads the output of `iptables-save`, `ip6tables-save` and `nft -j list ruleset` as one firewall.
+/// Reads files for `iptables-restore`, ufw's files and `nft -j list ruleset` as one firewall.
 pub fn read(files: &[File]) -> Result<Firewall, Problem> {
-    let mut firewall = Firewall::default();
-    let mut is_blank = true;
-    for file in files {
+    let (of_ufw, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| ufw::is_its_file(file));
+    let mut firewall = ufw::read(&of_ufw)?;
+    let mut has_listing = false;
+    for file in others {
         let is_json = file.text().trim_start().starts_with('{');
         firewall.add(if is_json { json::read(file)? } else { iptables::read(file, None)? });
-        is_blank &= !is_json && firewall.tables.is_empty();
+        has_listing |= is_json;
     }
     match files.first() {
-        Some(file) if is_blank => Err(Problem::in_file(file.name(), "there is no ruleset here")
-            .hint("give the output of iptables-save, ip6tables-save or `nft -j list ruleset`")),
+        Some(file) if !has_listing && firewall.tables.is_empty() && firewall.unread.is_empty() => {
+            Err(Problem::in_file(file.name(), "there is no ruleset here").hint(FORMS))
+        }
         _ => Ok(firewall),
     }
 }
 
-impl Import {
-    pub fn new(firewall: &Firewall) -> Result<Self, Problem> {
-        let scopes = Direction::ALL.map(|direction| Scope::opening(firewall, direction));
-        let Translated { body, rules, loses_invalid } = translated(firewall, &scopes)?;
-        let after = check::verdicts(&readback::policy(&body, &BTreeMap::new())?);
+fn too_many_rules() -> Problem {
+    Problem::new(format!("there are more than {MOST_RULES} rules")).hint(
+        "leave out what other programs manage, with --without, and keep long lists in list files",
+    )
+}
 
-        let (mut differences, mut replies) = (Findings::default(), Findings::default());
-        for scope in &scopes {
-            check::compare(firewall, scope, &after, &mut differences)?;
-            notes::dropped_replies(firewall, scope, &after, &mut replies)?;
+impl Import {
+    /// Leaves out what the programs in `without` manage.
+    pub fn new(mut firewall: Firewall, without: &[Manager]) -> Result<Self, Problem> {
+        without.iter().for_each(|manager| manager.leave_out(&mut firewall));
+        if let Some(rule) = firewall.rules().nth(MOST_RULES) {
+            let Problem { message, hint, .. } = too_many_rules();
+            return Err(Problem { hint, ..rule.origin.problem(message) });
         }
-        check::losses(firewall, &mut differences);
-        let notes = [
-            notes::missing_family(firewall),
-            notes::logging(firewall),
-            loses_invalid.then(notes::invalid),
-        ];
+        let screen = screen::split_off(&mut firewall);
+        let (ways, scopes) = (Ways::new(&firewall), Scopes::new(&firewall));
+        let screen = screen.as_ref().map(|screen| (Ways::new(screen), Scopes::new(screen)));
+        let mut document = Document::new(&ways, &scopes)?;
+        if let Some((ways, scopes)) = &screen {
+            document.put_first(ways, &scopes.forward)?;
+        }
+        let body = document.to_string();
+        let [denies, policy] = document.parts_of(readback::policy(&body, &BTreeMap::new())?);
+
+        let mut findings = Findings::default();
+        if let Some((ways, scopes)) = &screen {
+            let after = Compiled::new(&denies, ways.firewall);
+            let mut comparison = Comparison { ways, after: &after, findings: &mut findings };
+            comparison.verdicts(&scopes.forward, &scopes.published)?;
+            comparison.rejects_ahead(&denies, &policy, &scopes.forward);
+        }
+        let after = Compiled::new(&policy, &firewall);
+        let mut comparison = Comparison { ways: &ways, after: &after, findings: &mut findings };
+        let mut replies = Findings::default();
+        for scope in scopes.dialled() {
+            comparison.verdicts(scope, &scopes.published)?;
+            notes::dropped_replies(&ways, scope, &after.verdicts, &mut replies)?;
+        }
+        scopes.leaving().into_iter().try_for_each(|scope| comparison.senders(scope))?;
+        comparison.forwarded_by_others(&scopes.published)?;
+        comparison.misplaced_nat()?;
+        comparison.losses();
+
         let import = Self {
             source: body,
-            rules,
-            differences: differences.into_vec(),
-            notes: notes.into_iter().flatten().collect(),
+            rules: document.len(),
+            differences: findings.into_vec(),
+            notes: notes::all(&firewall, &document),
             replies: replies.into_vec(),
         };
         Ok(Self { source: import.header() + &import.source, ..import })
@@ -99,9 +143,11 @@ impl Import {
 
     /// The differences, and then the notes.
     pub fn remarks(&self) -> Vec<String> {
-        let notes = self.notes.iter().cloned().chain(notes::summary(&self.replies));
-        let differences = self.differences.iter().map(Finding::to_string);
-        differences.chain(notes.map(|note| format!("note: {note}"))).collect()
+        let notes = self.notes.iter().cloned().chain(finding::grouped(&self.replies));
+        finding::grouped(&self.differences)
+            .into_iter()
+            .chain(notes.map(|note| format!("note: {note}")))
+            .collect()
     }
 
     fn header(&self) -> String {
@@ -113,41 +159,4 @@ impl Import {
         paragraphs.extend(self.remarks());
         yaml::comment(&paragraphs.join("\n\n")) + "\n"
     }
-}
-
-struct Translated {
-    /// The YAML.
-    body: String,
-    rules: usize,
-    /// Whether it drops invalid packets that the original forwarded.
-    loses_invalid: bool,
-}
-
-fn translated(firewall: &Firewall, scopes: &[Scope]) -> Result<Translated, Problem> {
-    let (mut defaults, mut drafts) = (Vec::new(), Vec::new());
-    let (mut logged, mut spared, mut loses_invalid) = (Vec::new(), Vec::new(), false);
-    for scope in scopes {
-        let Translation { default, logs, rules } = Translation::new(firewall, scope)?;
-        defaults.push(format!("{}: {default}", scope.direction));
-        logged.extend(logs.then(|| scope.direction.name()));
-        if default != Action::Allow {
-            let invalid = Invalid::of(firewall, scope.direction)?;
-            spared.extend(
-                (invalid == Invalid::Wanted).then(|| format!("{}: rules", scope.direction)),
-            );
-            loses_invalid |= invalid == Invalid::PassedAlong;
-        }
-        drafts.extend(rules);
-    }
-    defaults.extend((!logged.is_empty()).then(|| format!("log: [{}]", logged.join(", "))));
-    defaults.extend((!spared.is_empty()).then(|| format!("invalid: {{ {} }}", spared.join(", "))));
-    let drafts = translate::across_directions(drafts);
-    let mut taken = Names::default();
-    let names = Vec::from_iter(drafts.iter().map(|draft| taken.for_rule(draft)));
-    let sets = names::long_lists(names.iter().zip(&drafts));
-    let rules =
-        Vec::from_iter(names.iter().zip(&drafts).map(|(name, draft)| draft.written(name, &sets)));
-    let defaults = format!("defaults: {{ {} }}\n", defaults.join(", "));
-    let body = defaults + &source::sets(&sets) + &source::rules(&rules);
-    Ok(Translated { body, rules: rules.len(), loses_invalid })
 }

@@ -77,8 +77,9 @@ fn slug(text: &str) -> String {
 fn name_for(draft: &Draft) -> String {
     let (action, pattern) = (draft.action, &draft.clause.pattern);
     let mut words = Vec::from_iter((action != Action::Allow).then(|| action.to_string()));
-    if let [direction] = draft.directions[..] {
-        words.extend((direction != Direction::Inbound).then(|| direction.to_string()));
+    words.extend(draft.nat.map(|nat| nat.kind.to_string()));
+    if let ([direction], None) = (&draft.directions[..], draft.nat) {
+        words.extend((*direction != Direction::Inbound).then(|| direction.to_string()));
     }
     let terms = draft.terms(pattern, None);
     for Term { key, values } in &terms {
@@ -102,6 +103,9 @@ fn name_for(draft: &Draft) -> String {
             Key::InInterface => format!("on-{}", few("interfaces")),
             Key::OutInterface => format!("to-{}", few("interfaces")),
             Key::Family | Key::Protocol => few("protocols"),
+            Key::InIpsec | Key::OutIpsec => {
+                if values == &["true"] { "ipsec" } else { "plain" }.into()
+            }
             _ => format!("{}-{}", key.name(), few("list")),
         });
     }

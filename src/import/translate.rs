@@ -3,18 +3,18 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::Scope;
-use super::firewall::{Firewall, Rule};
 use super::fit::Fitter;
-use super::walk::{Visit, Walk};
+use super::rule::{Bounds, Rule};
+use super::walk::{Visit, Walk, Ways};
 use crate::input::Problem;
-use crate::policy::{Action, Limit};
+use crate::policy::Action;
 use crate::render::Key;
 use crate::render::clause::{Clause, Part, joined};
 use crate::render::source::Draft;
-use crate::traffic::{Direction, Family, Traffic};
+use crate::traffic::{Direction, Family, Field, Traffic};
 
-/// One direction of a firewall, as a source would state it.
-pub struct Translation {
+/// The verdicts of one direction of a firewall, as a source would state them.
+pub struct Filtering {
     pub default: Action,
     /// Whether what the default drops was logged.
     pub logs: bool,
@@ -31,61 +31,44 @@ struct Kind {
     limited: Option<usize>,
 }
 
-struct Translator<'a> {
+struct Translator<'a, 'f> {
     scope: &'a Scope,
     fitter: Fitter<'a>,
+    /// The way of senders who are within every limit.
+    walk: &'a Walk<'f>,
+    /// What entries of `nat` admit, and so needs no rule.
+    diverted: Traffic,
 }
 
-impl Translation {
-    pub fn new(firewall: &Firewall, scope: &Scope) -> Result<Self, Problem> {
-        let walk = |test: &dyn Fn(&Rule) -> Traffic| {
-            Walk::new(firewall, scope.direction, &scope.all, test)
-        };
+impl Filtering {
+    /// `walk` is that of the packets of `scope`, with what it assumes.
+    pub fn new<'f>(ways: &Ways<'f>, scope: &Scope, walk: &Walk<'f>) -> Result<Self, Problem> {
         let fitter = Fitter { scope, matters: &scope.fitted };
-        let translator = Translator { scope, fitter };
-        let within_limits = walk(&|rule| scope.assumed(rule))?;
-        let decisions = translator.decisions(&within_limits);
-        let closed_chains = translator.closed_chains(&decisions);
+        let translator = Translator { scope, fitter, walk, diverted: walk.diverted() };
+        let decisions = translator.decisions(walk);
+        let closed_chains =
+            if ways.firewall.is_screen { Vec::new() } else { translator.closed_chains(&decisions) };
         let default = closed_chains.first().map_or(Action::Allow, |(_, action)| *action);
         let logs = decisions.iter().any(|(action, visit)| {
             *action != Action::Allow
                 && visit.is_logged
                 && !translator.whole_families(visit).is_empty()
         });
-        let (allows, mut denies): (Vec<_>, Vec<_>) =
-            decisions.into_iter().partition(|(action, _)| *action == Action::Allow);
+
+        let mut denies = decisions;
         denies.retain(|(action, visit)| {
-            *action != default || translator.whole_families(visit).is_empty()
+            *action != Action::Allow
+                && (*action != default || translator.whole_families(visit).is_empty())
         });
         let denied = Traffic::union_of(denies.iter().map(|(_, visit)| visit.taken.clone()));
-
-        let mut rules = Vec::new();
-        if default != Action::Allow {
-            // An accept in a base chain that is open anyway says nothing about what gets through.
-            let in_closed_chain = |(action, visit): &(Action, Visit<'_>)| {
-                *action == Action::Allow
-                    && closed_chains.iter().any(|(stage, _)| *stage == visit.stage)
-            };
-            let limited =
-                allows.into_iter().filter(in_closed_chain).filter(|(_, v)| v.rule.limit.is_some());
-            let limited = Vec::from_iter(limited);
-            // With every limit used up, what still gets through needs a rule that has none.
-            let unlimited = |rule: &Rule| match rule.limit {
-                Some(_) if limited.iter().any(|(_, visit)| std::ptr::eq(visit.rule, rule)) => {
-                    Traffic::NOTHING
-                }
-                _ => scope.assumed(rule),
-            };
-            let over_limits = if limited.is_empty() { None } else { Some(walk(&unlimited)?) };
-            let over_limits = over_limits.as_ref().unwrap_or(&within_limits);
-            let unlimited_allows =
-                translator.decisions(over_limits).into_iter().filter(in_closed_chain).collect();
-            rules = translator.allows(unlimited_allows, &over_limits.verdicts.allow, &denied);
-
-            let only_within_limits = &within_limits.verdicts.allow - &over_limits.verdicts.allow;
-            let room = &within_limits.verdicts.allow | &denied;
-            rules.extend(translator.drafts(limited, &only_within_limits, |_| &room));
-        }
+        let mut rules = match default {
+            Action::Allow => translator.helpers(&walk.verdicts.allow, &denied),
+            _ => translator.openings(
+                ways,
+                &Vec::from_iter(closed_chains.iter().map(|it| it.0)),
+                &denied,
+            )?,
+        };
 
         // A deny that repeats the default is worth keeping only if an allow reaches into it.
         let allowed = Traffic::union_of(rules.iter().map(|draft| draft.clause.traffic()));
@@ -93,15 +76,88 @@ impl Translation {
         denies.retain(|(action, visit)| {
             *action != default || visit.rule.comment.is_some() || visit.taken.overlaps(&allowed)
         });
-        rules.extend(
-            translator.drafts(denies, &scope.all, |action| within_limits.verdicts.of(action)),
-        );
+        rules.extend(translator.drafts(denies, &scope.all, |action| walk.verdicts.of(action)));
         Ok(Self { default, logs: logs && default != Action::Allow, rules })
     }
 }
 
-impl Translator<'_> {
-    fn decisions<'f>(&self, walk: &Walk<'f>) -> Vec<(Action, Visit<'f>)> {
+impl<'f> Translator<'_, 'f> {
+    /// The allow rules under a closed default. `closed` are the stages that refuse what is left.
+    fn openings(
+        &self,
+        ways: &Ways<'f>,
+        closed: &[usize],
+        denied: &Traffic,
+    ) -> Result<Vec<Draft>, Problem> {
+        // An accept in a base chain that is open anyway says nothing about what gets through.
+        let accepts = |walk: &Walk<'f>| {
+            let mut all = self.decisions(walk);
+            all.retain(|(action, visit)| *action == Action::Allow && closed.contains(&visit.stage));
+            all
+        };
+        let mut limited = accepts(self.walk);
+        limited.retain(|(_, visit)| visit.rule.bounds.is_any());
+        let accepting =
+            FxHashSet::from_iter(limited.iter().map(|(_, visit)| std::ptr::from_ref(visit.rule)));
+        // With every limit used up, what still gets through needs a rule that has none.
+        let used_up = |rule: &Rule, test: Traffic| match rule.bounds.is_over {
+            true => self.scope.assumed(test.ignoring_limits()),
+            false if accepting.contains(&std::ptr::from_ref(rule)) => Traffic::NOTHING,
+            false => self.scope.assumed(test),
+        };
+        let has_limits =
+            !limited.is_empty() || self.walk.visits.iter().any(|it| it.rule.bounds.is_over);
+        let over_limits = has_limits
+            .then(|| ways.walk(self.scope.direction, &self.scope.all, &used_up))
+            .transpose()?;
+        let over_limits = over_limits.as_ref().unwrap_or(self.walk);
+        let unlimited = &over_limits.verdicts.allow & &self.walk.verdicts.allow;
+
+        let mut rules = self.helpers(&unlimited, denied);
+        let helped = Traffic::union_of(rules.iter().map(|draft| draft.clause.traffic()));
+        let (needed, room) =
+            (&(&unlimited - &self.diverted) - &helped, &(&unlimited | &self.diverted) | denied);
+        rules.extend(self.allows(accepts(over_limits), &needed, &room));
+
+        // A rule that stops the excess is an allow with that limit, for what would pass without it.
+        let stopping =
+            over_limits.visits.iter().filter(|it| it.rule.bounds.is_over && !it.is_diverted);
+        limited.splice(..0, stopping.map(|visit| (Action::Allow, visit.clone())));
+        let needed = &(&self.walk.verdicts.allow - &unlimited) - &self.diverted;
+        let room = &self.walk.verdicts.allow | denied;
+        rules.extend(self.drafts(limited, &needed, |_| &room));
+        Ok(rules)
+    }
+
+    /// The rules for those of the `allowed` connections that get a helper.
+    fn helpers(&self, allowed: &Traffic, denied: &Traffic) -> Vec<Draft> {
+        let (mut parts, room) = (Vec::new(), allowed | denied);
+        for (visit, helper) in self.walk.visits.iter().filter_map(|it| Some((it, it.rule.helper?)))
+        {
+            let asks = &visit.asks & &Field::PROTOCOL.is(helper.protocol().0);
+            for pattern in self.fitter.outlines(&asks).into_iter().filter(|it| it.has(Key::Port)) {
+                let wanted = &(&(&visit.taken & &pattern.traffic()) & allowed) - &self.diverted;
+                if wanted.overlaps(&self.scope.fitted) {
+                    parts.push(Part { kind: helper, pattern, wanted });
+                }
+            }
+        }
+        let drafts = joined(parts).into_iter().flat_map(|Part { kind, pattern, wanted }| {
+            let clauses = self
+                .fitter
+                .fit(pattern.clone(), &wanted, &(&room & &pattern.traffic()))
+                .into_iter();
+            let clauses =
+                clauses.filter(|it| it.pattern.has(Key::Port) && !it.pattern.has(Key::SourcePort));
+            clauses.map(move |clause| Draft {
+                helper: Some(kind),
+                ..self.draft(Action::Allow, clause)
+            })
+        });
+        drafts.collect()
+    }
+
+    fn decisions(&self, walk: &Walk<'f>) -> Vec<(Action, Visit<'f>)> {
         let mut decisions = walk.decisions();
         decisions.retain(|(_, visit)| visit.taken.overlaps(&self.scope.fitted));
         decisions
@@ -129,19 +185,18 @@ impl Translator<'_> {
         Family::ALL.into_iter().filter(is_whole).collect()
     }
 
-    /// Rules for all of `allowed`. They may reach into `denied`, where a deny overrules them.
+    /// Rules for all that is `needed`.
     fn allows(
         &self,
         decisions: Vec<(Action, Visit<'_>)>,
-        allowed: &Traffic,
-        denied: &Traffic,
+        needed: &Traffic,
+        room: &Traffic,
     ) -> Vec<Draft> {
-        let room = allowed | denied;
-        let mut drafts = self.drafts(decisions, allowed, |_| &room);
+        let mut drafts = self.drafts(decisions, needed, |_| room);
         // The rest is of a family that no base chain closes, so the original has no rule that allows it.
-        let rest = allowed - &Traffic::union_of(drafts.iter().map(|draft| draft.clause.traffic()));
+        let rest = needed - &Traffic::union_of(drafts.iter().map(|draft| draft.clause.traffic()));
         if rest.overlaps(&self.scope.fitted) {
-            let clauses = self.fitter.cover(allowed, &rest, &room).into_iter();
+            let clauses = self.fitter.cover(&(needed | &self.diverted), &rest, room).into_iter();
             drafts.extend(clauses.map(|clause| self.draft(Action::Allow, clause)));
         }
         drafts
@@ -154,26 +209,36 @@ impl Translator<'_> {
         needed: &Traffic,
         room: impl Fn(Action) -> &'r Traffic,
     ) -> Vec<Draft> {
-        let (mut parts, mut left) = (Vec::new(), needed & &self.scope.fitted);
-        let mut limits: Vec<Option<Limit>> = Vec::new();
+        let (mut parts, mut limits) = (Vec::<Part<Kind>>::new(), Vec::new());
+        // The decisions of one stage are disjoint, so what is left changes only between stages.
+        let (mut left, mut stage, mut counted) = (needed & &self.scope.fitted, None, 0);
         for (action, visit) in decisions {
-            let (comment, limited) =
-                (visit.rule.comment.clone(), visit.rule.limit.map(|_| limits.len()));
+            let now = (visit.stage, visit.rule.bounds.is_over);
+            if stage.replace(now) != Some(now) {
+                left =
+                    &left - &Traffic::union_of(parts[counted..].iter().map(|it| it.wanted.clone()));
+                counted = parts.len();
+            }
+            let (comment, limited) = (
+                visit.rule.comment.clone(),
+                (action == Action::Allow && visit.rule.bounds.is_any()).then_some(limits.len()),
+            );
             let kind = Kind { action, comment, log: visit.is_logged, limited };
-            limits.push(visit.rule.limit);
+            limits.push(visit.rule.bounds);
+            let (taken, mut covered) = (&visit.taken & needed, Traffic::NOTHING);
             for pattern in self.fitter.outlines(&visit.asks) {
-                let wanted = &(&visit.taken & &pattern.traffic()) & needed;
-                if wanted.overlaps(&left) {
-                    left = &left - &wanted;
+                let wanted = &taken & &pattern.traffic();
+                if !wanted.is_within_among(&left, &covered) {
+                    covered = &covered | &wanted;
                     parts.push(Part { kind: kind.clone(), pattern, wanted });
                 }
             }
         }
         let drafts = joined(parts).into_iter().flat_map(|Part { kind, pattern, wanted }| {
-            let limit = kind.limited.and_then(|at| limits[at]);
+            let Bounds { limit, cap, .. } = kind.limited.map(|at| limits[at]).unwrap_or_default();
             self.fitter.fit(pattern, &wanted, room(kind.action)).into_iter().map(move |clause| {
                 let comment = kind.comment.clone();
-                Draft { comment, limit, log: kind.log, ..self.draft(kind.action, clause) }
+                Draft { comment, limit, cap, log: kind.log, ..self.draft(kind.action, clause) }
             })
         });
         drafts.collect()
@@ -189,8 +254,11 @@ pub fn across_directions(drafts: impl IntoIterator<Item = Draft>) -> Vec<Draft> 
     let mut inbound = FxHashMap::default();
     let mut rules: Vec<Draft> = Vec::new();
     for draft in drafts {
-        let can_join = draft.limit.is_none() && !draft.clause.pattern.has(Key::OutInterface);
-        let key = (draft.action, draft.clause.clone(), draft.comment.clone(), draft.log);
+        let can_join = draft.limit.is_none()
+            && draft.cap.is_none()
+            && !draft.clause.pattern.has(Key::OutInterface);
+        let key =
+            (draft.action, draft.clause.clone(), draft.comment.clone(), draft.log, draft.helper);
         match (&draft.directions[..], inbound.get(&key).and_then(|at: &usize| rules.get_mut(*at))) {
             ([Direction::Forward], Some(twin)) if can_join => {
                 twin.directions.push(Direction::Forward)

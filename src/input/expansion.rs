@@ -1,7 +1,7 @@
 //! How far the lists of a match multiply, so that a few lines cannot stand for millions of rules.
 
 use super::{Fault, Problem};
-use crate::policy::{Endpoint, Match, Service};
+use crate::policy::{Endpoint, Match, Rule, Service};
 use crate::traffic::{Direction, Family};
 
 const MAX_COMBINATIONS: u64 = 1_000_000;
@@ -33,7 +33,24 @@ impl Expansion {
         self.check()
     }
 
-    pub fn add(&mut self, matches: &Match) -> Result<(), String> {
+    /// An entry of `nat` also takes rules that admit its connections, for its hairpin too, and one for
+    /// each port that it shifts.
+    pub fn add_rule(&mut self, rule: &Rule) -> Result<(), String> {
+        [&rule.matches].into_iter().chain(&rule.except).try_for_each(|one| self.add(one))?;
+        let Some(nat) = rule.nat.as_ref().filter(|it| it.kind.rewrites_destination()) else {
+            return Ok(());
+        };
+        let shifted = nat.ports.map_or(0, |ports| (ports.last - ports.first) as u64);
+        self.combinations +=
+            shifted * each_with_each([nat.addresses.len(), rule.matches.services.len()]);
+        let dialled = Match { directions: vec![Direction::Published; 2], ..rule.matches.clone() };
+        self.add(&dialled)?;
+        nat.hairpin
+            .iter()
+            .try_for_each(|from| self.add(&Match { from: Some(from.clone()), ..dialled.clone() }))
+    }
+
+    fn add(&mut self, matches: &Match) -> Result<(), String> {
         let combinations = combinations(matches);
         self.combinations = self.combinations.saturating_add(combinations);
         self.entries = self.entries.saturating_add(combinations.saturating_mul(entries(matches)));

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::expansion::Expansion;
 use super::{Fault, Fields, Members, Node, Problem, Warnings, service};
-use crate::policy::{Endpoint, HostName, Match, Service, SetName};
+use crate::policy::{Endpoint, HostName, Match, NatKind, Service, SetName};
+use crate::text::listing;
 use crate::traffic::{Direction, Family};
 
 pub const MATCH_KEYS: &[&str] = &[
@@ -36,6 +37,8 @@ pub struct Scope {
     pub services: BTreeMap<String, Vec<Service>>,
     pub warnings: Warnings,
     pub(super) expansion: Expansion,
+    /// While an entry of `nat` is read, its kind, which has directions of its own.
+    pub nat: Option<NatKind>,
 }
 
 pub struct NameSet {
@@ -75,7 +78,10 @@ impl Scope {
         let accounts = |key| fields.optional(key, |node| node.each(Node::parse).map(sorted));
         let interfaces = |key| fields.optional(key, |node| node.each(Node::parse).map(sorted));
         let mut matches = Match {
-            directions: directions(fields, rule)?,
+            directions: match self.nat.filter(|_| rule.is_none()) {
+                Some(kind) => nat_directions(fields, kind)?,
+                None => directions(fields, rule)?,
+            },
             family: fields.optional("family", family)?.flatten(),
             services: Vec::new(),
             from: fields.optional("from", |node| self.endpoint(node))?,
@@ -94,7 +100,9 @@ impl Scope {
                 .problem_at(key, format!("`{key}` needs `direction: outbound`"))
                 .hint("the kernel knows the owner only of what this host sends"));
         }
-        if !matches.out_interfaces.is_empty()
+        if let Some(kind) = self.nat {
+            check_interfaces(fields, &matches, kind)?;
+        } else if !matches.out_interfaces.is_empty()
             && matches.directions.iter().any(|direction| direction.route() != Direction::Forward)
         {
             return Err(fields
@@ -111,13 +119,13 @@ impl Scope {
         matches: &Match,
         rule: Option<&Match>,
     ) -> Result<Vec<Service>, Problem> {
-        let only = match Family::ALL.map(|family| admits(matches, family)) {
+        let only = match Family::ALL.map(|family| matches.admits(family)) {
             [true, true] => None,
             [true, false] => Some(Family::V4),
             [false, true] => Some(Family::V6),
             [false, false] => return Err(families_disagree(fields, "`family`, `from` and `to`")),
         };
-        let only_in_rule = |family| rule.is_some_and(|rule| !admits(rule, other(family)));
+        let only_in_rule = |family| rule.is_some_and(|rule| !rule.admits(other(family)));
         let context = service::Context {
             only: only.or(Family::ALL.into_iter().find(|family| only_in_rule(*family))),
             names_ipv6: names_ipv6(matches) || rule.is_some_and(names_ipv6),
@@ -134,7 +142,7 @@ impl Scope {
         Ok(services)
     }
 
-    fn endpoint(&mut self, node: &Node) -> Result<Endpoint, Problem> {
+    pub fn endpoint(&mut self, node: &Node) -> Result<Endpoint, Problem> {
         let (mut members, mut sets, mut names) = (Members::default(), Vec::new(), Vec::new());
         for item in node.list()? {
             let text = item.text()?;
@@ -149,7 +157,13 @@ impl Scope {
         names.extend(sets.iter().filter_map(named).flat_map(|set| set.names.clone()));
         let (sets, name_sets) =
             sorted(sets).into_iter().partition(|set| named(set).is_none_or(|it| it.has_addresses));
-        Ok(Endpoint { addresses: members.finish(), sets, names: sorted(names), name_sets })
+        Ok(Endpoint {
+            addresses: members.finish(),
+            sets,
+            names: sorted(names),
+            name_sets,
+            networks: Vec::new(),
+        })
     }
 
     pub(super) fn host_name(&self, text: &str) -> Option<HostName> {
@@ -203,6 +217,42 @@ fn directions(fields: &Fields, rule: Option<&Match>) -> Result<Vec<Direction>, P
     }
 }
 
+/// Unless they are stated, all those of `kind` that the other keys leave possible. Only with a `to`
+/// does DNAT take what is not for this host.
+fn nat_directions(fields: &Fields, kind: NatKind) -> Result<Vec<Direction>, Problem> {
+    let has = |key| fields.get(key).is_some();
+    let is_usual = |direction: &Direction| match direction {
+        _ if kind.rewrites_destination() => *direction == Direction::Inbound || has("to"),
+        Direction::Outbound => !has("interface"),
+        _ => !has("user") && !has("group"),
+    };
+    let stated = fields.optional("direction", |node| node.each(direction).map(sorted))?;
+    let usual = || kind.directions().iter().copied().filter(is_usual).collect();
+    let directions = stated.unwrap_or_else(usual);
+    match directions.iter().find(|direction| !kind.directions().contains(direction)) {
+        Some(direction) => {
+            let possible = listing(kind.directions().iter().map(Direction::to_string));
+            let message = format!("`{kind}` cannot take {direction} traffic");
+            Err(fields.problem_at("direction", message).hint(format!("it takes {possible}")))
+        }
+        None => Ok(directions),
+    }
+}
+
+/// For NAT, `interface` is always where a packet has arrived.
+fn check_interfaces(fields: &Fields, matches: &Match, kind: NatKind) -> Result<(), Problem> {
+    if kind.rewrites_destination() && !matches.out_interfaces.is_empty() {
+        let message = format!("`{kind}` comes before routing, so it cannot test `out_interface`");
+        return Err(fields.problem_at("out_interface", message));
+    }
+    if !matches.interfaces.is_empty() && matches.directions == [Direction::Outbound] {
+        let message =
+            "under `nat`, `interface` is where a packet arrives, and outbound ones do not";
+        return Err(fields.problem_at("interface", message).hint("did you mean `out_interface`?"));
+    }
+    Ok(())
+}
+
 fn direction(node: &Node) -> Result<Direction, Problem> {
     node.keyword("direction", &Direction::NAMED.map(|direction| (direction.name(), direction)))
 }
@@ -220,22 +270,9 @@ fn other(family: Family) -> Family {
     if family == Family::V4 { Family::V6 } else { Family::V4 }
 }
 
-/// Whether `family`, `from` and `to` leave room for packets of `family`.
-fn admits(matches: &Match, family: Family) -> bool {
-    matches.family != Some(other(family))
-        && matches.from.iter().chain(&matches.to).all(|end| may_hold(end, family))
-}
-
 fn names_ipv6(matches: &Match) -> bool {
     matches.family == Some(Family::V6)
-        || matches.from.iter().chain(&matches.to).any(|end| may_hold(end, Family::V6))
-}
-
-/// A set counts for both families, so that editing its members never changes how a rule reads.
-fn may_hold(endpoint: &Endpoint, family: Family) -> bool {
-    !endpoint.sets.is_empty()
-        || !endpoint.names.is_empty()
-        || !endpoint.addresses.of(family).is_empty()
+        || matches.from.iter().chain(&matches.to).any(|end| end.may_hold(Family::V6))
 }
 
 fn families_disagree(fields: &Fields, parties: &str) -> Problem {

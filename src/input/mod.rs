@@ -31,5 +31,5 @@ pub(crate) use matching::{MATCH_KEYS, NameSet, Scope};
 pub(crate) use node::whole_number;
 pub(crate) use problem::{Warnings, without_credentials};
 pub(crate) use selector::{labels, selector};
-pub(crate) use service::read_definition as read_service;
+pub(crate) use service::{port as read_port, read_definition as read_service};
 pub(crate) use yaml::documents;

@@ -172,11 +172,11 @@ fn protocol(text: &str) -> Result<Protocol, Problem> {
     })
 }
 
-fn port(node: &Node) -> Result<Span, Problem> {
+pub fn port(node: &Node) -> Result<Span, Problem> {
     node.parse_with(|text| {
         let refusal = |hint: &str| Problem::new(format!("`{text}` is not a port")).hint(hint);
         if text.contains(':') {
-            Err(refusal("a range is written `8000-8100`; ports are never mapped to others"))
+            Err(refusal("a range is written `8000-8100`; only `nat` maps a port to another"))
         } else if text.contains(',') {
             Err(refusal("several ports go in brackets, as in `[80, 443]`"))
         } else if text.contains('/') {

@@ -43,6 +43,8 @@ pub struct Connection {
     /// Who answers, which differs after DNAT.
     pub server: SocketAddr,
     pub is_rewritten: bool,
+    /// Whether the server sees another sender than the client.
+    pub has_new_sender: bool,
     /// Whether the server has replied and, for TCP, the handshake is over. A scan leaves many that are not.
     pub is_answered: bool,
     pub icmp_type: Option<u8>,
@@ -174,11 +176,12 @@ pub fn read(attrs: Attrs<'_>) -> Option<Connection> {
         return None;
     }
     let transport = attrs.nested(ORIGINAL).nested(2);
-    let ([client, dialled], [server, _]) =
+    let ([client, dialled], [server, sender]) =
         (ends(attrs.nested(ORIGINAL))?, ends(attrs.nested(REPLY))?);
     Some(Connection {
         protocol: Protocol(transport.u8(1)?),
         is_rewritten: attrs.u32(STATUS)? & u32::from(STATUS_DNAT) != 0,
+        has_new_sender: sender.ip() != client.ip(),
         is_answered: attrs.u32(STATUS)? & HAS_SEEN_REPLY != 0
             && tcp_state.is_none_or(|state| state >= TCP_ESTABLISHED),
         icmp_type: transport.u8(5).or(transport.u8(8)),

@@ -138,10 +138,16 @@ impl Kernel {
 
     /// Other programs' IPv4 and IPv6 tables.
     pub fn read_others(&mut self) -> Result<Ruleset, KernelError> {
-        let is_other = |family, name: &str| {
-            [INET, Family::V4 as u8, Family::V6 as u8].contains(&family)
-                && !Table::is_ours(family, name)
-        };
+        self.read_foreign(|family| family == INET || Family::numbered(family).is_some())
+    }
+
+    /// The tables for ARP, bridges and devices.
+    pub fn read_below_ip(&mut self) -> Result<Ruleset, KernelError> {
+        self.read_foreign(|family| family != INET && Family::numbered(family).is_none())
+    }
+
+    fn read_foreign(&mut self, is_wanted: fn(u8) -> bool) -> Result<Ruleset, KernelError> {
+        let is_other = |family, name: &str| is_wanted(family) && !Table::is_ours(family, name);
         for attempt in 1..=ATTEMPTS {
             let before = self.generation()?;
             // These are only advice, so on a busy host a nearly consistent read will do.

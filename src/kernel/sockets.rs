@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use nix::sys::socket::SockaddrStorage;
 
 use super::conntrack::Connection;
+use crate::traffic::Family;
 use crate::traffic::Protocol;
 
 const ESTABLISHED: u8 = 1;
@@ -37,6 +38,13 @@ pub fn networks() -> Vec<IpNet> {
             IpNet::with_netmask(ip(interface.address)?, ip(interface.netmask)?).ok()
         })
         .collect()
+}
+
+/// The first address that the interface with this `name` has in `family`, link-local ones aside.
+pub fn first_address(name: &str, family: Family) -> Option<IpAddr> {
+    let own = nix::ifaddrs::getifaddrs().ok()?.filter(|it| it.interface_name == name);
+    let is_local = |it: &IpAddr| matches!(it, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    own.filter_map(|it| ip(it.address)).find(|it| Family::split(*it).0 == family && !is_local(it))
 }
 
 fn ip(address: Option<SockaddrStorage>) -> Option<IpAddr> {
@@ -87,6 +95,7 @@ pub fn connections(sockets: &[OpenSocket]) -> Vec<Connection> {
             dialled: server,
             server,
             is_rewritten: false,
+            has_new_sender: false,
             is_answered: true,
             icmp_type: None,
             control: None,

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use crate::policy::Action;
 use crate::ruleset::names::{
     RECORDER_COMMENT, RECORDER_PREFIX, STAGED_COMMENT, Slot, base_chain, default_slot,
-    frame_direction, plain_chain, staged_chain,
+    frame_direction, holds_denies, plain_chain, staged_chain,
 };
 use crate::ruleset::tally::{Page, Post, Tally};
 use crate::ruleset::{
-    Cache, Chain, ChainRef, Digest, Evaluator, Expr, Name, Owner, Role, Rule, Set, SetRef, Table,
-    Unit, Verdict, condition, dns_tap, share_of, sieve,
+    Cache, Chain, ChainRef, Digest, Evaluator, Expr, Name, Owner, Role, Rule, Set, SetRef, Source,
+    Table, Unit, Verdict, condition, dns_tap, share_of, sieve,
 };
 use crate::traffic::{Direction, State, Traffic};
 
@@ -111,7 +111,9 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn record(&mut self, direction: Direction) {
-        let (base, denied) = (base_chain(direction), self.sieve_of_denies(direction));
+        let (base, denies) = (base_chain(direction), self.tests_of_denies(direction));
+        self.record_diverted(direction, &denies);
+        let denied = self.sieve_of_denies(direction, denies);
         let sieve = self.sieve_of_staged(direction, denied.as_deref()).or(denied);
         let needs_default =
             is_closed(self.live, direction) || self.watch.defaults.contains(&direction);
@@ -133,8 +135,28 @@ impl Builder<'_> {
         }
     }
 
-    /// The name of the chain that picks out what a rule may drop, if any may.
-    fn sieve_of_denies(&mut self, direction: Direction) -> Option<String> {
+    /// Notes the connections that our NAT diverts just before the deny rules are asked about them.
+    fn record_diverted(&mut self, direction: Direction, denies: &[Vec<Expr>]) {
+        let asks_denies =
+            |rule: &Rule| rule.role() == Some(Role::Nat) && rule.target().is_some_and(holds_denies);
+        let places = Vec::from_iter(self.live.rules().filter(|(_, rule)| asks_denies(rule)));
+        let (share, denies) = match direction {
+            _ if places.is_empty() => return,
+            Direction::Inbound => (condition::is_local(Source::TO_TYPE), denies),
+            Direction::Forward => (condition::is_remote(Source::TO_TYPE), &[][..]),
+            Direction::Outbound | Direction::Published => return,
+        };
+        let tests = [&sieve::conditions(&self.watch.traffic, direction), denies].concat();
+        let sieve = plain_chain(format!("{RECORDER_PREFIX}{direction}_nat"));
+        for (chain, rule) in places.into_iter().filter(|_| !tests.is_empty()) {
+            let exprs = [share.clone(), vec![Expr::jump(&sieve.name)]].concat();
+            self.push(chain, rule.slot().unwrap_or_default(), exprs, RECORDER_COMMENT);
+        }
+        self.fill_sieve(&sieve, Tally { direction, post: Post::Diverted }, tests, RECORDER_COMMENT);
+    }
+
+    /// The conditions that between them hold for all that a rule may drop.
+    fn tests_of_denies(&self, direction: Direction) -> Vec<Vec<Expr>> {
         let (mut tests, mut outlined) = (Vec::new(), Vec::new());
         for rule in may_drop(self.live, direction) {
             let has_set = rule.references().iter().any(|name| matches!(name, Name::Set(_)));
@@ -147,10 +169,20 @@ impl Builder<'_> {
         let evaluator = Evaluator::new(self.live, &cache);
         let dropped = Traffic::union_of(outlined.into_iter().map(|rule| evaluator.rule(rule).drop));
         tests.extend(sieve::conditions(&dropped, direction));
+        tests
+    }
+
+    /// The name of the chain that picks out what passes those `tests`, if there are any.
+    fn sieve_of_denies(&mut self, direction: Direction, tests: Vec<Vec<Expr>>) -> Option<String> {
         (!tests.is_empty()).then(|| {
             let chain = plain_chain(format!("{RECORDER_PREFIX}{direction}_denies"));
             self.start_sieve(&chain, direction, RECORDER_COMMENT);
-            self.fill_sieve(&chain, direction, tests, RECORDER_COMMENT);
+            self.fill_sieve(
+                &chain,
+                Tally { direction, post: Post::Sieve },
+                tests,
+                RECORDER_COMMENT,
+            );
             chain.name
         })
     }
@@ -168,7 +200,7 @@ impl Builder<'_> {
             let copy = self.rehearse(rule, direction);
             self.push(&chain, 0, copy, STAGED_COMMENT);
         }
-        self.fill_sieve(&chain, direction, tests, STAGED_COMMENT);
+        self.fill_sieve(&chain, Tally { direction, post: Post::Sieve }, tests, STAGED_COMMENT);
         next.into_iter()
             .for_each(|next| self.push(&chain, 0, vec![Expr::goto(next)], STAGED_COMMENT));
         Some(chain.name)
@@ -182,15 +214,9 @@ impl Builder<'_> {
         }
     }
 
-    fn fill_sieve(
-        &mut self,
-        chain: &Chain,
-        direction: Direction,
-        tests: Vec<Vec<Expr>>,
-        comment: &str,
-    ) {
+    fn fill_sieve(&mut self, chain: &Chain, tally: Tally, tests: Vec<Vec<Expr>>, comment: &str) {
         for test in tests {
-            let tally = self.tally(direction, Post::Sieve);
+            let tally = self.tally(tally.direction, tally.post);
             self.push(chain, 0, [test, vec![Expr::goto(&tally)]].concat(), comment);
         }
     }

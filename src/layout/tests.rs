@@ -30,6 +30,7 @@ fn rule(name: &str, action: Action, matches: Match, except: Vec<Match>) -> Arc<p
     let (name, place) = (name.parse().unwrap(), Default::default());
     let (description, limit, cap, expires, log) = Default::default();
     Arc::new(policy::Rule {
+        nat: None,
         name,
         description,
         action,

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Edit, HandRule};
 use super::unit_changes::{Compared, NewRule, OldRule, covers};
-use crate::ruleset::names::{frame_direction, holds_denies};
+use crate::ruleset::names::{frame_direction, holds_denies, is_nat_chain};
 use crate::ruleset::{Expr, Outcome, Role, SetRef, Verdict, openings};
 use crate::traffic::{Family, Field, Protocol, Span, Traffic};
 
@@ -15,6 +15,9 @@ pub fn adopt(new_rules: &mut [NewRule<'_>], hand_rules: Vec<OldRule>) {
     if hand_rules.is_empty() {
         return;
     }
+    let (hand_rules, translating): (Vec<_>, _) =
+        hand_rules.into_iter().partition(|it| it.outcome.translated.is_empty());
+    adopt_nat(new_rules, translating);
     // Neither family carries the other's ICMP, though a rule without a family would match it.
     let is_icmp = Field::PROTOCOL
         .within(&[Protocol::ICMP, Protocol::ICMPV6].map(|protocol| Span::one(protocol.0)));
@@ -51,6 +54,16 @@ pub fn adopt(new_rules: &mut [NewRule<'_>], hand_rules: Vec<OldRule>) {
     }
 }
 
+/// Has each entry of `nat` replace the hand rules whose work it does. The rest is judged by its effect.
+fn adopt_nat(new_rules: &mut [NewRule<'_>], mut hand_rules: Vec<OldRule>) {
+    for new in new_rules.iter_mut().filter(|new| new.wanted.unit.role == Role::Nat) {
+        let is_done =
+            |hand: &mut OldRule| hand.outcome.translated.is_within(&new.outcome.translated);
+        let done = Vec::from_iter(hand_rules.extract_if(.., is_done));
+        new.replaces.extend(done);
+    }
+}
+
 /// Hand rules that do nothing but match and decide, in a chain where a source rule could stand.
 /// One with a helper counts only if the source gives its connections one too.
 pub fn plain_hand_rules(live: &Compared<'_>, desired: &Compared<'_>) -> Vec<OldRule> {
@@ -69,21 +82,31 @@ pub fn plain_hand_rules(live: &Compared<'_>, desired: &Compared<'_>) -> Vec<OldR
         | Expr::Range { .. } => true,
         Expr::Counter { .. } | Expr::Log { .. } | Expr::Limit(_) | Expr::Reject { .. } => true,
         Expr::Other { name, .. } => {
-            name == "log" || name == "byteorder" || expr.loads_ipsec_route()
+            ["log", "byteorder", "immediate"].contains(&&**name) || expr.loads_ipsec_route()
         }
         Expr::Object { .. } => expr.helper().is_some(),
+        Expr::Nat(nat) => nat.translation.is_known,
         other => matches!(other, Expr::Verdict(Verdict::Accept | Verdict::Drop)),
     };
     let mut seen = FxHashSet::default();
     let candidates = live.table.rules().filter(|(chain, rule)| {
-        chain.hook.is_none()
+        (chain.hook.is_none() || is_nat_chain(chain))
             && rule.is_by_hand()
             && rule.exprs().iter().all(is_plain)
             && seen.insert((&chain.name, rule.fingerprint()))
     });
     let old_rules = candidates.filter_map(|(chain, rule)| {
-        let outcome =
-            live.evaluator.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?));
+        let outcome = match frame_direction(&chain.name) {
+            Some(direction) => live.evaluator.rule(rule).within(&Traffic::going(direction)),
+            None => {
+                let translated = live.evaluator.translated_alone(chain, rule).without_loopback();
+                let translated = translated.with_hairpin(&Traffic::NOTHING);
+                Outcome {
+                    translated: Some(translated).filter(|it| !it.is_empty())?,
+                    ..Outcome::default()
+                }
+            }
+        };
         let hand = HandRule::new(&live.table.name, &chain.name, rule);
         // An accept among the denies overrides them, which no source rule can.
         let overrides = holds_denies(&chain.name) && !outcome.accept.is_empty();

@@ -8,7 +8,8 @@ use crate::render::flags;
 use crate::render::prose::{self, Heading};
 use crate::ruleset::names::{base_chain, frame_direction, rule_chain};
 use crate::ruleset::{
-    Cache, Chain, Evaluator, Exit, POLICY_TABLE, Role, Rule, Ruleset, Table, ordinary, unremarkable,
+    Cache, Chain, Evaluator, Exit, POLICY_TABLE, Role, Rule, Ruleset, Table, Translations,
+    ordinary, unremarkable,
 };
 use crate::text::{at_most, listing};
 use crate::traffic::{Direction, Traffic};
@@ -74,12 +75,9 @@ pub fn voided(ours: &Ruleset, others: &Ruleset) -> Vec<String> {
 
 /// The inbound connections that DNAT in `ruleset` sends on, as to a container.
 pub(super) fn published_ports(ruleset: &Ruleset) -> Traffic {
-    let cache = Cache::of_the_moment();
-    let diverted = ruleset.tables.iter().flat_map(|table| {
-        let evaluator = Evaluator::new(table, &cache);
-        table.chains.iter().map(move |chain| evaluator.diverted_by(chain))
-    });
-    &Traffic::union_of(diverted) & &ordinary(Direction::Inbound)
+    let translations = Translations::of(&ruleset.tables, &Cache::of_the_moment());
+    let forwarded = translations.dialling(&Traffic::going(Direction::Published));
+    &forwarded.for_any_nat() & &ordinary(Direction::Inbound)
 }
 
 /// Ports that another table publishes by DNAT, and that no `published` rule or default looks at.

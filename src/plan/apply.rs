@@ -9,7 +9,7 @@ use super::desired::Desired;
 use super::member_edits::MemberEdits;
 use super::ownership::absent;
 use super::pins;
-use crate::ruleset::names::frame_direction;
+use crate::ruleset::names::{frame_direction, is_nat_chain};
 use crate::ruleset::{
     Chain, Digest, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, by_name, order,
 };
@@ -72,7 +72,9 @@ pub fn apply_only<'a>(
 pub fn tidy(table: &mut Table, dispensable: impl Fn(&Set) -> bool) {
     let used: FxHashSet<_> = table.references().into_values().flatten().collect();
     table.chains.retain(|chain| {
-        let is_needed = frame_direction(&chain.name).is_some() || used.contains(&chain.as_name());
+        // With its last NAT chain gone, the kernel would stop translating the open connections.
+        let is_frame = frame_direction(&chain.name).is_some() || is_nat_chain(chain);
+        let is_needed = is_frame || used.contains(&chain.as_name());
         !chain.ours || is_needed || chain.drops_by_policy || !chain.rules.is_empty()
     });
     let is_needed = |set: &&Set| {

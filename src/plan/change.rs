@@ -175,11 +175,23 @@ impl Scope {
     pub fn between(before: &Outcome, after: &Outcome) -> Self {
         // The fate of a packet that leaves a chain is not known here, so it counts both ways.
         let rerouted = &(&before.leave - &after.leave) | &(&after.leave - &before.leave);
+        let opens = [&after.accept - &before.accept, &before.drop - &after.drop, rerouted.clone()];
+        let closes = [&before.accept - &after.accept, &after.drop - &before.drop, rerouted];
+        let nat = Self::between_translations(&before.translated, &after.translated);
         Self {
-            opens: &(&(&after.accept - &before.accept) | &(&before.drop - &after.drop)) | &rerouted,
-            closes: &(&(&before.accept - &after.accept) | &(&after.drop - &before.drop))
-                | &rerouted,
+            opens: Traffic::union_of(opens.into_iter().chain([nat.opens])),
+            closes: Traffic::union_of(closes.into_iter().chain([nat.closes])),
         }
+    }
+
+    /// A connection that gains a translation loses whichever it had, and the reverse.
+    pub fn between_translations(before: &Traffic, after: &Traffic) -> Self {
+        let (gained, lost) = (after - before, before - after);
+        Self { opens: &gained | &lost.with_other_nat(), closes: &lost | &gained.with_other_nat() }
+    }
+
+    pub fn within(&self, traffic: &Traffic) -> Self {
+        Self { opens: &self.opens & traffic, closes: &self.closes & traffic }
     }
 
     pub fn of_all(scopes: impl IntoIterator<Item = Self>) -> Self {

@@ -110,7 +110,7 @@ impl<'a> Subject<'a> {
         if let Some(role) = change.role {
             let key = (role, change.line.name.as_deref()?);
             let affected = &change.scope.opens | &change.scope.closes;
-            return matches!(role, Role::Rule | Role::Default)
+            return matches!(role, Role::Rule | Role::Nat | Role::Default)
                 .then_some(Self::Unit { key, affected });
         }
         let (mut spans, mut are_gained) = (Vec::new(), false);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::render::{InWords, prose};
-use crate::traffic::{Direction, Family, Field, State, Traffic};
+use crate::traffic::{Direction, Family, Field, State, Traffic, Translated};
 
 /// What an approval does besides closing and opening new connections by itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Besides {
     pub crowds_a_limit: bool,
     /// Whether an item is described by its share of a very large plan, and was not judged alone.
     pub is_share: bool,
+    /// Whether it closes connections that NAT sends to another address or port than they dial.
+    pub is_diverted: bool,
 }
 
 /// The new connections of `exact`, which lie within `most`. They do not count where `baseline` decides.
@@ -29,8 +31,28 @@ pub fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> Strin
     let is_limited = !exact.overlaps(&Traffic::EVERYTHING.within_limits());
     let limited = if is_limited { ", beyond a limit" } else { "" };
     let spared = if exact.overlaps(baseline) { ", apart from the baseline" } else { "" };
-    let words = plain_and_published(exact, most).unwrap_or_else(|| prose::within(exact, most));
+    let plain = |exact: &Traffic, most: &Traffic| {
+        plain_and_published(exact, most).unwrap_or_else(|| prose::within(exact, most))
+    };
+    let words = match prose::by_translation(&with_undiverted(exact)) {
+        Some((translated, rest)) if rest.is_empty() => translated,
+        Some((translated, rest)) => {
+            format!(
+                "{translated}; {}",
+                plain(&rest, &(&most.for_any_nat() & &rest.in_fields(&[Field::DIRECTION])))
+            )
+        }
+        None => plain(&exact.for_any_nat(), &most.for_any_nat()),
+    };
     words + limited + spared
+}
+
+/// Beside other inbound connections, those that are not diverted need no words of their own.
+fn with_undiverted(exact: &Traffic) -> Traffic {
+    let inbound = exact & &Traffic::going(Direction::Inbound);
+    let undiverted = (&inbound & &Translated::Not.mark()).for_any_nat();
+    let has_others = !(&inbound - &inbound.with_other_nat().for_any_nat()).is_empty();
+    if has_others { exact | &undiverted } else { exact.clone() }
 }
 
 /// Words for each of the two, if `exact` has both and the words for one would not cover the other.
@@ -55,7 +77,8 @@ fn plain_and_published(exact: &Traffic, most: &Traffic) -> Option<String> {
 pub(super) fn other_packets(effects: &[[&Traffic; 2]], baseline: &Traffic) -> Option<String> {
     let unexpected = effects.iter().filter(|[packets, _]| !packets.is_empty());
     let unexpected = unexpected.map(|&[packets, connections]| {
-        let dnat = Traffic::after_dnat();
+        let (dnat, packets, connections) =
+            (Traffic::after_dnat(), &packets.for_any_nat(), &connections.for_any_nat());
         let published = &(connections & &dnat).possibly() & &dnat;
         packets - &(&in_any_state(&(connections - &dnat).possibly()) | &published)
     });

@@ -22,8 +22,8 @@ pub struct Desired {
     pub keeps: Arc<BTreeMap<HostName, Duration>>,
     /// `ruleset` with the rules that have ended, if any has, and their versions.
     ended: Option<Arc<(Ruleset, BTreeSet<Digest>)>>,
-    /// Where each rule is written, by name.
-    places: Arc<BTreeMap<String, Place>>,
+    /// Where each rule is written, by its name and by whether it is an entry of `nat`.
+    places: Arc<BTreeMap<(String, bool), Place>>,
     /// `None` without a usable source. Then only the pins are known.
     sets: Option<BTreeMap<SetName, Arc<Addresses>>>,
 }
@@ -33,7 +33,7 @@ impl Desired {
         let places = policy
             .iter()
             .flat_map(|policy| &policy.rules)
-            .map(|rule| (rule.name.to_string(), rule.place.clone()));
+            .map(|rule| ((rule.name.to_string(), rule.nat.is_some()), rule.place.clone()));
         let sets = policy.map(|policy| policy.sets.clone());
         Self {
             ruleset: compile(policy, pins),
@@ -91,8 +91,9 @@ impl Desired {
     /// Where the source states each of its rules, by the version that it asks for.
     pub fn places(&self) -> BTreeMap<Digest, &Place> {
         let units = self.ruleset.rules().filter_map(|(.., rule)| rule.unit());
-        let rules = units.filter(|unit| unit.role == Role::Rule);
-        rules.filter_map(|unit| Some((unit.version, self.places.get(&unit.name)?))).collect()
+        let place = |unit: &Unit| self.places.get(&(unit.name.clone(), unit.role == Role::Nat));
+        let rules = units.filter(|unit| unit.role.is_named_in_source());
+        rules.filter_map(|unit| Some((unit.version, place(unit)?))).collect()
     }
 
     pub fn has_policy(&self) -> bool {

@@ -142,7 +142,10 @@ impl Finder<'_> {
                 rules.len(),
                 rules.iter().flat_map(|rule| rule.references()).collect(),
             );
-            chain_piece.change.scope.opens = self.evaluator.dropped_by(chain);
+            let (drop, translated) =
+                (self.evaluator.dropped_by(chain), self.evaluator.translated_by(chain));
+            let own = Outcome { drop, translated, ..Outcome::default() };
+            chain_piece.change.scope = Scope::between(&own, &Outcome::default());
             pieces.push(chain_piece);
         }
         for set in self.table.sets.iter().filter(|set| !set.ours) {

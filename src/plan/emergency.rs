@@ -8,12 +8,12 @@ use super::advice::{drops_of, for_certain};
 use super::pins;
 use super::records::Resolved;
 use crate::layout;
-use crate::policy::{Action, Match, SetName};
+use crate::policy::{Action, Match, NatKind, SetName};
 use crate::render::InWords;
 use crate::ruleset::names::{base_chain, frame_direction, set_family, source_set_name};
 use crate::ruleset::{
-    Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Ruleset, Table, emergency_rules, ordinary,
-    resolved, unremarkable,
+    Cache, Chain, Evaluator, Name, POLICY_TABLE, Role, Rule, Ruleset, Table, diverted,
+    emergency_rules, ordinary, resolved, unremarkable,
 };
 use crate::traffic::{Direction, Family, Field, Traffic};
 
@@ -142,10 +142,15 @@ impl Emergency {
                 chains.concat().into_iter().filter(|(_, dropped)| self.is_stopped_by(dropped));
             defeats.extend(dropping.map(|(chain, _)| format!("{chain} still drops this traffic")));
         }
+        let is_dnat = |rule: &Rule| rule.translation().is_some_and(|it| it.kind == NatKind::Dnat);
         let has_dnat = others
             .rules()
             .chain(self.next.rules())
-            .any(|(.., rule)| rule.translation().is_some_and(|nat| nat.kind.diverts()));
+            .any(|(.., rule)| rule.is_by_hand() && is_dnat(rule));
+        let taken = &diverted(&self.next) & &self.traffic;
+        if allows && !taken.is_empty() {
+            defeats.push(format!("NAT still takes {}", taken.in_words()));
+        }
         if !allows && has_dnat && matches.directions == [Direction::Inbound] {
             defeats.push("ports published by DNAT, as for containers, stay open; to block those too, use --direction inbound,published".into());
         }

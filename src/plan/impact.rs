@@ -10,11 +10,12 @@ use super::description::{Besides, connections, other_packets};
 use super::desired::Desired;
 use super::shares::{Share, Shares};
 use super::staged::Item;
-use super::{Plan, pins};
+use super::{Passing, Plan, pins};
 use crate::render::InWords;
-use crate::ruleset::names::{Slot, frame_direction};
+use crate::ruleset::names::{Slot, frame_direction, is_hairpin, is_nat_chain};
 use crate::ruleset::{
-    Cache, Digest, Evaluator, POLICY_TABLE, Role, Rule, Ruleset, Table, openings,
+    Cache, Digest, Evaluator, POLICY_TABLE, Role, Rule, Ruleset, Table, Translations, openings,
+    spare_pins,
 };
 use crate::traffic::Traffic;
 
@@ -65,20 +66,32 @@ struct Background<'a> {
 impl Plan {
     /// The `stops` of the whole plan, for much less work than all its [impacts](Self::impacts).
     pub fn stops(&self, desired: &Desired, cache: &Cache) -> Traffic {
-        let after = self.dropped_after(&Vec::from_iter(self.staged.in_plan()), desired, cache);
-        (&after - &cache.dropped_remotely(&self.next)).without_loopback()
+        let after = self.passing_after(&Vec::from_iter(self.staged.in_plan()), desired, cache);
+        Passing::remotely(&self.next, cache)
+            .change_to(&after, &Traffic::NOTHING)
+            .closes
+            .without_loopback()
     }
 
     pub fn impacts(&self, desired: &Desired, cache: &Cache) -> Impacts {
         // The baseline is set aside, or every description would be full of its holes.
         let (bare, [baseline, deniable]) = without_baseline(&self.next, cache);
-        let (before, new) = (cache.allowed(&bare), openings());
+        let (before, new) = (Passing::new(&bare, cache.allowed(&bare), cache), openings());
+        let touched = Translations::of(&desired.ruleset.tables, cache).touched();
         let opening = Shares::of(self, |items| {
-            let after = apply(&bare, desired, items.iter().flat_map(|item| &item.changes));
-            let after = cache.allowed(&without_own_guards(after));
-            Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
+            let after = without_own_guards(apply(
+                &bare,
+                desired,
+                items.iter().flat_map(|item| &item.changes),
+            ));
+            let after = Passing::new(&after, cache.allowed(&after), cache);
+            before.change_to(&after, &touched).within(&new)
         });
-        let packets = self.effect_on_packets(desired, cache);
+        // The same for packets in any state, with the baseline in its place.
+        let before = Passing::remotely(&self.next, cache);
+        let packets = Shares::of(self, |items| {
+            before.change_to(&self.passing_after(items, desired, cache), &touched)
+        });
         let units = desired.ruleset.rules().filter_map(|(.., rule)| rule.unit());
         let live = self.next.rules().filter_map(|(.., rule)| rule.unit());
         let background = Background {
@@ -114,19 +127,10 @@ impl Plan {
         Impacts { items, whole }
     }
 
-    /// What approvals do to packets in any state, with the baseline in its place.
-    fn effect_on_packets(&self, desired: &Desired, cache: &Cache) -> Shares {
-        let before = cache.dropped_remotely(&self.next);
-        Shares::of(self, |items| {
-            let after = self.dropped_after(items, desired, cache);
-            Scope { opens: &before - &after, closes: &after - &before }
-        })
-    }
-
-    /// The packets that are dropped once `items` are approved.
-    fn dropped_after(&self, items: &[&Item], desired: &Desired, cache: &Cache) -> Traffic {
+    /// What gets through once `items` are approved.
+    fn passing_after(&self, items: &[&Item], desired: &Desired, cache: &Cache) -> Passing {
         let changes = items.iter().flat_map(|item| &item.changes);
-        cache.dropped_remotely(&apply(&self.next, desired, changes))
+        Passing::remotely(&apply(&self.next, desired, changes), cache)
     }
 }
 
@@ -169,6 +173,9 @@ impl Background<'_> {
             unhelps: (!unhelped.is_empty()).then(|| unhelped.in_words()),
             crowds_a_limit: items.iter().any(|item| item.crowds_a_limit()),
             is_share: alone.is_none(),
+            is_diverted: !(&closes & &Traffic::diverted())
+                .for_any_nat()
+                .is_within(&(&closes - &Traffic::diverted()).for_any_nat()),
         };
         let closes = &closes - &baseline;
         let mut names = items.iter().filter_map(|item| item.line.name.as_ref());
@@ -202,9 +209,11 @@ impl Background<'_> {
 
 /// What going from one ruleset to the other does to new connections, with the baseline set aside.
 pub fn effect_on_connections(before: &Ruleset, after: &Ruleset, cache: &Cache) -> Scope {
-    let [before, after] = [before, after].map(|it| cache.allowed(&without_baseline(it, cache).0));
-    let new = openings();
-    Scope { opens: &(&after - &before) & &new, closes: &(&before - &after) & &new }
+    let [before, after] = [before, after].map(|ruleset| {
+        let (bare, _) = without_baseline(ruleset, cache);
+        Passing::new(&bare, cache.allowed(&bare), cache)
+    });
+    before.change_to(&after, &Traffic::NOTHING).within(&openings())
 }
 
 /// What the baseline of `ruleset` accepts from other hosts: ahead of the deny rules, and behind them.
@@ -235,6 +244,7 @@ fn without_baseline(ruleset: &Ruleset, cache: &Cache) -> (Ruleset, [Traffic; 2])
             }
         }
     }
+    spare_pins(table);
     (without_own_guards(bare), accepted)
 }
 
@@ -262,12 +272,17 @@ pub fn counters(ruleset: &Ruleset) -> BTreeMap<Digest, u64> {
 }
 
 pub(super) fn counted_rules(table: &Table) -> impl Iterator<Item = (Digest, &Rule)> {
-    let framed = table.rules().filter(|(chain, rule)| {
-        frame_direction(&chain.name).is_some() || rule.role() == Some(Role::Helper)
+    let framed = table.rules().filter(|(chain, rule)| match rule.role() {
+        Some(Role::Nat) => chain.hook.is_some() && !is_hairpin(chain, rule),
+        Some(Role::Helper) => true,
+        _ => frame_direction(&chain.name).is_some() || is_nat_chain(chain),
     });
     framed.filter_map(|(chain, rule)| match rule.unit() {
         Some(unit)
-            if matches!(unit.role, Role::Rule | Role::Helper | Role::Pin | Role::Default) =>
+            if matches!(
+                unit.role,
+                Role::Rule | Role::Nat | Role::Helper | Role::Pin | Role::Default
+            ) =>
         {
             Some((unit.version, rule))
         }

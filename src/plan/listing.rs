@@ -1,5 +1,6 @@
 //! A ruleset as the list that a person reads: its rules, pins, defaults and hand rules.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -25,13 +26,15 @@ pub enum Origin {
     Emergency,
     Hand,
     Rule,
+    /// An entry of `nat`.
+    Nat,
     Default,
 }
 
 pub struct Listed {
     pub name: Option<String>,
     pub origin: Origin,
-    /// `None` for a hand rule that gives no verdict of its own, such as a jump.
+    /// `None` for NAT, and for a hand rule that gives no verdict of its own, such as a jump.
     pub action: Option<Action>,
     pub directions: Vec<Direction>,
     pub summary: String,
@@ -50,7 +53,7 @@ pub struct Filter {
     pub traffic: Traffic,
 }
 
-/// By direction: the pins, the deny rules, the allow rules and the default. The baseline is left out.
+/// By direction: the pins, NAT, the deny rules, the allow rules and the default. The baseline is left out.
 pub fn list(ruleset: &Ruleset, filter: Option<&Filter>) -> Vec<Listed> {
     // A filter asks what can match now, and a summary says what holds at any time.
     let (caches, mut all) = ([Cache::default(), Cache::of_the_moment()], Vec::new());
@@ -74,8 +77,9 @@ pub fn list(ruleset: &Ruleset, filter: Option<&Filter>) -> Vec<Listed> {
         let direction = Direction::NAMED.iter().position(|it| listed.directions.contains(it));
         let section = match listed.origin {
             Origin::Pin => 0,
-            Origin::Default => 3,
-            _ => 1 + u8::from(listed.action == Some(Action::Allow)),
+            Origin::Nat => 1,
+            Origin::Default => 4,
+            _ => 2 + u8::from(listed.action == Some(Action::Allow)),
         };
         (direction.unwrap_or(usize::MAX), section, listed.origin)
     });
@@ -91,34 +95,36 @@ fn unit(
     let unit = of.unit;
     let origin = match unit.role {
         Role::Rule => Origin::Rule,
+        Role::Nat => Origin::Nat,
         Role::Pin => Origin::Pin,
         Role::Default => Origin::Default,
         _ => return None,
     };
     let chains = || of.rules.iter().map(|(_, chain, _)| &chain.name);
+    let translated = LazyCell::new(|| of.outcome(evaluator).translated);
     let goes = |direction: &Direction| match origin {
         // A pin also has rules for its replies, so only its counters tell which way it goes.
         Origin::Pin if *direction == Direction::Published => false,
         Origin::Pin => chains().any(|chain| *chain == before_chain(*direction).name),
         // Two defaults share the forward hook.
         Origin::Default => unit.name.ends_with(&format!(" {direction}")),
+        Origin::Nat => translated.overlaps(&Traffic::going(*direction)),
         _ => chains().any(|chain| frame_direction(chain) == Some(*direction)),
     };
     let directions = Vec::from_iter(Direction::NAMED.into_iter().filter(goes));
     let fits = |filter: &Filter| {
         filter.admits(&directions, || {
             let outcome = of.outcome(at_present);
-            if origin == Origin::Default {
-                Traffic::EVERYTHING
-            } else {
-                &outcome.accept | &outcome.drop
+            match origin {
+                Origin::Default => Traffic::EVERYTHING,
+                _ => Traffic::union_of([outcome.accept, outcome.drop, outcome.translated]),
             }
         })
     };
     filter.is_none_or(fits).then(|| Listed {
         name: Some(unit.name.clone()),
         origin,
-        action: Some(unit.action),
+        action: Some(unit.action).filter(|_| origin != Origin::Nat),
         directions,
         summary: of.summary(evaluator),
         keys: vec![unit.version],

@@ -118,6 +118,7 @@ impl Differences {
             let Some(direction) = frame_direction(&chain.name) else {
                 let dropping = |evaluator: &Evaluator<'_>| Outcome {
                     drop: evaluator.dropped_by(chain),
+                    translated: evaluator.translated_by(chain),
                     ..Outcome::default()
                 };
                 scopes.push(Scope::between(&dropping(&before), &dropping(&after)));

@@ -109,8 +109,13 @@ fn pair_reloaded(
             rule.userdata().to_vec(),
             Vec::from_iter(named),
             verdict,
+            rule.translation().copied(),
             // Only in a rule of our own does the evaluator name these fields.
-            evaluator.matching(rule).possibly().for_any(&Field::CIRCUMSTANCES),
+            evaluator
+                .matching(rule)
+                .possibly()
+                .for_any(&Field::CIRCUMSTANCES)
+                .for_any(&[Field::DIRECTION]),
         )
     };
     let may_be_reloaded = |rule: &Rule| rule.is_by_hand() || rule.is_partial;

@@ -7,8 +7,8 @@ use crate::policy::Action;
 use crate::render::prose::{self, Heading, InWords};
 use crate::ruleset::names::base_chain;
 use crate::ruleset::{
-    Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, ordinary,
-    unremarkable,
+    Cache, Chain, Evaluator, Exit, Hook, POLICY_TABLE, Role, Rule, Ruleset, Table, guard, openings,
+    ordinary, unremarkable,
 };
 use crate::text::listing;
 use crate::traffic::{Direction, Probe, Traffic};
@@ -22,7 +22,7 @@ pub fn overridden(desired: &Ruleset, cache: &Cache) -> Vec<String> {
         .map(|(pin, accepted)| (pin, accepted.surely().new_connections()))
         .collect();
     let units =
-        Units::of(desired).all.into_iter().filter(|present| present.unit.role == Role::Rule);
+        Units::of(desired).all.into_iter().filter(|present| present.unit.role.is_named_in_source());
     let may_refuse = units.filter(|present| {
         present.unit.action != Action::Allow
             || present.rules.iter().any(|(.., rule)| rule.target().is_some())
@@ -31,11 +31,21 @@ pub fn overridden(desired: &Ruleset, cache: &Cache) -> Vec<String> {
     let mut sentences = Vec::new();
     for present in may_refuse {
         let outcome = present.outcome(&evaluator);
-        let refused = &outcome.drop | &(&outcome.accept.ignoring_limits() - &outcome.accept);
+        let limited = &outcome.accept.ignoring_limits() - &outcome.accept;
+        // Source NAT does take a pin that is forwarded.
+        let spared = &(&Traffic::diverted() | &Traffic::going(Direction::Outbound)) & &openings();
+        let refused = Traffic::union_of([
+            outcome.drop,
+            limited,
+            (&outcome.translated & &spared).for_any_nat(),
+        ]);
+        let kind = if present.unit.role == Role::Nat { "nat" } else { "rule" };
         for (pin, accepted) in pinned.iter().filter(|(_, accepted)| accepted.overlaps(&refused)) {
             let what = (accepted & &refused).in_words();
-            sentences
-                .push(format!("pin {} overrides rule {} for {what}", pin.name, present.unit.name));
+            sentences.push(format!(
+                "pin {} overrides {kind} {} for {what}",
+                pin.name, present.unit.name
+            ));
         }
     }
     sentences

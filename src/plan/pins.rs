@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 pub use super::pin_health::{Tally, obstacles, tallies};
 use crate::policy::Action;
-use crate::ruleset::names::{Slot, base_chain, frame_direction};
+use crate::ruleset::names::{Slot, base_chain, frame_direction, is_nat_chain};
 use crate::ruleset::{
     Cache, Chain, Digest, Evaluator, Exit, Hook, Owner, POLICY_TABLE, Role, Rule, Ruleset, Table,
-    Unit, guard, pair,
+    Unit, guard, pair, spare_pins,
 };
 use crate::traffic::{Direction, Traffic};
 
@@ -21,6 +21,7 @@ pub fn put_first(ruleset: &mut Ruleset) {
     {
         chain.rules.sort_by_key(|rule| rule.role() != Some(Role::Pin));
     }
+    ruleset.table_mut(POLICY_TABLE).into_iter().for_each(spare_pins);
     let cache = Cache::default();
     let mut updates = Vec::new();
     for (table_at, table) in ruleset.tables.iter().enumerate() {
@@ -64,8 +65,8 @@ fn rules_of(policy: &Table, direction: Direction) -> impl Iterator<Item = &Rule>
 }
 
 fn may_need_guards(chain: &Chain) -> bool {
-    chain.drops_by_policy
-        || chain.rules.iter().any(|rule| rule.role().is_none_or(|role| role == Role::Guard))
+    let is_unknown = |rule: &Rule| rule.role().is_none_or(|role| role == Role::Guard);
+    !is_nat_chain(chain) && (chain.drops_by_policy || chain.rules.iter().any(is_unknown))
 }
 
 /// The rules of a base chain, with the guards that it needs now in place of those that it had.

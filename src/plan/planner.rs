@@ -7,9 +7,9 @@ use super::change::{Change, Edit};
 use super::safety::Safety;
 use super::unit_changes::Compared;
 use super::units::Units;
-use super::{Desired, Item, Kind, Line, Staged, apply, drift, helpers, members, unit_changes};
+use super::{Desired, Item, Kind, Line, Staged, apply, drift, helpers, members, nat, unit_changes};
 use crate::render::InWords;
-use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset};
+use crate::ruleset::{Cache, Digest, Evaluator, POLICY_TABLE, Role, Ruleset, Translations};
 use crate::traffic::Traffic;
 
 /// Applying one change can make another safe, so planning repeats, at most this often.
@@ -98,8 +98,8 @@ impl Plan {
             .cloned()
             .collect();
         let next = apply::apply(&self.next, desired, granted.iter().flat_map(|item| &item.changes));
-        let exposed =
-            Safety::new(&self.next, desired, cache).leaked(&cache.dropped_remotely(&next));
+        let safety = Safety::new(&self.next, desired, cache);
+        let exposed = safety.leaked(&safety.dropped_by(&next));
         if !exposed.is_empty() {
             return Err(PlanError::Exposes(exposed.in_words()));
         }
@@ -250,6 +250,10 @@ pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -
     });
     let drift: Vec<_> = drift.collect();
     changes.extend(drift);
+    nat::widen_scopes(
+        &mut changes,
+        &[current, desired.stated()].map(|it| Translations::of(&it.tables, cache)),
+    );
     changes
 }
 

@@ -5,7 +5,7 @@ use super::feeds::only_denies_use;
 use super::merge::overlay;
 use super::pins;
 use super::upgrade::upgrade;
-use crate::ruleset::names::source_set_name;
+use crate::ruleset::names::{is_nat_chain, source_set_name};
 use crate::ruleset::{Role, Rule, Ruleset, Set, Table, compile};
 
 /// `snapshot`, plus the pins of `current` and, unless `exact`, what was added to that by hand.
@@ -25,6 +25,12 @@ pub fn roll_back(current: &Ruleset, snapshot: &Ruleset, exact: bool, feeds: &[St
         }
         let mut table =
             overlay(&saved, &live, |rule| is_pin(rule) || (rule.is_by_hand() && !exact));
+        // The guards of a NAT chain have come along with the pins.
+        table.chains.retain(|chain| {
+            !is_nat_chain(chain)
+                || saved.chain(&chain.name).is_some()
+                || !chain.rules.iter().all(is_pin)
+        });
         tidy(&mut table, |set| {
             saved.set(&set.name).is_none() && set.elements.iter().all(|element| element.ours)
         });

@@ -6,8 +6,9 @@ use super::apply::apply;
 use super::change::{Change, Kind};
 use super::desired::Desired;
 use super::groups::Groups;
+use super::nat::{Passing, attainable};
 use super::shared_limits::SharedLimits;
-use crate::ruleset::{Cache, Role, Ruleset};
+use crate::ruleset::{Cache, Role, Ruleset, Table, Translations};
 use crate::traffic::Traffic;
 
 pub struct Safety<'a> {
@@ -23,6 +24,18 @@ impl<'a> Safety<'a> {
     pub fn new(current: &'a Ruleset, desired: &'a Desired, cache: &'a Cache) -> Self {
         let (dropped, unwanted, limits) = Default::default();
         Self { current, desired, cache, dropped, unwanted, limits }
+    }
+
+    /// What `ruleset` drops. Where there is NAT, that includes each packet with any NAT but its own.
+    pub fn dropped_by(&self, ruleset: &Ruleset) -> Traffic {
+        match self.has_nat() {
+            true => !&Passing::remotely(ruleset, self.cache).delivered(),
+            false => self.cache.dropped_remotely(ruleset),
+        }
+    }
+
+    fn has_nat(&self) -> bool {
+        [self.current, &self.desired.ruleset].iter().flat_map(|it| &it.tables).any(Table::has_nat)
     }
 
     /// Marks as waiting each change that would cut traffic, or open what nobody asked for.
@@ -47,7 +60,7 @@ impl<'a> Safety<'a> {
             if free.is_empty() {
                 return Some(next);
             }
-            let dropped = self.cache.dropped_remotely(&next);
+            let dropped = self.dropped_by(&next);
             let by_feeds = self.dropped_with(
                 free.iter().filter(|change| change.is_feed).map(|feed| &**feed).collect(),
             );
@@ -122,7 +135,7 @@ impl<'a> Safety<'a> {
         if changes.is_empty() {
             return Traffic::NOTHING;
         }
-        self.cache.dropped_remotely(&apply(self.current, self.desired, changes))
+        self.dropped_by(&apply(self.current, self.desired, changes))
     }
 
     /// Groups waiting changes so that no choice of whole groups allows traffic that both the live
@@ -157,7 +170,12 @@ impl<'a> Safety<'a> {
                 };
             let closable =
                 Traffic::union_of(closers.iter().map(|(_, closer)| closer.scope.closes.clone()));
-            let at_risk = self.unwanted_in(&(&(self.dropped() & &closable) - &still_dropped));
+            let mut at_risk = self.unwanted_in(&(&(self.dropped() & &closable) - &still_dropped));
+            if self.has_nat() {
+                let sides = [self.current, &self.desired.ruleset]
+                    .map(|it| Translations::of(&it.tables, self.cache));
+                at_risk = &at_risk & &attainable(&changes, &sides);
+            }
             for (at, opener) in &openers {
                 let exposed = &opener.scope.opens & &at_risk;
                 if !exposed.is_empty() {
@@ -178,7 +196,7 @@ impl<'a> Safety<'a> {
 
     /// What is dropped now. Loopback is left out of all of this: the baseline keeps it open.
     fn dropped(&self) -> &Traffic {
-        self.dropped.get_or_init(|| self.cache.dropped_remotely(self.current))
+        self.dropped.get_or_init(|| self.dropped_by(self.current))
     }
 
     /// The traffic that is dropped now and by the source, but not by rules that drop only `dropped`.
@@ -191,8 +209,12 @@ impl<'a> Safety<'a> {
         if traffic.is_empty() {
             return Traffic::NOTHING;
         }
-        let unwanted =
-            self.unwanted.get_or_init(|| self.cache.dropped_remotely(&self.desired.ruleset));
-        (traffic & unwanted).without_loopback()
+        let unwanted = self.unwanted.get_or_init(|| self.dropped_by(&self.desired.ruleset));
+        let traffic = (traffic & unwanted).without_loopback();
+        if !self.has_nat() {
+            return traffic;
+        }
+        // A published connection that passes now is no opening when it gets another sender.
+        &traffic - &(&Traffic::after_dnat() - self.dropped()).for_any_nat()
     }
 }

@@ -57,8 +57,9 @@ fn accepted_only_in(table: &Table, other: &Table) -> Traffic {
 
 /// An open default is no such rule, since nothing stands behind it.
 fn may_accept(rule: &Rule) -> bool {
-    rule.unit()
-        .is_none_or(|it| matches!(it.role, Role::Rule | Role::Pin) && it.action == Action::Allow)
+    rule.unit().is_none_or(|it| {
+        matches!(it.role, Role::Rule | Role::Nat | Role::Pin) && it.action == Action::Allow
+    })
 }
 
 fn has_more_than(set: &Set, twin: Option<&Set>) -> bool {

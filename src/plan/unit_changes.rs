@@ -206,10 +206,12 @@ impl<'a> NewRule<'a> {
     /// Sorts a live version of the same name into those that this one replaces, or the wider ones.
     fn compare_with(&mut self, old: &'a UnitRules<'a>, outcome: Outcome) {
         let reach = |outcome: &Outcome| (outcome.accept.ignoring_limits(), outcome.drop.clone());
-        // A change of limit alone removes nothing. If it cuts traffic, it waits for that reason.
-        if covers(&self.outcome, &outcome)
-            || (!self.is_fully_live && reach(&self.outcome) == reach(&outcome))
-        {
+        // A change of limit or of target alone removes nothing. If it cuts traffic, it waits for that.
+        let has_same_reach = || match old.unit.role {
+            Role::Nat => outcome.translated.is_within(&self.outcome.translated.for_any_nat()),
+            _ => reach(&self.outcome) == reach(&outcome),
+        };
+        if covers(&self.outcome, &outcome) || (!self.is_fully_live && has_same_reach()) {
             self.replaces.push(OldRule::unit(old, outcome));
         } else {
             self.wider_versions.push((old, outcome));
@@ -367,11 +369,14 @@ fn removal_terms(role: Role) -> (Option<Kind>, usize) {
 }
 
 pub fn covers(wider: &Outcome, narrower: &Outcome) -> bool {
-    narrower.accept.is_within(&wider.accept) && narrower.drop.is_within(&wider.drop)
+    narrower.accept.is_within(&wider.accept)
+        && narrower.drop.is_within(&wider.drop)
+        && narrower.translated.is_within(&wider.translated)
 }
 
 fn loss(role: Role, old: &Outcome, new: &Outcome) -> String {
     match &old.accept - &new.accept {
+        _ if role == Role::Nat => (&old.translated - &new.translated).in_words(),
         helped if role == Role::Helper => format!("the helper for {}", helped.in_words()),
         allowed if allowed.is_empty() => format!("deny {}", (&old.drop - &new.drop).in_words()),
         allowed if allowed.within_limits().is_empty() => format!("allow {}", allowed.in_words()),

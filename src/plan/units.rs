@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::render::InWords;
-use crate::ruleset::names::{Slot, frame_direction};
+use crate::ruleset::names::{Slot, frame_direction, is_hairpin};
 use crate::ruleset::{
     Chain, Digest, Evaluator, Outcome, POLICY_TABLE, Role, Rule, Ruleset, Table, Unit,
 };
@@ -49,6 +49,7 @@ impl<'a> Units<'a> {
 
 impl UnitRules<'_> {
     /// What the unit does to the traffic that reaches it. `evaluator` is the policy table's.
+    /// NAT accepts what it admits, and leaves the deny rules that it asks out of account.
     /// A helper decides nothing, and is taken to accept the connections that it helps.
     pub fn outcome(&self, evaluator: &Evaluator<'_>) -> Outcome {
         if self.unit.role == Role::Helper {
@@ -65,12 +66,25 @@ impl UnitRules<'_> {
                 Some(evaluator.rule(rule).within(&Traffic::going(frame_direction(&chain.name)?)))
             });
         let outcome = Outcome::of_all(entries);
+        if self.unit.role == Role::Nat {
+            return Outcome { translated: self.translated(evaluator), ..outcome };
+        }
         // An open default accepts only what the chain's policy would accept anyway.
         if self.unit.role == Role::Default {
             Outcome { accept: Traffic::NOTHING, ..outcome }
         } else {
             outcome
         }
+    }
+
+    /// What an entry of `nat` translates. Its hairpin is told by what the clients dial.
+    fn translated(&self, evaluator: &Evaluator<'_>) -> Traffic {
+        let entries = self.rules.iter().filter(|(_, chain, _)| chain.hook.is_some());
+        let (hairpins, own): (Vec<_>, Vec<_>) =
+            entries.partition(|(_, chain, rule)| is_hairpin(chain, rule));
+        let own = own.iter().map(|(_, chain, rule)| evaluator.translated_alone(chain, rule));
+        let hairpins = hairpins.iter().map(|(.., rule)| evaluator.matching(rule).before_dnat());
+        Traffic::union_of(own).with_hairpin(&Traffic::union_of(hairpins))
     }
 
     /// Its summary. The stored one may be cut short, so `--full` works it out from the rules.
@@ -80,7 +94,10 @@ impl UnitRules<'_> {
         {
             return summary.clone();
         }
-        let Outcome { accept, drop, .. } = self.outcome(evaluator);
+        let Outcome { accept, drop, translated, .. } = self.outcome(evaluator);
+        if self.unit.role == Role::Nat {
+            return format!("translate {}", translated.in_words());
+        }
         let limit = summary.find(", at most ").map_or("", |at| &summary[at..]);
         format!("{action} {}{limit}", (&accept | &drop).in_words())
     }

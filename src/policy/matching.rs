@@ -35,7 +35,7 @@ pub struct Match {
 }
 
 /// A conntrack helper. Each protocol has at most one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Helper {
     Ftp,
     Tftp,
@@ -70,6 +70,8 @@ pub struct Endpoint {
     pub names: Vec<HostName>,
     /// The sets that hold nothing but names, and so need no set of their own in the kernel.
     pub name_sets: Vec<SetName>,
+    /// For a hairpin, its targets. Each stands for the network of this host that it is on.
+    pub networks: Vec<IpAddr>,
 }
 
 /// Sorted and disjoint. Neighbours are not merged, so that each still counts as a member.
@@ -96,6 +98,12 @@ impl Match {
         let users = self.users.iter().cloned().map(Resolvable::User);
         let groups = self.groups.iter().cloned().map(Resolvable::Group);
         self.names().cloned().map(Resolvable::Name).chain(users).chain(groups)
+    }
+
+    /// Whether `family`, `from` and `to` leave room for packets of `family`.
+    pub fn admits(&self, family: Family) -> bool {
+        self.family.is_none_or(|only| only == family)
+            && self.from.iter().chain(&self.to).all(|end| end.may_hold(family))
     }
 
     /// Whether it asks whose socket sends a packet.
@@ -142,6 +150,13 @@ impl Match {
             helped: Vec::new(),
             ..self.clone()
         }
+    }
+}
+
+impl Endpoint {
+    /// A set counts for both families, so that editing its members never changes how a rule reads.
+    pub fn may_hold(&self, family: Family) -> bool {
+        !self.sets.is_empty() || !self.names.is_empty() || !self.addresses.of(family).is_empty()
     }
 }
 

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod hosts;
 mod matching;
 mod name;
+mod nat;
 mod resolvable;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use matching::{Addresses, Endpoint, Helper, Interface, Match, Service, Unpaired};
 pub use name::{RuleName, SetName};
+pub use nat::{NatAction, NatKind, Translation};
 pub use resolvable::{Account, HostName, Resolvable, USUAL_KEEP};
 
 use crate::traffic::Direction;
@@ -31,7 +33,7 @@ pub struct Policy {
     pub sets: BTreeMap<SetName, Arc<Addresses>>,
     /// For how long each host name keeps an address that has not been seen again.
     pub keeps: BTreeMap<HostName, Duration>,
-    /// Sorted by name.
+    /// With the entries of `nat`, and sorted by [key](Rule::key).
     pub rules: Vec<Arc<Rule>>,
 }
 
@@ -155,6 +157,8 @@ pub struct Rule {
     pub log: bool,
     /// In whole seconds.
     pub expires: Option<Timestamp>,
+    /// For an entry of `nat`. Its action is `allow`, and it has no limit.
+    pub nat: Option<NatAction>,
     pub place: Place,
 }
 
@@ -171,8 +175,19 @@ impl Rule {
             cap: None,
             log: false,
             expires: None,
+            nat: None,
             place: Place::default(),
         }
+    }
+
+    /// No two rules of one host share it. An entry of `nat` may have the name of a rule.
+    pub fn key(&self) -> (&RuleName, bool) {
+        (&self.name, self.nat.is_some())
+    }
+
+    /// As messages name it: rule `web`, or nat `app`.
+    pub fn title(&self) -> String {
+        format!("{} `{}`", if self.nat.is_some() { "nat" } else { "rule" }, self.name)
     }
 
     pub fn is_limited(&self) -> bool {
@@ -185,7 +200,8 @@ impl Rule {
 
     /// Every set that the rule names, with repeats.
     pub fn sets(&self) -> impl Iterator<Item = &SetName> {
-        std::iter::once(&self.matches).chain(&self.except).flat_map(Match::sets)
+        let clients = self.nat.iter().flat_map(|nat| &nat.hairpin).flat_map(|it| &it.sets);
+        std::iter::once(&self.matches).chain(&self.except).flat_map(Match::sets).chain(clients)
     }
 }
 

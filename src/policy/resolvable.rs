@@ -1,6 +1,7 @@
 //! What a rule names, and only the host that gets it can turn into numbers.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub enum Resolvable {
     Name(HostName),
     User(Account),
     Group(Account),
+    /// The network of this host that has this address.
+    Network(IpAddr),
 }
 
 impl HostName {
@@ -67,7 +70,7 @@ impl FromStr for HostName {
             Err("a wildcard cannot be looked up; list each name")
         } else if !name.is_ascii() {
             Err("write an international name in its `xn--` form")
-        } else if name.parse::<ipnet::IpNet>().is_ok() || name.parse::<std::net::IpAddr>().is_ok() {
+        } else if name.parse::<ipnet::IpNet>().is_ok() || name.parse::<IpAddr>().is_ok() {
             Err("this is an address, so it goes in the set itself")
         } else if name.len() > Self::LONGEST {
             Err("a host name has at most 240 characters")
@@ -122,6 +125,7 @@ impl fmt::Display for Resolvable {
             Self::Name(name) => name.fmt(f),
             Self::User(user) => write!(f, "user {user}"),
             Self::Group(group) => write!(f, "group {group}"),
+            Self::Network(address) => write!(f, "the network of {address}"),
         }
     }
 }

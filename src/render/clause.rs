@@ -87,7 +87,7 @@ impl Clause {
 pub fn as_lists(pattern: &Pattern) -> Option<Pattern> {
     let list = |(key, values): (&Key, &Vec<Value>)| match (key, &selections(*key, values)[..]) {
         (_, [(Some(listed), holes)]) if holes.is_empty() => Some((*key, listed.clone())),
-        (Key::InInterface | Key::OutInterface, _) => None,
+        (Key::InInterface | Key::OutInterface | Key::User | Key::Group, _) => None,
         (Key::Port | Key::SourcePort, _) if starts_at_zero(values) => None,
         _ => Some((*key, values.clone())),
     };
@@ -120,7 +120,7 @@ fn selections(key: Key, values: &[Value]) -> Vec<Selection> {
         Key::InInterface | Key::OutInterface => {
             return interface_selections(&Vec::from_iter(values.iter().map(|value| value.1)));
         }
-        Key::Family | Key::InIpsec | Key::OutIpsec | Key::Time => false,
+        Key::Family | Key::InIpsec | Key::OutIpsec | Key::Time | Key::FromNetwork => false,
         Key::Protocol | Key::IcmpType | Key::FromName | Key::ToName | Key::User | Key::Group => {
             size(&others) < size(values)
         }
@@ -168,7 +168,13 @@ fn outermost_names(spans: &[Span], prefix: &[u8]) -> Vec<Span> {
         return vec![block];
     }
     let exact = holds(block.first).then(|| Span::one(block.first));
-    let longer = (1..=u8::MAX).flat_map(|byte| outermost_names(spans, &[prefix, &[byte]].concat()));
+    let next_byte =
+        |value: u128| u128::from(value.clamp(block.first, block.last).to_be_bytes()[prefix.len()]);
+    let bytes = Span::merged(
+        spans.iter().map(|span| Span::new(next_byte(span.first), next_byte(span.last))).collect(),
+    );
+    let bytes = bytes.into_iter().flat_map(|span| span.first.max(1) as u8..=span.last as u8);
+    let longer = bytes.flat_map(|byte| outermost_names(spans, &[prefix, &[byte]].concat()));
     exact.into_iter().chain(longer).collect()
 }
 

@@ -25,6 +25,8 @@ pub enum Key {
     OutIpsec,
     /// A rule's `expires`, which is no key of its match.
     Time,
+    /// The clients of a `hairpin`, which is no key of a match either.
+    FromNetwork,
 }
 
 /// Addresses and ICMP types belong to one family. Other values have none.
@@ -50,15 +52,16 @@ const TRANSPORT: &[Key] = &[Key::Family, Key::Protocol, Key::Port, Key::SourcePo
 const ENDS: &[Key] = &[
     Key::InInterface, Key::OutInterface, Key::To, Key::From, Key::FromName, Key::ToName, Key::User,
     Key::Group, Key::InIpsec, Key::OutIpsec, Key::Time,
+    Key::FromNetwork,
 ];
 
 impl Key {
     /// In the order in which they are written.
     #[rustfmt::skip]
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Family, Self::Protocol, Self::Port, Self::SourcePort, Self::IcmpType, Self::From,
         Self::FromName, Self::To, Self::ToName, Self::InInterface, Self::OutInterface, Self::User,
-        Self::Group, Self::InIpsec, Self::OutIpsec, Self::Time,
+        Self::Group, Self::InIpsec, Self::OutIpsec, Self::Time, Self::FromNetwork,
     ];
 
     /// Its name in a source.
@@ -77,6 +80,7 @@ impl Key {
             Self::Group => "group",
             Self::InIpsec | Self::OutIpsec => "ipsec",
             Self::Time => "expires",
+            Self::FromNetwork => "hairpin",
         }
     }
 
@@ -95,7 +99,7 @@ impl Key {
 
     /// Whether its values are [symbols](Field::symbol), between which a range means nothing.
     pub fn is_symbolic(self) -> bool {
-        self.is_name() || matches!(self, Self::User | Self::Group)
+        self.is_name() || matches!(self, Self::User | Self::Group | Self::FromNetwork)
     }
 
     pub fn field(self, family: Option<Family>) -> Field {
@@ -117,6 +121,7 @@ impl Key {
             Self::InIpsec => Field::IN_IPSEC,
             Self::OutIpsec => Field::OUT_IPSEC,
             Self::Time => Field::TIME,
+            Self::FromNetwork => Field::FROM_NETWORK,
         }
     }
 
@@ -218,19 +223,24 @@ impl Pattern {
     /// They are exact unless the traffic tells apart what no pattern can: an ICMP type goes by its
     /// code 0, and port bytes under a protocol that has no ports are left out.
     pub fn all_of(traffic: &Traffic, direction: Direction) -> Vec<Self> {
+        Self::each_of(traffic, direction).collect()
+    }
+
+    /// The same, worked out only as far as they are read.
+    pub fn each_of(traffic: &Traffic, direction: Direction) -> impl Iterator<Item = Self> + use<> {
         let mut rest = (traffic & &Traffic::going(direction)).possibly();
         for field in [Field::DIRECTION, Field::STATE] {
             rest = Traffic::union_of(rest.split(field).into_iter().map(|(_, rest)| rest));
         }
-        let of_family = |family| {
+        let of_family = move |family| {
             split((Self::default(), &rest & &Traffic::of_family(family)), TRANSPORT)
                 .flat_map(move |partial| as_ports_or_icmp(partial, family))
                 .flat_map(|partial| split(partial, ENDS))
-                .map(|(pattern, _)| {
+                .map(move |(pattern, _)| {
                     Key::absent_in(direction).into_iter().fold(pattern, Self::without)
                 })
         };
-        Family::ALL.into_iter().flat_map(of_family).collect()
+        Family::ALL.into_iter().flat_map(of_family)
     }
 }
 

@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use super::pattern::Region;
 use super::term::{self, Term};
 use super::{Clause, Key, Pattern, Value};
-use crate::policy::{Cap, Endpoint, Helper, Interface, Limit, Match, Rule, Service};
+use crate::policy::{
+    Cap, Endpoint, Helper, Interface, Limit, Match, NatAction, NatKind, Rule, Service, Translation,
+};
 use crate::text::{at_most, count, listing};
-use crate::traffic::{Direction, Family, Protocol, Span, State, Traffic};
+use crate::traffic::{Direction, Family, Field, Protocol, Span, State, Traffic, Translated};
 
 /// How many phrases one description of traffic has at most.
 const MOST_PHRASES: usize = 5;
@@ -85,7 +87,7 @@ impl fmt::Display for Condition {
             }
             Key::SourcePort => "source port ",
             Key::IcmpType => "type ",
-            Key::From | Key::FromName => "from ",
+            Key::From | Key::FromName | Key::FromNetwork => "from ",
             Key::To | Key::ToName => "to ",
             Key::InInterface => "on ",
             Key::OutInterface => "out of ",
@@ -147,8 +149,33 @@ impl InWords for Rule {
         let except = self.except.iter().map(|one| format!(" except {}", conditions(one)));
         let limit = limits(self).map(|limits| format!(", {limits}"));
         let rest = String::from_iter(except.chain([until(self.expires)]).chain(limit));
-        format!("{} {}{rest}", self.action, self.matches.in_words())
+        match &self.nat {
+            Some(action) => nat(action, &self.matches, &rest),
+            None => format!("{} {}{rest}", self.action, self.matches.in_words()),
+        }
     }
+}
+
+/// `dnat inbound tcp 8443 on eth0, sent to 10.0.0.2:443`, with `rest` behind the match.
+fn nat(action: &NatAction, matches: &Match, rest: &str) -> String {
+    let is_source = !action.kind.rewrites_destination();
+    let matched = match is_source && matches.directions == action.kind.directions() {
+        true => conditions(matches),
+        false => matches.in_words(),
+    };
+
+    // The words start with the kind, so a redirect need not say so again.
+    let kind = if is_source { action.kind } else { NatKind::Dnat };
+    let is_plain = action.addresses.is_empty() && action.ports.is_none();
+    let results = action.translations().into_iter().filter(|_| !is_plain);
+    let results = results.map(|it| Translation { kind, ..it }.to_string());
+    let translations = results.reduce(|one, other| format!("{one} or {other}"));
+    let hairpin = action.hairpin.as_ref().map(|clients| match end(Key::From, clients) {
+        Some(listed) => format!("with hairpin {listed}"),
+        None => "with hairpin".into(),
+    });
+    let results = translations.into_iter().chain(hairpin).map(|it| format!(", {it}"));
+    format!("{} {matched}{rest}{}", action.kind, String::from_iter(results))
 }
 
 impl InWords for Limit {
@@ -185,22 +212,13 @@ fn conditions(matches: &Match) -> String {
         ];
         sentence(conditions.iter().flatten())
     };
-    let end = |key, end: &Option<Endpoint>| {
-        let Endpoint { addresses, sets, names, .. } = end.as_ref()?;
-        let mut words = Vec::from_iter(sets.iter().map(ToString::to_string));
-        words.extend(names.iter().map(ToString::to_string));
-        for family in Family::ALL {
-            words.extend(addresses.of(family).iter().map(|span| family.describe(*span)));
-        }
-        Condition::new(key, words.into_iter())
-    };
     let names =
         |key, names: &[Interface]| Condition::new(key, names.iter().map(Interface::to_string));
     let conditions = [
         Condition::new(Key::Family, matches.family.iter().map(Family::to_string)),
         Condition::new(Key::Protocol, matches.services.iter().map(service)),
-        end(Key::From, &matches.from),
-        end(Key::To, &matches.to),
+        matches.from.as_ref().and_then(|from| end(Key::From, from)),
+        matches.to.as_ref().and_then(|to| end(Key::To, to)),
         names(Key::InInterface, &matches.interfaces),
         names(Key::OutInterface, &matches.out_interfaces),
         Condition::new(Key::User, matches.users.iter().map(ToString::to_string)),
@@ -208,6 +226,13 @@ fn conditions(matches: &Match) -> String {
         Condition::new(Key::InIpsec, matches.ipsec.into_iter().map(ipsec)),
     ];
     sentence(conditions.iter().flatten())
+}
+
+fn end(key: Key, Endpoint { addresses, sets, names, .. }: &Endpoint) -> Option<Condition> {
+    let mut words = Vec::from_iter(sets.iter().map(ToString::to_string));
+    words.extend(names.iter().map(ToString::to_string));
+    words.extend(addresses.members().map(|(family, span)| family.describe(span)));
+    Condition::new(key, words.into_iter())
 }
 
 /// A clause with the values that a source would give it: `inbound tcp port 22 except from 192.0.2.7`.
@@ -227,6 +252,13 @@ pub fn clause(clause: &Clause, direction: Direction) -> String {
 impl InWords for Traffic {
     /// Only the named fields are described.
     fn in_words(&self) -> String {
+        if let Some((translated, rest)) = by_translation(self) {
+            return if rest.is_empty() {
+                translated
+            } else {
+                format!("{translated}; {}", rest.in_words())
+            };
+        }
         let own = |traffic: &Traffic| headed(traffic, Heading::OwnDirections);
         let plain = self - &Traffic::after_dnat();
         let published = self & &Traffic::going(Direction::Published);
@@ -237,6 +269,43 @@ impl InWords for Traffic {
         let published = headed(&published.as_dialled(), Heading::Direction(Direction::Published));
         if plain.is_empty() { published } else { format!("{}; {published}", own(&plain)) }
     }
+}
+
+/// Words for the packets of `traffic` that are in it only with some NAT, or only without. Also gives
+/// the others. `None` if NAT makes no difference.
+pub fn by_translation(traffic: &Traffic) -> Option<(String, Traffic)> {
+    let marked = traffic & &traffic.with_other_nat().for_any_nat();
+    let marks = Translated::ALL.into_iter().filter(|_| !marked.is_empty()).flat_map(|side| {
+        let targets =
+            (&marked & &side.mark()).in_fields(&[Field::NAT_TARGET]).split(Field::NAT_TARGET);
+        targets.into_iter().flat_map(|(spans, _)| spans).map(move |span| (side, span))
+    });
+    let marks = Vec::from_iter(marks);
+    let phrases = marks.iter().take(at_most(MOST_PHRASES)).flat_map(|&(side, span)| {
+        let target = Field::NAT_TARGET.label(span.first as u64);
+        let result = match side {
+            Translated::Not => " without NAT".into(),
+            _ if !span.is_single() => " with NAT".into(),
+            Translated::Hairpin => format!(", {target} and masqueraded"),
+            Translated::Sender | Translated::Destination => format!(", {target}"),
+        };
+        let own = &(&marked & &side.mark()) & &Field::NAT_TARGET.within(&[span]);
+        // Where a diverted connection leaves is a matter of its target, and not of what was dialled.
+        let own = if own.overlaps(&Traffic::diverted()) {
+            own.for_any(&[Field::OUT_INTERFACE])
+        } else {
+            own
+        };
+        let words = own.for_any_nat().in_words();
+        let ending = |phrase: &str| match CUT_SHORT.ends_with(phrase) {
+            true => phrase.into(),
+            false => format!("{phrase}{result}"),
+        };
+        Vec::from_iter(words.split("; ").map(ending))
+    });
+    let words = phrases.reduce(|all, next| format!("{all}; {next}"))?;
+    let cut = if marks.len() > at_most(MOST_PHRASES) { CUT_SHORT } else { "" };
+    Some((words + cut, traffic - &marked))
 }
 
 /// `traffic` in words, but as `whole` with exceptions if that is shorter or leaves out less.
@@ -353,7 +422,6 @@ impl Phrase {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::traffic::Field;
 
     fn tcp(direction: Direction, port: u16) -> Traffic {
         &(&Traffic::going(direction) & &Field::PROTOCOL.is(6u8)) & &Field::PORT.is(port)

@@ -1,11 +1,13 @@
 //! Rules and sets as the YAML of a source file.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::term::{self, Term};
 use super::yaml::{map, scalar};
 use super::{Clause, Key, Pattern, Value};
-use crate::policy::{Action, Helper, Limit};
+use crate::policy::{Action, Cap, Helper, Limit, Translation, catalog};
 use crate::traffic::Direction;
 
 /// A rule that has no name yet.
@@ -16,10 +18,13 @@ pub struct Draft {
     pub clause: Clause,
     pub comment: Option<String>,
     pub limit: Option<Limit>,
+    pub cap: Option<Cap>,
     pub log: bool,
     pub expires: Option<Timestamp>,
-    /// Whether its protocol and port are those of this helper's built-in service, which it names instead.
+    /// With a helper, it names a service in place of its protocol and its ports.
     pub helper: Option<Helper>,
+    /// For an entry of `nat`.
+    pub nat: Option<Translation>,
 }
 
 /// Sets by name. A list of exactly a set's members is written as its name.
@@ -27,16 +32,60 @@ pub type Sets = Vec<(String, Vec<Value>)>;
 
 impl Draft {
     pub fn new(direction: Direction, action: Action, clause: Clause) -> Self {
-        let (comment, limit, log, expires, helper) = Default::default();
-        Self { directions: vec![direction], action, clause, comment, limit, log, expires, helper }
+        let (comment, limit, cap, log, expires, helper, nat) = Default::default();
+        Self {
+            directions: vec![direction],
+            action,
+            clause,
+            comment,
+            limit,
+            cap,
+            log,
+            expires,
+            helper,
+            nat,
+        }
     }
 
     /// The keys that a source must state for `pattern`: the rule's own, or an exception to `rule`.
     pub fn terms(&self, pattern: &Pattern, rule: Option<&Pattern>) -> Vec<Term> {
-        Term::needed(pattern, self.directions.first().copied().unwrap_or(Direction::Inbound), rule)
+        let direction = self.directions.first().copied().filter(|_| self.nat.is_none());
+        let mut terms = Term::needed(pattern, direction.unwrap_or(Direction::Forward), rule);
+        // An entry's address says its family.
+        terms.retain(|term| {
+            term.key != Key::Family || self.nat.is_none_or(|nat| nat.address.is_none())
+        });
+        terms
     }
 
-    /// One entry of `rules`.
+    /// The directions that a source assumes.
+    fn usual_directions(&self) -> Vec<Direction> {
+        match self.nat.map(|nat| nat.kind) {
+            Some(kind) if !kind.rewrites_destination() || self.clause.pattern.has(Key::To) => {
+                kind.directions().into()
+            }
+            _ => vec![Direction::Inbound],
+        }
+    }
+
+    /// The name of the service that brings its helper, with a line for `services` unless it is built in.
+    fn service(&self) -> Option<(String, Option<String>)> {
+        let (helper, ports) = (self.helper?, self.clause.pattern.values(Key::Port));
+        let built_in = catalog::service(helper.name())?.pop()?.ports;
+        if ports.iter().map(|(_, span)| span).eq(&built_in) {
+            return Some((helper.to_string(), None));
+        }
+        let ports = Vec::from_iter(ports.iter().map(|port| term::word(Key::Port, *port)));
+        let name = format!("{helper}-{}", ports.join("-"));
+        let (protocol, helper) = (vec![helper.protocol().to_string()], vec![helper.to_string()]);
+        let line = format!(
+            "  {name}: {}\n",
+            map([("protocol", protocol), ("port", ports), ("helper", helper)])
+        );
+        Some((name, Some(line)))
+    }
+
+    /// One entry of `rules` or of `nat`.
     pub fn written(&self, name: &str, sets: &Sets) -> String {
         let entries = |pattern: &Pattern, rule| {
             Vec::from_iter(self.terms(pattern, rule).into_iter().map(|Term { key, values }| {
@@ -53,12 +102,19 @@ impl Draft {
         lines.extend(description.map(|text| format!("  description: {}", scalar(text))));
         lines.extend((self.action != Action::Allow).then(|| format!("  action: {}", self.action)));
 
-        let mut matches = entries(&self.clause.pattern, None);
-        if let Some(helper) = self.helper {
-            matches.retain(|(key, _)| ![Key::Protocol.name(), Key::Port.name()].contains(key));
-            matches.insert(0, ("service", vec![helper.to_string()]));
+        if let Some(Translation { kind, address, ports, .. }) = self.nat {
+            lines.push(format!("  action: {kind}"));
+            lines.extend(
+                address.map(|address| format!("  address: {}", scalar(&address.to_string()))),
+            );
+            lines.extend(ports.map(|ports| format!("  port: {}", term::range(ports))));
         }
-        if self.directions != [Direction::Inbound] || matches.is_empty() {
+        let mut matches = entries(&self.clause.pattern, None);
+        if let Some((service, _)) = self.service() {
+            matches.retain(|(key, _)| ![Key::Protocol.name(), Key::Port.name()].contains(key));
+            matches.insert(0, ("service", vec![service]));
+        }
+        if self.directions != self.usual_directions() || matches.is_empty() {
             let directions = self.directions.iter().map(Direction::to_string);
             matches.insert(0, ("direction", directions.collect()));
         }
@@ -72,7 +128,7 @@ impl Draft {
                 lines.extend(many.iter().map(|pattern| format!("    - {}", exception(pattern))));
             }
         }
-        lines.extend(self.limit.map(|limit| format!("  limit: {}", limit_map(limit))));
+        lines.extend(limits(self.limit, self.cap).map(|limits| format!("  limit: {limits}")));
         lines.extend(self.log.then(|| "  log: true".into()));
         lines.extend(self.expires.map(|end| format!("  expires: {end}")));
         lines.iter().map(|line| format!("  {line}\n")).collect()
@@ -82,6 +138,22 @@ impl Draft {
 /// The `rules` key, with the entries that [`Draft::written`] made.
 pub fn rules(entries: &[String]) -> String {
     if entries.is_empty() { "rules: []\n".into() } else { format!("rules:\n{}", entries.concat()) }
+}
+
+/// The keys `services`, `rules` and `nat`, for what [`Draft::written`] made of each draft.
+pub fn entries(written: &[(String, Draft)]) -> String {
+    let services = BTreeSet::from_iter(written.iter().filter_map(|(_, draft)| draft.service()?.1));
+    let [own, nat] = [false, true].map(|is_nat| {
+        Vec::from_iter(
+            written
+                .iter()
+                .filter(|(_, draft)| draft.nat.is_some() == is_nat)
+                .map(|it| it.0.clone()),
+        )
+    });
+    let section =
+        |key, lines: String| if lines.is_empty() { lines } else { format!("{key}:\n{lines}") };
+    section("services", String::from_iter(services)) + &rules(&own) + &section("nat", nat.concat())
 }
 
 /// The `sets` key, or nothing if there are none.
@@ -103,11 +175,13 @@ pub fn name_set(set: &str, names: &[String]) -> String {
     format!("  {set}: {}\n", map([("dns", names.to_vec())]))
 }
 
-fn limit_map(limit: Limit) -> String {
+fn limits(limit: Option<Limit>, cap: Option<Cap>) -> Option<String> {
+    let per_source = limit.map(|it| it.per_source).or(cap.map(|it| it.per_source))?;
     let entries = [
-        Some(("rate", limit.rate())),
-        limit.per_source.then(|| ("per", "source".into())),
-        (limit.burst != limit.count).then(|| ("burst", limit.burst.to_string())),
+        limit.map(|limit| ("rate", limit.rate())),
+        cap.map(|cap| ("connections", cap.connections.to_string())),
+        per_source.then(|| ("per", "source".into())),
+        limit.filter(|it| it.burst != it.count).map(|limit| ("burst", limit.burst.to_string())),
     ];
-    map(entries.into_iter().flatten().map(|(key, value)| (key, vec![value])))
+    Some(map(entries.into_iter().flatten().map(|(key, value)| (key, vec![value]))))
 }

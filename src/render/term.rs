@@ -35,7 +35,8 @@ impl Term {
                 _ if key.is_symbolic() => symbols(key, values),
                 _ => values.iter().map(|value| word(key, *value)).collect(),
             };
-            terms.push(Self { key: key.as_stated(direction == Direction::Forward), values });
+            terms
+                .push(Self { key: key.as_stated(direction.route() == Direction::Forward), values });
         }
         terms
     }

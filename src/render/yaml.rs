@@ -32,7 +32,9 @@ pub fn one_or_list(scalars: impl IntoIterator<Item = String>) -> String {
 /// `{ key: value, key: [value, value] }`
 pub fn map<'k>(entries: impl IntoIterator<Item = (&'k str, Vec<String>)>) -> String {
     let entries = entries.into_iter().map(|(key, values)| {
-        format!("{key}: {}", one_or_list(values.iter().map(|value| scalar(value))))
+        // No other key takes a boolean.
+        let word = |value: &String| if key == "ipsec" { value.clone() } else { scalar(value) };
+        format!("{key}: {}", one_or_list(values.iter().map(word)))
     });
     format!("{{ {} }}", Vec::from_iter(entries).join(", "))
 }

@@ -47,6 +47,7 @@ fn verb(rule: &Rule) -> String {
         Some(Expr::Verdict(Verdict::Accept)) => "allow".into(),
         Some(Expr::Verdict(Verdict::Drop)) => "deny".into(),
         Some(Expr::Reject { .. }) => "reject".into(),
+        Some(Expr::Nat(nat)) => nat.translation.kind.to_string(),
         Some(last) if last.iptables_target() == Some(xt::Target::Reject) => "reject".into(),
         Some(Expr::Verdict(Verdict::Return)) => "return".into(),
         Some(Expr::Verdict(Verdict::Jump(target) | Verdict::Goto(target))) => match target {
@@ -93,7 +94,8 @@ fn details(rule: &Rule, described: &[Source]) -> Vec<String> {
             }
             Expr::Object { name, .. } => details.push(format!("object {}", name.escape_debug())),
             Expr::Log { .. } => details.push("log".into()),
-            Expr::Nat(nat) => details.push(kernel_name(&nat.name, &nat.attrs)),
+            Expr::Nat(nat) => details.push(nat.translation.to_string()),
+            Expr::Other { name, .. } if name == "immediate" || name == "byteorder" => {}
             Expr::Other { name, attrs } => details.push(kernel_name(name, attrs)),
             _ => {}
         }
@@ -139,23 +141,38 @@ fn field_name(source: Source) -> Option<String> {
         Source::Payload { base: Source::NETWORK, offset: 8.., .. } if source != TTL => return None,
         TTL => "ttl",
         Source::TCP_FLAGS => "tcp flags",
+        Source::HOP_LIMIT => "hop limit",
+        Source::Payload { base: Source::NETWORK, offset: 6, len: 1 } => "next header",
+        Source::FRAGMENT_V4 => "fragment offset",
+        Source::Payload { base: 0, offset: 0, len: 6 } => "destination MAC",
+        Source::Payload { base: 0, offset: 6, len: 6 } => "source MAC",
         Source::Payload { offset, .. } => return Some(format!("header byte {offset}")),
-        Source::IN_INDEX | Source::OUT_INDEX => "interface index",
-        Source::Meta(0) => "length",
-        Source::MARK => "mark",
-        Source::USER => "user",
-        Source::GROUP => "group",
-        Source::Meta(19) => "packet type",
-        Source::Meta(30..=32) => "time",
-        Source::Meta(key) => return Some(format!("meta key {key}")),
-        Source::CT_DIRECTION => "ct direction",
-        Source::CT_STATUS => "ct status",
-        Source::CT_MARK => "ct mark",
-        Source::Conntrack { key, .. } => return Some(format!("ct key {key}")),
+        Source::Meta(key) => META_KEYS.get(key as usize).unwrap_or(&"a property of the packet"),
+        Source::Conntrack { key, direction } => {
+            let side = direction.map_or("", |it| if it == 0 { "original " } else { "reply " });
+            return Some(format!("ct {side}{}", CT_KEYS.get(key as usize).unwrap_or(&"property")));
+        }
         Source::Fib { .. } => "fib",
     };
     Some(name.into())
 }
+
+/// By the kernel's numbers.
+#[rustfmt::skip]
+const META_KEYS: [&str; 35] = [
+    "length", "ether type", "priority", "mark", "interface index", "interface index", "interface", "interface",
+    "interface type", "interface type", "user", "group", "trace", "routing realm", "security mark", "family",
+    "protocol", "bridge", "bridge", "packet type", "cpu", "interface group", "interface group", "cgroup",
+    "random number", "ipsec", "interface kind", "interface kind", "bridge vlan", "bridge vlan protocol",
+    "time", "time", "time", "vrf port", "vrf port",
+];
+
+#[rustfmt::skip]
+const CT_KEYS: [&str; 24] = [
+    "state", "direction", "status", "mark", "security mark", "expiration", "helper", "family", "sender",
+    "destination", "protocol", "source port", "port", "label", "packets", "bytes", "packet size", "zone",
+    "events", "sender", "destination", "sender", "destination", "id",
+];
 
 const TTL: Source = Source::Payload { base: Source::NETWORK, offset: 8, len: 1 };
 
@@ -172,6 +189,8 @@ fn operator(op: Comparison) -> &'static str {
 
 fn constant(source: Source, value: &[u8]) -> String {
     match (source, value.try_into()) {
+        (Source::ETHER_TYPE, _) if value == [0x08, 0] => "ipv4".into(),
+        (Source::ETHER_TYPE, _) if value == [0x86, 0xdd] => "ipv6".into(),
         (Source::Meta(_) | Source::CT_STATUS | Source::CT_MARK | Source::Fib { .. }, Ok(word)) => {
             u32::from_ne_bytes(word).to_string()
         }

@@ -249,6 +249,8 @@ impl Source {
     pub const NETWORK: u32 = 1;
     pub const TRANSPORT: u32 = 2;
 
+    pub const ETHER_TYPE: Self = Self::Meta(1);
+    pub const PACKET_TYPE: Self = Self::Meta(19);
     pub const MARK: Self = Self::Meta(3);
     pub const IN_INDEX: Self = Self::Meta(4);
     pub const OUT_INDEX: Self = Self::Meta(5);

@@ -9,7 +9,7 @@ use super::{
     Chain, ChainRef, Comparison, Expr, RateLimit, Rule, Ruleset, Set, SetRef, SetUpdate, Source,
     Table, Verdict, number,
 };
-use crate::policy::{Period, Resolvable};
+use crate::policy::{Period, Resolvable, Translation};
 use crate::traffic::{Family, Protocol, STATUS_DNAT, Span, State, largest};
 
 pub fn to_json(ruleset: &Ruleset) -> Value {
@@ -69,7 +69,7 @@ fn set(table: &Table, set: &Set) -> Value {
         if let Some(milliseconds) = attrs.u64(abi::set::TIMEOUT) {
             (value["flags"], value["timeout"]) = (json!(["timeout"]), json!(milliseconds / 1000));
         }
-    } else if subject.is_none() {
+    } else if set.has(Set::INTERVAL) {
         value["flags"] = json!(["interval"]);
     }
     if !set.elements.is_empty() {
@@ -90,6 +90,11 @@ fn statements(rule: &Rule) -> Vec<Value> {
             }
             _ if first.loads_ipsec_route() => {
                 test(Source::FROM_IPSEC, json!({ "rt": { "key": "ipsec" } }), tail)
+            }
+            // The NAT statement that follows has its operands.
+            Expr::Other { name, .. } if name == "immediate" => {
+                rest = tail;
+                continue;
             }
             other => (action(other), tail),
         };
@@ -176,9 +181,21 @@ fn action(expr: &Expr) -> Value {
         Expr::Verdict(Verdict::Jump(ChainRef::Named(target))) => {
             json!({ "jump": { "target": target } })
         }
+        Expr::Nat(nat) => translation(&nat.translation),
         Expr::Object { name, .. } => json!({ "ct helper": name }),
         _ => expr.cap().map_or(Value::Null, |count| json!({ "ct count": { "val": count } })),
     }
+}
+
+fn translation(Translation { kind, address, ports, .. }: &Translation) -> Value {
+    let mut body = json!({});
+    if let Some(address) = address {
+        body = json!({ "addr": address, "family": if address.is_ipv4() { "ip" } else { "ip6" } });
+    }
+    if let Some(ports) = ports {
+        body["port"] = span(Source::PORT, *ports);
+    }
+    json!({ kind.name(): body })
 }
 
 fn field(source: Source, protocol: Protocol) -> Value {
@@ -190,6 +207,7 @@ fn field(source: Source, protocol: Protocol) -> Value {
     let dialled = |key| json!({ "ct": { "key": key, "dir": "original" } });
     match source {
         Source::IN_INTERFACE => meta("iifname"),
+        Source::IN_INDEX => meta("iif"),
         Source::OUT_INTERFACE => meta("oifname"),
         Source::FAMILY => meta("nfproto"),
         Source::PROTOCOL => meta("l4proto"),
@@ -228,6 +246,7 @@ fn constant(source: Source, value: &[u8]) -> Value {
         Source::FAMILY => json!(if value == [Family::V4 as u8] { "ipv4" } else { "ipv6" }),
         Source::CT_DIRECTION => json!(if value == [0] { "original" } else { "reply" }),
         Source::TO_TYPE => json!("local"),
+        Source::IN_INDEX => json!("0"),
         Source::FROM_IPSEC => json!(value != [0]),
         _ => span(source, Span::one(number(value))),
     }

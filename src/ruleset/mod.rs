@@ -20,14 +20,14 @@ pub mod wire;
 
 pub use compile::{
     address_set, compile, compile_alone, condition, dns_tap, emergency_rules, guard, names, order,
-    senders, share_of, sieve, tally,
+    senders, share_of, sieve, spare_pins, tally,
 };
 pub use digest::{Digest, Hash};
 pub use expr::*;
 pub use generation::Generation;
 pub use json::to_json;
 pub use meaning::*;
-pub use nat::{Destination, Nat, NatKind, Translation};
+pub use nat::Nat;
 pub use references::Name;
 pub use rule::{LimitScope, Owner, Role, Rule, Unit, pair};
 pub use table::*;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::names::frame_direction;
+use super::names::{NAT_PREFIX, frame_direction, holds_denies};
 use super::wire::{self, Attrs, abi};
 use super::{Chain, ChainRef, Expr, ObjectKind, Rule, Set, SetRef, Table};
 use crate::traffic::Direction;
@@ -107,7 +107,13 @@ impl Table {
 
     /// The directions of the packets that can get to each chain.
     pub fn chain_directions(&self) -> FxHashMap<String, Vec<Direction>> {
-        let references = self.references();
+        let mut references = self.references();
+        // Our NAT asks the inbound deny rules only about inbound packets.
+        let of_nat =
+            |user: &Name| matches!(user, Name::Chain(name) if name.starts_with(NAT_PREFIX));
+        for (_, used) in references.iter_mut().filter(|(user, _)| of_nat(user)) {
+            used.retain(|used| !matches!(used, Name::Chain(name) if holds_denies(name)));
+        }
         let mut reached: FxHashMap<Name, Vec<Direction>> = FxHashMap::default();
         for direction in Direction::ALL {
             let hooked = self.chains.iter().filter(|chain| {

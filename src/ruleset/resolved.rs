@@ -1,4 +1,5 @@
-//! Sets whose members the host resolves: the addresses of a name, the id of a user or a group.
+//! Sets whose members the host resolves: the addresses of a name, the id of a user or a group, the
+//! network of a hairpin's target.
 //!
 //! The set's name says what it stands for, so any table tells what it needs. The resolved members
 //! are kept apart from the set's elements. They go to the kernel with a comment, by which they are
@@ -9,7 +10,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::condition::Key;
-use super::names::{set_family, suffix};
+use super::names::{dotted, set_family, suffix, undotted};
 use super::wire::{Attrs, Writer, abi};
 use super::{Element, Name, POLICY_TABLE, Rule, Ruleset, Set, Table, bytes, number};
 use crate::policy::{Account, HostName, Resolvable};
@@ -18,6 +19,7 @@ use crate::traffic::{Family, Span};
 const NAME_PREFIX: &str = "_dns_";
 const USER_PREFIX: &str = "_user_";
 const GROUP_PREFIX: &str = "_group_";
+const NETWORK_PREFIX: &str = "_network_";
 const ID_SUFFIX: &str = "_id";
 /// An element's user data: the type of a comment, its length, and its text.
 const MARK: &[u8] = b"\x00\x14resolved by fwagent\0";
@@ -34,11 +36,20 @@ pub fn group_set(group: &Account) -> String {
     format!("{GROUP_PREFIX}{}{ID_SUFFIX}", escaped(group))
 }
 
+pub fn network_set(address: IpAddr) -> String {
+    let (family, number) = Family::split(address);
+    format!("{NETWORK_PREFIX}{}_{}", dotted(family, number), suffix(family))
+}
+
 /// What the set with this name stands for.
 pub fn subject(set: &str) -> Option<Resolvable> {
     if let Some(name) = set.strip_prefix(NAME_PREFIX) {
         set_family(name)?;
         return name.rsplit_once('_')?.0.parse().ok().map(Resolvable::Name);
+    }
+    if let Some((address, _)) = set.strip_prefix(NETWORK_PREFIX).and_then(|it| it.rsplit_once('_'))
+    {
+        return undotted(address).filter(|it| network_set(*it) == set).map(Resolvable::Network);
     }
     let account = |prefix| unescaped(set.strip_prefix(prefix)?.strip_suffix(ID_SUFFIX)?);
     account(USER_PREFIX).map(Resolvable::User).or(account(GROUP_PREFIX).map(Resolvable::Group))
@@ -46,12 +57,13 @@ pub fn subject(set: &str) -> Option<Resolvable> {
 
 /// The set with this name, without members, if the host resolves one so named.
 pub fn set(name: &str) -> Option<Set> {
-    let key = match subject(name)? {
-        Resolvable::Name(_) => Key::address(set_family(name)?),
-        Resolvable::User(_) => Key::USER,
-        Resolvable::Group(_) => Key::GROUP,
+    let (key, flags) = match subject(name)? {
+        Resolvable::Name(_) => (Key::address(set_family(name)?), 0),
+        Resolvable::Network(_) => (Key::address(set_family(name)?), Set::INTERVAL),
+        Resolvable::User(_) => (Key::USER, 0),
+        Resolvable::Group(_) => (Key::GROUP, 0),
     };
-    Some(key.set(name.into(), 0, &[]))
+    Some(key.set(name.into(), flags, &[]))
 }
 
 /// Whether the element with these attributes is one that the agent has resolved.
@@ -96,11 +108,24 @@ impl Set {
     /// Takes those of `addresses` that are of its family as its resolved members.
     pub fn resolve_to(&mut self, addresses: impl Iterator<Item = IpAddr>) {
         let own = addresses.map(Family::split).filter(|(family, _)| *family == self.family());
-        self.resolved = marked(own.map(|(_, number)| number).collect());
+        self.resolved = marked(own.map(|(_, number)| Span::one(number)).collect());
     }
 
     pub fn resolve_to_id(&mut self, id: Option<u32>) {
-        self.resolved = marked(id.iter().map(|id| number(&id.to_ne_bytes())).collect());
+        self.resolved = marked(id.iter().map(|id| Span::one(number(&id.to_ne_bytes()))).collect());
+    }
+
+    /// The length of its prefix, if it stands for a network and has one.
+    pub fn prefix_len(&self) -> Option<u8> {
+        let free = self.resolved.first()?.span()?.host_bits()?;
+        u8::try_from((8 * self.key_len).checked_sub(free)?).ok()
+    }
+
+    pub fn resolve_to_network(&mut self, address: IpAddr, prefix_len: Option<u8>) {
+        let (family, number) = Family::split(address);
+        let fitting = prefix_len.map(u32::from).filter(|len| *len <= 8 * self.key_len);
+        self.resolved =
+            marked(fitting.iter().map(|len| Span::prefix(family, number, *len)).collect());
     }
 
     /// One of its members, as people write it.
@@ -134,11 +159,9 @@ fn id_of(member: Span) -> u32 {
     (*bytes(member.first, 4)).try_into().map_or(0, u32::from_ne_bytes)
 }
 
-fn marked(keys: BTreeSet<u128>) -> Arc<Vec<Element>> {
+fn marked(keys: BTreeSet<Span>) -> Arc<Vec<Element>> {
     let attrs = Writer::attrs(|out| out.put(abi::element::USERDATA, MARK));
-    Arc::new(
-        keys.into_iter().map(|key| Element::new(Some(Span::one(key)), attrs.clone())).collect(),
-    )
+    Arc::new(keys.into_iter().map(|key| Element::new(Some(key), attrs.clone())).collect())
 }
 
 impl Rule {

@@ -60,12 +60,19 @@ pub enum Role {
     Rule,
     /// Gives the connections of the rule with its name their conntrack helper.
     Helper,
+    /// An entry of `nat`, with the rules that admit what it translates.
+    Nat,
     /// Belongs to the recorder of flows, and decides nothing.
     #[serde(rename = "trial")]
     Counting,
 }
 
 impl Role {
+    /// Whether a source states it by name, under `rules` or under `nat`.
+    pub fn is_named_in_source(self) -> bool {
+        matches!(self, Self::Rule | Self::Nat)
+    }
+
     /// Whether rules of this role are there to keep the pins open.
     pub fn keeps_pins_open(self) -> bool {
         matches!(self, Self::Pin | Self::Guard)

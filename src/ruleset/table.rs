@@ -1,5 +1,6 @@
 //! Tables, chains, sets and objects, as the kernel holds them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -149,6 +150,10 @@ impl Table {
             })
     }
 
+    pub fn has_nat(&self) -> bool {
+        self.chains.iter().any(|chain| chain.hook.as_ref().is_some_and(Hook::is_nat))
+    }
+
     pub fn is_dormant(&self) -> bool {
         self.flags & Self::DORMANT != 0
     }
@@ -179,6 +184,9 @@ impl Table {
         let family = match self.family {
             INET => "inet",
             2 => "ip",
+            3 => "arp",
+            5 => "netdev",
+            7 => "bridge",
             10 => "ip6",
             _ => "other",
         };
@@ -289,6 +297,28 @@ impl Set {
     /// The family of an address set.
     pub fn family(&self) -> Family {
         if self.key_len == 4 { Family::V4 } else { Family::V6 }
+    }
+
+    /// For an `element` that has no [span](Element::span), the place and the range of each part of its key.
+    pub fn joined_key(&self, element: &Element) -> Option<Vec<(Range<usize>, Span)>> {
+        use wire::abi::{data, element};
+        let end = |kind| wire::Attrs(element.attrs()).nested(kind).get(data::VALUE);
+        let first = end(element::KEY)?;
+        let last = end(element::KEY_END).unwrap_or(first);
+        // `nft` gives each part's type six bits. These are IPv6 addresses, interfaces and MACs.
+        let types =
+            (0..6).rev().map(|part| self.key_type >> (6 * part) & 63).skip_while(|it| *it == 0);
+        let (mut parts, mut at) = (Vec::new(), 0);
+        for len in types.map(|kind| match kind {
+            8 | 41 => 16,
+            9 => 8,
+            _ => 4,
+        }) {
+            let [first, last] = [first, last].map(|key| key.get(at..at + len).map(super::number));
+            parts.push((at..at + len, Span::new(first?, last?)));
+            at += len;
+        }
+        (at == first.len()).then_some(parts)
     }
 
     pub fn spans(&self) -> Vec<Span> {

@@ -14,6 +14,7 @@ mod list;
 mod local;
 mod memory;
 mod mirror;
+mod nat;
 mod origin;
 mod past;
 mod read;
@@ -54,7 +55,7 @@ const GIT_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Source {
-    /// Sorted by name.
+    /// With the entries of `nat`, and sorted by [key](Rule::key).
     pub rules: Vec<Scoped<Arc<Rule>>>,
     /// What must happen to every packet that they match, as the rules that would do that.
     pub guards: Vec<Scoped<Arc<Rule>>>,
@@ -131,15 +132,13 @@ impl Source {
     pub fn policy_for(&self, labels: &Labels) -> Result<Policy, Problem> {
         let labels = &self.inventory.complete(labels);
         let rules: Vec<_> = selected(&self.rules, labels).cloned().collect();
-        if let Some([first, second]) = rules.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        if let Some([first, second]) = rules.windows(2).find(|pair| pair[0].key() == pair[1].key())
+        {
             return Err(self.duplicate(first, second));
         }
         let mut expansion = Expansion::default();
         for rule in &rules {
-            let added = [&rule.matches]
-                .into_iter()
-                .chain(&rule.except)
-                .try_for_each(|one| expansion.add(one));
+            let added = expansion.add_rule(rule);
             added.map_err(|excess| Expansion::refusal(self.problem(&rule.place, excess)))?;
         }
         let mut keeps = BTreeMap::new();

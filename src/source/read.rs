@@ -8,13 +8,23 @@ use super::error::Errors;
 use super::inventory::MAX_HOSTS;
 use super::scopes::{self, Scopes};
 use super::tree::{self, Allowance, Tree};
-use super::{Scoped, Source, SourceError, defaults, rule, signed};
+use super::{Scoped, Source, SourceError, defaults, nat, rule, signed};
 use crate::input::{self, Entry, Fields, File, Node, Problem, Scope, read_service};
 use crate::policy::hosts::Selector;
 use crate::policy::{HostName, Place, Rule, Service};
 
-const KEYS: &[&str] =
-    &["defaults", "sets", "services", "rules", "tests", "guards", "hosts", "inventory", "scopes"];
+const KEYS: &[&str] = &[
+    "defaults",
+    "sets",
+    "services",
+    "rules",
+    "nat",
+    "tests",
+    "guards",
+    "hosts",
+    "inventory",
+    "scopes",
+];
 const MAX_RULES: usize = 100_000;
 
 /// Stops at the first error.
@@ -149,7 +159,7 @@ impl<'a, T: Tree> Reader<'a, T> {
             let problem = Problem::in_file(&self.tree.describe(), "no file has a `rules` key");
             return Err(problem.hint("to have no rules on purpose, write `rules: []`").into());
         }
-        self.source.rules.sort_by(|a, b| a.item.name.cmp(&b.item.name));
+        self.source.rules.sort_by(|a, b| a.item.key().cmp(&b.item.key()));
         let services = self.services_for(Path::new(""));
         Ok(Source { warnings: self.scope.warnings.finish(), services, ..self.source })
     }
@@ -163,7 +173,9 @@ impl<'a, T: Tree> Reader<'a, T> {
         }
 
         let rules = self.errors.note(rules(document))?.unwrap_or_default();
-        if let Some(excess) = rules.get(MAX_RULES - self.source.rules.len()) {
+        let list = |key| document.filled(key).map_or(Ok(&[][..]), Node::list);
+        let entries = list("nat")?;
+        if let Some(excess) = rules.iter().chain(entries).nth(MAX_RULES - self.source.rules.len()) {
             return Err(excess
                 .problem(format!("the source has more than {MAX_RULES} rules"))
                 .into());
@@ -173,7 +185,11 @@ impl<'a, T: Tree> Reader<'a, T> {
                 rule::rule(node, &mut self.scope).and_then(|it| self.scoped(node, it, &hosts));
             self.source.rules.extend(self.errors.note(rule)?);
         }
-        let list = |key| document.filled(key).map_or(Ok(&[][..]), Node::list);
+        for node in entries {
+            let entry =
+                nat::entry(node, &mut self.scope).and_then(|it| self.scoped(node, it, &hosts));
+            self.source.rules.extend(self.errors.note(entry)?);
+        }
         for node in list("guards")? {
             let guard =
                 rule::guard(node, &mut self.scope).and_then(|it| self.scoped(node, it, &hosts));

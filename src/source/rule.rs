@@ -33,7 +33,12 @@ pub fn guard<'a>(node: &'a Node<'a>, scope: &mut Scope) -> Result<(Rule, Fields<
     Ok((read("guard", fields.required("expect", action)?, &fields, scope)?, fields))
 }
 
-fn read(what: &str, action: Action, fields: &Fields, scope: &mut Scope) -> Result<Rule, Problem> {
+pub(super) fn read(
+    what: &str,
+    action: Action,
+    fields: &Fields,
+    scope: &mut Scope,
+) -> Result<Rule, Problem> {
     let name = fields.required("name", Node::parse)?;
     if fields.filled("match").is_none() {
         return Err(fields
@@ -60,11 +65,12 @@ fn read(what: &str, action: Action, fields: &Fields, scope: &mut Scope) -> Resul
         cap,
         expires: fields.optional("expires", end)?,
         log: fields.optional("log", Node::boolean)?.unwrap_or(false),
+        nat: None,
         place: fields.place(),
     })
 }
 
-fn fields<'a>(node: &'a Node<'a>, known: &[&str]) -> Result<Fields<'a>, Problem> {
+pub(super) fn fields<'a>(node: &'a Node<'a>, known: &[&str]) -> Result<Fields<'a>, Problem> {
     node.fields(known).map_err(|problem| {
         let mut entries = node.entries().unwrap_or_default().iter();
         let unknown = entries.find(|entry| !known.iter().any(|key| entry.is(key)));
@@ -81,6 +87,9 @@ pub fn action(node: &Node) -> Result<Action, Problem> {
     node.keyword("action", &words).map_err(|problem| match typed.as_str() {
         "accept" | "permit" | "pass" => problem.hint("did you mean `allow`?"),
         "drop" | "block" => problem.hint("did you mean `deny`?"),
+        "masquerade" | "snat" | "dnat" | "redirect" => {
+            problem.hint("NAT goes under `nat`, beside `rules`")
+        }
         _ => problem,
     })
 }

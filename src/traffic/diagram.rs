@@ -57,6 +57,11 @@ impl Traffic {
     pub const NOTHING: Self = Self(Shape::Nothing);
     pub const EVERYTHING: Self = Self(Shape::Everything);
 
+    /// How many nodes all traffic of this thread takes, as a measure of its memory.
+    pub fn nodes_in_use() -> usize {
+        NODES.with_borrow(FxHashSet::len)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0 == Shape::Nothing
     }
@@ -67,6 +72,11 @@ impl Traffic {
 
     pub fn is_within(&self, other: &Self) -> bool {
         !self.leaves_any(Operation::Difference, other, &mut FxHashSet::default())
+    }
+
+    /// Whether all that is both here and in `among` is in `room`. It builds nothing.
+    pub fn is_within_among(&self, among: &Self, room: &Self) -> bool {
+        !self.escapes(among, room, &mut FxHashSet::default())
     }
 
     pub fn union_of(parts: impl IntoIterator<Item = Self>) -> Self {
@@ -215,6 +225,28 @@ impl Traffic {
             && self
                 .edges_beside(other, self.variable().min(other.variable()))
                 .any(|(_, left, right)| left.leaves_any(operation, right, tried))
+    }
+
+    /// Whether some packet is here and in `among`, but not in `room`.
+    fn escapes(&self, among: &Self, room: &Self, tried: &mut FxHashSet<[*const Node; 3]>) -> bool {
+        if self.is_empty() || among.is_empty() || *room == Self::EVERYTHING || room == self {
+            return false;
+        }
+        let variable = self.variable().min(among.variable()).min(room.variable());
+        if variable == Variable::MAX {
+            return true;
+        }
+        let whole = [(255, room.clone())];
+        let mut rooms = room.edges(variable).unwrap_or(&whole);
+        tried.insert(
+            [self, among, room].map(|it| it.node().map_or(std::ptr::null(), std::ptr::from_ref)),
+        ) && self.edges_beside(among, variable).any(|(last, left, right)| {
+            let beside = &rooms[..=rooms.partition_point(|(end, _)| *end < last)];
+            rooms = &rooms[rooms.partition_point(|(end, _)| *end <= last)..];
+            !left.is_empty()
+                && !right.is_empty()
+                && beside.iter().any(|(_, room)| left.escapes(right, room, tried))
+        })
     }
 
     /// The result of `operation`, if that follows without looking at any edge.
@@ -388,6 +420,9 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let ((a, a_boxes), (b, b_boxes)) = (random(&mut rng), random(&mut rng));
+            let c = random(&mut rng).0;
+            assert_eq!(a.is_within_among(&b, &c), (&a & &b).is_within(&c));
+            assert!(a.is_within_among(&b, &(&(&a & &b) | &c)));
             let results = [&a | &b, &a & &b, &a - &b, !&a];
             let corners = a_boxes.iter().chain(&b_boxes).flat_map(|[x, y]| {
                 [

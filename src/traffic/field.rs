@@ -85,11 +85,16 @@ impl Field {
     pub const OUT_IPSEC: Self = Self::at(105, 1);
     /// When it comes, in seconds since 1970. No rule that is judged has ended yet, so 0 stands for now.
     pub const TIME: Self = Self::at(106, 5);
+    /// The target of a hairpin on whose network the sender is, as a symbol, or else 0.
+    pub const FROM_NETWORK: Self = Self::at(111, 8);
+    /// Which end of it is [translated](super::Translated), and a symbol for the words that say how.
+    pub const NAT: Self = Self::at(119, 1);
+    pub const NAT_TARGET: Self = Self::at(120, 8);
     /// The named fields that are in no header.
     #[rustfmt::skip]
-    pub const CIRCUMSTANCES: [Self; 7] = [
-        Self::FROM_NAME, Self::TO_NAME, Self::USER, Self::GROUP, Self::IN_IPSEC, Self::OUT_IPSEC,
-        Self::TIME,
+    pub const CIRCUMSTANCES: [Self; 8] = [
+        Self::FROM_NAME, Self::TO_NAME, Self::USER, Self::GROUP, Self::IN_IPSEC, Self::OUT_IPSEC, Self::TIME,
+        Self::FROM_NETWORK,
     ];
     pub const TCP_FLAGS: Self = Self::at(UNNAMED, 1);
     /// The low byte of conntrack's status bits.
@@ -144,6 +149,11 @@ impl Field {
         )
     }
 
+    /// A field of the same length that has no name, for where a source cannot test this one.
+    pub fn unnamed_twin(self) -> Self {
+        Self::unnamed_run(("twin", self.first), self.len)
+    }
+
     pub fn bytes(self) -> impl Iterator<Item = Byte> {
         (self.first..self.end()).map(|variable| Byte { variable, mask: 0xff, xor: 0 })
     }
@@ -171,6 +181,11 @@ impl Field {
     /// Which of its bytes `variable` is.
     pub(super) fn position(self, variable: Variable) -> Option<usize> {
         (self.first..self.end()).contains(&variable).then(|| (variable - self.first) as usize)
+    }
+
+    /// Its byte at `index`, counted from the highest.
+    pub fn byte(self, index: u8) -> Self {
+        Self::at(self.first + Variable::from(index), 1)
     }
 
     pub fn all(self) -> Span {

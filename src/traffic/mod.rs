@@ -11,6 +11,7 @@ mod probe;
 mod projection;
 mod span;
 mod symbol;
+mod translated;
 
 pub use diagram::{Traffic, fold_balanced};
 pub use field::{Byte, Field, STATUS_DNAT, State};
@@ -18,3 +19,4 @@ pub use flow::{Flow, FlowKind};
 pub use packet::{Direction, Family, Packet, PeerNames, Protocol};
 pub use probe::Probe;
 pub use span::{Span, largest};
+pub use translated::Translated;

@@ -2,13 +2,17 @@
 
 use std::net::IpAddr;
 
-use super::{Direction, Family, Field, Packet, PeerNames, STATUS_DNAT, Span, State, Traffic};
+use super::{
+    Direction, Family, Field, Packet, PeerNames, STATUS_DNAT, Span, State, Traffic, Translated,
+};
 
 /// A packet's known fields, ready to be looked for in many sets.
 pub struct Probe {
     facts: Vec<(Field, u128)>,
     /// The values that [`Field::FROM_NAME`] and [`Field::TO_NAME`] can have. `None` is any.
     names: [Vec<Option<u128>>; 2],
+    /// The values that [`Field::NAT`] can have. None is any.
+    sides: Vec<Translated>,
 }
 
 impl Probe {
@@ -52,13 +56,26 @@ impl Probe {
             symbols(Field::FROM_NAME, &packet.names.from, packet.from),
             symbols(Field::TO_NAME, &packet.names.to, packet.to),
         ];
-        Self { facts: facts.into_iter().flatten().collect(), names }
+        Self { facts: facts.into_iter().flatten().collect(), names, sides: Vec::new() }
     }
 
     /// The same packet as conntrack sees it in `state`.
     pub fn in_state(mut self, state: State) -> Self {
         self.facts.retain(|(field, _)| *field != Field::STATE);
         self.facts.push((Field::STATE, state as u128));
+        self
+    }
+
+    /// The same packet where NAT is known to have done this to it.
+    pub fn translated(mut self, side: Translated) -> Self {
+        self.sides = vec![side];
+        self
+    }
+
+    /// The same packet where DNAT is known to have taken it. A new sender may be a hairpin's, or not.
+    pub fn diverted(mut self, has_new_sender: bool) -> Self {
+        self.sides = vec![Translated::Destination];
+        self.sides.extend(has_new_sender.then_some(Translated::Hairpin));
         self
     }
 
@@ -69,7 +86,7 @@ impl Probe {
 
     /// Whether `traffic` holds the packet for some value of what is not known about it.
     pub fn may_be_in(&self, traffic: &Traffic) -> bool {
-        self.by_name().any(|facts| {
+        self.each().any(|facts| {
             traffic.may_hold(&|variable| {
                 facts.clone().find_map(|(field, value)| {
                     let later = usize::from(field.len) - 1 - field.position(variable)?;
@@ -79,13 +96,19 @@ impl Probe {
         })
     }
 
-    /// Its facts, once for each pair of names that its ends have.
-    fn by_name(&self) -> impl Iterator<Item = impl Iterator<Item = (Field, u128)> + Clone> {
+    /// Its facts, once for each pair of names that its ends have, and each kind of NAT that it may have.
+    fn each(&self) -> impl Iterator<Item = impl Iterator<Item = (Field, u128)> + Clone> {
         let [from, to] = &self.names;
         let pairs = from.iter().flat_map(move |from| to.iter().map(move |to| (*from, *to)));
-        pairs.map(|(from, to)| {
-            let names = [from.map(|it| (Field::FROM_NAME, it)), to.map(|it| (Field::TO_NAME, it))];
-            self.facts.iter().copied().chain(names.into_iter().flatten())
+        let sides = (0..self.sides.len().max(1)).map(|at| self.sides.get(at).map(|it| *it as u128));
+        let choices =
+            pairs.flat_map(move |(from, to)| sides.clone().map(move |side| [from, to, side]));
+        choices.map(|values| {
+            let chosen = [Field::FROM_NAME, Field::TO_NAME, Field::NAT].into_iter().zip(values);
+            self.facts
+                .iter()
+                .copied()
+                .chain(chosen.filter_map(|(field, value)| Some((field, value?))))
         })
     }
 }
@@ -93,7 +116,7 @@ impl Probe {
 impl From<&Packet> for Traffic {
     fn from(packet: &Packet) -> Self {
         let probe = Probe::new(packet);
-        let each = probe.by_name().map(|it| Self::all_of(it.map(|(field, value)| field.is(value))));
+        let each = probe.each().map(|it| Self::all_of(it.map(|(field, value)| field.is(value))));
         &Self::going(packet.direction) & &Self::union_of(each)
     }
 }

@@ -1,9 +1,10 @@
 //! Traffic seen through only some of its fields, and the values that those have in it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::diagram::Variable;
 use super::field::{HOSTS, LOAD, UNNAMED};
+use super::translated::dialled_fields;
 use super::{Direction, Family, Field, Span, Traffic, largest};
 
 /// The bytes of one packet of some traffic, as far as they matter there.
@@ -35,22 +36,8 @@ impl Traffic {
 
     /// The published packets here, as inbound ones with the address and port that the client dialled.
     pub fn as_dialled(&self) -> Self {
-        let moves = [
-            (Field::DIALLED_PORT, Field::PORT),
-            (Field::dialled(Family::V6), Field::to(Family::V6)),
-        ];
-        let rename = |variable| {
-            let moved = moves
-                .iter()
-                .find_map(|(from, to)| Some(to.first + from.position(variable)? as Variable));
-            let is_rewritten =
-                [Field::DIRECTION, Field::STATUS, Field::OUT_INTERFACE, moves[0].1, moves[1].1];
-            moved.or(is_rewritten
-                .iter()
-                .all(|field| field.position(variable).is_none())
-                .then_some(variable))
-        };
-        &(self & &Self::going(Direction::Published)).renamed(&rename, &mut FxHashMap::default())
+        let rewritten = [Field::DIRECTION, Field::STATUS, Field::OUT_INTERFACE];
+        &(self & &Self::going(Direction::Published)).moved(dialled_fields(), &rewritten)
             & &Self::going(Direction::Inbound)
     }
 
@@ -63,6 +50,39 @@ impl Traffic {
     pub fn for_any(&self, fields: &[Field]) -> Self {
         let is_kept = |variable| fields.iter().all(|field| field.position(variable).is_none());
         self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
+    }
+
+    /// What is left to test once `fields` are known to be as in `facts`.
+    pub fn given(&self, facts: &Self, fields: &[Field]) -> Self {
+        if self.tests(fields) { (self & facts).for_any(fields) } else { self.clone() }
+    }
+
+    /// The same tests, with the first field of each pair read from the second.
+    pub fn read_from(&self, pairs: &[(Field, Field)]) -> Self {
+        let rename = |variable| {
+            let moved =
+                |(from, to): &(Field, Field)| Some(to.first + from.position(variable)? as Variable);
+            pairs.iter().find_map(moved).or(Some(variable))
+        };
+        match self.tests(&Vec::from_iter(pairs.iter().map(|(from, _)| *from))) {
+            true => self.renamed(&rename, &mut FxHashMap::default()),
+            false => self.clone(),
+        }
+    }
+
+    /// Whether any of `fields` matters here.
+    pub fn tests(&self, fields: &[Field]) -> bool {
+        let (mut left, mut seen) = (vec![self], FxHashSet::default());
+        let end = fields.iter().map(|field| field.end()).max().unwrap_or(0);
+        while let Some(traffic) = left.pop() {
+            let variable = traffic.variable();
+            if fields.iter().any(|field| field.position(variable).is_some()) {
+                return true;
+            } else if variable < end && seen.insert(traffic) {
+                left.extend(traffic.edges(variable).into_iter().flatten().map(|(_, then)| then));
+            }
+        }
+        false
     }
 
     /// The packets that may be here, judging by `fields` alone.
@@ -91,6 +111,11 @@ impl Traffic {
             rest = &edges[at].1;
         }
         Sample(bytes)
+    }
+
+    /// The packets that may be here, judging by their direction, protocol and ports alone.
+    pub fn by_service(&self) -> Self {
+        self.for_any_from(Field::IN_INTERFACE.first)
     }
 
     /// The packets that may be here if someone else sent them.

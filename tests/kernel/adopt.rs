@@ -94,3 +94,18 @@ fn what_cannot_be_stated_is_named_and_stays() {
         host.assert_open(&[inbound(9000), inbound(80).from(OFFICE)]);
     });
 }
+
+#[test]
+fn nat_that_was_added_by_hand_becomes_an_entry() {
+    scenario(|host| {
+        let arrivals = Arrivals::on(host, &[80]);
+        host.deploy(
+            Source::open().nat("other", "action: masquerade, match: { out_interface: wan9 }"),
+        );
+        host.add_by_hand("nat_source ip saddr 203.0.113.0/24 oifname eth0 masquerade");
+        host.sync().waits(&["drift"]);
+        assert!(adopt(host, 0).contains("action: masquerade"));
+        host.sync().settled();
+        arrivals.assert(outbound(80).from(CONTAINER).over(Family::V4), HOST, (CLIENT, 80));
+    });
+}

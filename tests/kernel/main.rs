@@ -26,6 +26,7 @@ mod histories;
 mod import;
 mod init;
 mod language;
+mod nat;
 mod pin_guards;
 mod pins;
 mod published;

@@ -7,7 +7,7 @@ const DATABASE: Flow = inbound(5432).served_by(CONTAINER, 5432);
 const FROM_CONTAINER: Flow = outbound(443).from(CONTAINER);
 
 /// The rules of `docker run -p 8000:80 -p 5432:5432`.
-fn start_docker(host: &Host) {
+pub fn start_docker(host: &Host) {
     for (family, container, network) in [
         (Family::V4, CONTAINER.v4.to_owned(), "203.0.113.0/24"),
         (Family::V6, format!("[{}]", CONTAINER.v6), "2001:db8:c::/64"),
@@ -39,7 +39,7 @@ fn start_docker(host: &Host) {
     host.assert_open(&[WEB, WEB.from(OFFICE), DATABASE, DATABASE.from(OFFICE), FROM_CONTAINER]);
 }
 
-fn dockers_tables(host: &Host) -> [String; 4] {
+pub fn dockers_tables(host: &Host) -> [String; 4] {
     ["ip nat", "ip filter", "ip6 nat", "ip6 filter"].map(|name| host.list(&format!("table {name}")))
 }
 
@@ -124,7 +124,9 @@ fn explain_follows_a_published_port_through_dockers_rules() {
                 let packet = format!("--from {from} --to {to} --port 8000 --interface eth0");
                 host.fwagent(&format!("explain {packet} {flags}")).exits(0)
             };
-            explain("", OFFICE).says("unknown:").says("ask with --direction published");
+            let arrival = format!("arrives at {} port 80", CONTAINER.ip(family));
+            explain("", OFFICE).says("allow: rule web").says(&arrival);
+            explain("", CLIENT).says("deny: the default").never_says("arrives");
             let published = "--direction published --out-interface lan0";
             explain(published, OFFICE).says("allow: rule web").says("chain DOCKER");
             explain(published, CLIENT).says("deny: the default");

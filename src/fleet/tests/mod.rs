@@ -3,6 +3,7 @@
 mod agreement;
 mod circumstances;
 mod findings;
+mod nat;
 pub mod random;
 mod reach;
 

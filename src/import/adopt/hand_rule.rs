@@ -4,7 +4,7 @@ use crate::import::kernel;
 use crate::policy::Action;
 use crate::render::source::{Draft, Sets};
 use crate::render::{Clause, Key, Pattern};
-use crate::ruleset::names::{frame_direction, source_set_name};
+use crate::ruleset::names::{frame_direction, is_nat_chain, source_set_name};
 use crate::ruleset::{Chain, Evaluator, Expr, Name, Rule, Set, Table};
 use crate::traffic::{Direction, Field, Span, State, Traffic};
 
@@ -23,6 +23,9 @@ pub fn draft(
     rule: &Rule,
     evaluator: &Evaluator<'_>,
 ) -> Result<(Draft, Sets), &'static str> {
+    if is_nat_chain(chain) {
+        return nat_draft(table, chain, rule, evaluator);
+    }
     let outcome = evaluator.rule(rule);
     let accepts = |state: &State| outcome.accept.overlaps(&Traffic::in_states(&[*state]));
     if State::ALL.into_iter().filter(accepts).eq([State::Invalid]) {
@@ -52,12 +55,48 @@ pub fn draft(
     if traffic.possibly() != traffic {
         return Err(UNSTATED);
     }
+    let (draft, sets) = stating(table, rule, &traffic, seen_as)?;
+    Ok((Draft { directions: vec![direction], action, ..draft }, sets))
+}
+
+/// The same for a rule in one of the base chains for NAT.
+fn nat_draft(
+    table: &Table,
+    chain: &Chain,
+    rule: &Rule,
+    evaluator: &Evaluator<'_>,
+) -> Result<(Draft, Sets), &'static str> {
+    let nat = rule.translation().copied().filter(|it| it.is_known).ok_or(UNSTATED)?;
+    let translated = evaluator.translated_alone(chain, rule).for_any_nat();
+    let directions = nat
+        .kind
+        .directions()
+        .iter()
+        .copied()
+        .filter(|it| translated.overlaps(&Traffic::going(*it)));
+    let traffic = translated.for_any(&[Field::DIRECTION, Field::STATUS]);
+    if traffic.possibly() != traffic
+        || nat.ports.is_some_and(|it| nat.kind.rewrites_destination() && !it.is_single())
+    {
+        return Err(UNSTATED);
+    }
+    let (draft, sets) = stating(table, rule, &traffic, Direction::Forward)?;
+    Ok((Draft { directions: directions.collect(), nat: Some(nat), ..draft }, sets))
+}
+
+/// An allow of just `traffic` in `direction`, with all else that `rule` does.
+fn stating(
+    table: &Table,
+    rule: &Rule,
+    traffic: &Traffic,
+    direction: Direction,
+) -> Result<(Draft, Sets), &'static str> {
     let is_part = |name: &Name| matches!(name, Name::Set(name) if table.set(name).is_some_and(|set| set.alias.is_some()));
     if rule.references().iter().any(is_part) {
         return Err(ONE_PART);
     }
     let sets = source_sets(table, rule);
-    let clauses = Pattern::all_of(&traffic, seen_as)
+    let clauses = Pattern::all_of(traffic, direction)
         .into_iter()
         .flat_map(|pattern| Clause::stating(&pattern));
     // A source's set has both families, where the kernel has one set for each.
@@ -65,7 +104,7 @@ pub fn draft(
         clauses.map(|clause| if sets.is_empty() { without_implied_family(clause) } else { clause });
     let [clause] = <[Clause; 1]>::try_from(Clause::joined(clauses)).map_err(|_| UNSTATED)?;
 
-    let mut draft = Draft { expires: rule.end(), ..Draft::new(direction, action, clause) };
+    let mut draft = Draft { expires: rule.end(), ..Draft::new(direction, Action::Allow, clause) };
     draft.comment = rule.comment().map(|comment| {
         let reason = ["allow: ", "block: "].iter().find_map(|prefix| comment.strip_prefix(prefix));
         reason.unwrap_or(&comment).into()
@@ -76,10 +115,13 @@ pub fn draft(
             _ if expr.helper().is_some() => draft.helper = expr.helper(),
             // These belong to an end, or to `ipsec`.
             Expr::Other { .. } if rule.is_compiled_here() => {}
-            Expr::Other { .. } | Expr::Nat(_) | Expr::SetUpdate(_) | Expr::Object { .. } => {
+            Expr::Other { name, .. } if name == "immediate" && rule.translation().is_some() => {}
+            Expr::Other { .. } | Expr::SetUpdate(_) | Expr::Object { .. } => {
                 return Err(UNSTATED);
             }
-            Expr::Limit(rate) => draft.limit = Some(kernel::limit(rate).ok_or(UNSTATED)?),
+            Expr::Limit(rate) => {
+                draft.limit = Some(kernel::limit(rate).filter(|_| rate.is_plain()).ok_or(UNSTATED)?)
+            }
             _ => {}
         }
     }
@@ -94,6 +136,7 @@ pub fn joined(drafts: &[&(Draft, Sets)]) -> Vec<(usize, (Draft, Sets))> {
             && (&a.comment, &a.directions, a.action, a.log, a.expires, a.helper)
                 == (&b.comment, &b.directions, b.action, b.log, b.expires, b.helper)
             && (a.limit, b.limit, a_sets.len(), b_sets.len()) == (None, None, 0, 0)
+            && a.nat == b.nat
     };
     let each = drafts.chunk_by(is_one_command).flat_map(|run| {
         let clauses = Clause::joined(run.iter().map(|(draft, _)| draft.clause.clone()));

@@ -157,17 +157,18 @@ impl Host<'_> {
                 sets.push((set.clone(), values.into()));
                 name_sets.push((set, host_names));
             }
-            rules.push(draft.written(&name, &sets));
+            rules.push((draft.written(&name, &sets), draft));
             adopted.extend(std::iter::repeat_n(name, count));
         }
         let name_sets = name_sets.iter().map(|(set, names)| source::name_set(set, names));
-        let (sets, rules) = (source::sets_of(&String::from_iter(name_sets)), source::rules(&rules));
+        let (sets, rules) =
+            (source::sets_of(&String::from_iter(name_sets)), source::entries(&rules));
         let body = format!("hosts: {{ name: {} }}\n{sets}{rules}", yaml::scalar(host));
         // The sets are defined elsewhere in the source. To read the rules, their names will do.
         let stubs = format!("---\nsets:\n{}", String::from_iter(used.into_values()));
         let mut policy = self.policy.clone();
         policy.rules.extend(readback::policy(&(body.clone() + &stubs), self.labels)?.rules);
-        policy.rules.sort_by(|a, b| a.name.cmp(&b.name));
+        policy.rules.sort_by(|a, b| a.key().cmp(&b.key()));
         Ok((body, adopted, policy))
     }
 

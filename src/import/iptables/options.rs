@@ -11,6 +11,7 @@ pub struct Word {
     is_quoted: bool,
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Opt {
     pub name: String,
     pub negated: bool,
@@ -35,7 +36,7 @@ impl Opt {
     pub fn value(&self) -> Result<&str, Problem> {
         match &self.values[..] {
             [only] => Ok(only),
-            _ => Err(Problem::new(format!("`{}` takes one value", self.name))),
+            _ => Err(Problem::new(format!("`--{}` takes one value", self.name))),
         }
     }
 }
@@ -83,7 +84,13 @@ pub fn parse(words: Vec<Word>) -> Result<Vec<Opt>, Problem> {
             }
             _ if word.is_negation() && !negated => negated = true,
             _ if word.is_option() => {
-                let (name, value) = word.text.split_once('=').unzip();
+                // A short option's value may follow at once, as in `-jACCEPT`.
+                let (name, value) = match word.text.starts_with("--") {
+                    true => word.text.split_once('=').unzip(),
+                    false => {
+                        word.text.split_at_checked(2).filter(|(_, value)| !value.is_empty()).unzip()
+                    }
+                };
                 let (name, values) =
                     (name.unwrap_or(&word.text).into(), Vec::from_iter(value.map(String::from)));
                 options.push(Opt { name, negated: std::mem::take(&mut negated), values });

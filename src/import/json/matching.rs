@@ -2,26 +2,32 @@
 
 use serde_json::Value;
 
-use super::{brief, has_flag, only_entry, text, verdict};
+use super::statements::verdict;
+use super::{brief, has_flag, only_entry, text};
 use crate::import::facts;
 use crate::import::firewall::Rule;
-use crate::policy::catalog;
+use crate::policy::{Account, catalog};
 use crate::render::Key;
 use crate::ruleset::Source;
-use crate::traffic::{Family, Field, Protocol, Span, Traffic, largest};
+use crate::traffic::{Family, Field, Protocol, Span, State, Traffic, largest};
 
 pub struct Matcher<'a> {
     /// The table's named sets and maps.
     pub sets: Vec<&'a Value>,
+    pub helpers: Vec<&'a Value>,
 }
 
 /// What the left side of a match reads.
 enum Subject {
     Key(Key, Option<Family>),
+    /// The same as the client has dialled it.
+    Dialled(Key, Option<Family>),
     IcmpCode,
-    /// Under a mask.
-    TcpFlags(u8),
-    /// Something whose values have names, such as a connection's state.
+    /// A byte of flags that have names, under a mask. `None` if the kernel's word has further bits.
+    Bits(Field, fn(&str) -> Option<u8>, Option<u8>),
+    /// A byte that is 0 or not.
+    Flag(Field),
+    /// Something whose values have names, such as the type of an address.
     Named(fn(&str) -> Option<Traffic>),
     Several(Vec<Subject>),
 }
@@ -29,11 +35,22 @@ enum Subject {
 impl Matcher<'_> {
     pub fn require(&self, rule: &mut Rule, test: &Value) {
         rule.require(&implied(&test["left"]), false);
-        let (operator, what) = (text(&test["op"]), format!("`{}`", brief(&test["left"])));
+        let (operator, named) = (text(&test["op"]), brief(&test["left"]));
+        if named == "ether saddr"
+            && test["right"].is_string()
+            && !text(&test["right"]).starts_with('@')
+        {
+            return rule.mac = Some(operator != "==");
+        }
+        let what = match &*named {
+            "meta skuid" | "meta skgid" => facts::SOCKETLESS.into(),
+            _ if test["left"]["fib"]["result"] == "oif" => "a reverse path check".into(),
+            _ => format!("`{named}`"),
+        };
         let subject = subject(&test["left"]);
         match subject.and_then(|subject| self.compare(&subject, operator, &test["right"])) {
             Some(found) => {
-                if found.possibly() != found {
+                if found.possibly() != found || what == facts::SOCKETLESS {
                     rule.note_unstatable(&what);
                 }
                 rule.require(&found, operator == "!=");
@@ -57,14 +74,9 @@ impl Matcher<'_> {
 
     fn compare(&self, subject: &Subject, operator: &str, right: &Value) -> Option<Traffic> {
         match (operator, subject) {
-            ("in", Subject::TcpFlags(mask)) => {
-                Some(!&Field::TCP_FLAGS.masked_is(mask & flags(right)?, 0))
-            }
-            // `ct state != a,b` compares the whole word, which no one state equals.
-            ("==" | "!=", Subject::Named(_))
-                if right.as_array().is_some_and(|all| all.len() > 1) =>
-            {
-                None
+            ("in" | "!", Subject::Bits(field, named, mask)) => {
+                let none = field.masked_is(mask.unwrap_or(u8::MAX) & bits(*named, right)?, 0);
+                Some(if operator == "in" { !&none } else { none })
             }
             ("==" | "!=" | "in", _) => self.among(subject, right),
             (_, Subject::Key(key, family)) => {
@@ -126,15 +138,16 @@ fn one(subject: &Subject, value: &Value) -> Option<Traffic> {
     match subject {
         Subject::Key(key, family) => Some(key.among(&[(*family, span(*key, *family, value)?)])),
         Subject::IcmpCode => Some(facts::icmp_code(Span::one(u8::try_from(value.as_u64()?).ok()?))),
-        Subject::TcpFlags(mask) => Some(Field::TCP_FLAGS.masked_is(*mask, flags(value)?)),
-        Subject::Named(named) => {
-            let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            names
-                .iter()
-                .map(|name| named(name.as_str()?))
-                .collect::<Option<Vec<_>>>()
-                .map(Traffic::union_of)
+        Subject::Dialled(key, family) => {
+            let pairs = [
+                (Field::PORT, Field::DIALLED_PORT),
+                (Field::to(Family::V6), Field::dialled(Family::V6)),
+            ];
+            Some(one(&Subject::Key(*key, *family), value)?.read_from(&pairs))
         }
+        Subject::Bits(field, named, mask) => Some(field.masked_is((*mask)?, bits(*named, value)?)),
+        Subject::Flag(field) => Some(field.flag(value.as_bool()?)),
+        Subject::Named(named) => named(value.as_str()?),
         Subject::Several(subjects) => {
             let values =
                 value["concat"].as_array().filter(|values| values.len() == subjects.len())?;
@@ -161,18 +174,47 @@ fn subject(left: &Value) -> Option<Subject> {
             Subject::Key(Key::IcmpType, family_of(header))
         }
         ("payload", "code") if header.starts_with("icmp") => Subject::IcmpCode,
-        ("payload", "flags") if header == "tcp" => Subject::TcpFlags(u8::MAX),
+        ("payload", "flags") if header == "tcp" => {
+            Subject::Bits(Field::TCP_FLAGS, facts::tcp_flag, Some(u8::MAX))
+        }
         ("meta", "l4proto") => plain(Key::Protocol),
         ("meta", "nfproto" | "protocol") => plain(Key::Family),
         ("meta", "iifname" | "iif") => plain(Key::InInterface),
         ("meta", "oifname" | "oif") => plain(Key::OutInterface),
         ("meta", "pkttype") => Subject::Named(facts::packet_type),
-        ("ct", "state" | "status") => Subject::Named(facts::connection),
+        ("meta", "skuid") => plain(Key::User),
+        ("meta", "skgid") => plain(Key::Group),
+        ("meta", "ipsec" | "secpath") => Subject::Flag(Field::IN_IPSEC),
+        ("rt", "ipsec") => Subject::Flag(Field::OUT_IPSEC),
+        ("ct", "state") => {
+            Subject::Bits(Field::STATE, |name| Some(facts::state(name)? as u8), Some(u8::MAX))
+        }
+        ("ct", "status") => Subject::Bits(Field::STATUS, facts::status, None),
+        ("ct", "direction") => {
+            Subject::Named(|name| Some(Field::unnamed(Source::CT_DIRECTION).flag(name == "reply")))
+        }
+        ("ct", _) if body["dir"] == "original" => {
+            match name.split_once(' ').unwrap_or(("", name)) {
+                (_, "proto-src") => plain(Key::SourcePort),
+                (_, "proto-dst") => Subject::Dialled(Key::Port, None),
+                (family, "saddr") => Subject::Key(Key::From, Some(family_of(family)?)),
+                (family, "daddr") => Subject::Dialled(Key::To, Some(family_of(family)?)),
+                _ => return None,
+            }
+        }
         ("fib", "type") if body["flags"] == Value::from(["daddr"]) => {
             Subject::Named(|name| facts::address_type_named(Source::TO_TYPE, name))
         }
+        ("fib", "type") if body["flags"] == Value::from(["saddr"]) => {
+            Subject::Named(|name| facts::address_type_named(Source::FROM_TYPE, name))
+        }
+        ("fib", "oif") if has_flag(body, "saddr") => Subject::Flag(Field::HAS_ROUTE_BACK),
         ("&", _) => match subject(body.get(0)?)? {
-            Subject::TcpFlags(mask) => Subject::TcpFlags(mask & flags(body.get(1)?)?),
+            Subject::Bits(field, named, mask) => Subject::Bits(
+                field,
+                named,
+                Some(mask.unwrap_or(u8::MAX) & bits(named, body.get(1)?)?),
+            ),
             _ => return None,
         },
         ("concat", _) => {
@@ -183,7 +225,7 @@ fn subject(left: &Value) -> Option<Subject> {
 }
 
 /// What nft tests without listing it: `tcp dport != 22` is about TCP alone.
-fn implied(left: &Value) -> Traffic {
+pub fn implied(left: &Value) -> Traffic {
     match only_entry(left) {
         Some(("payload", field)) => {
             let header = text(&field["protocol"]);
@@ -193,6 +235,15 @@ fn implied(left: &Value) -> Traffic {
                     .into_iter()
                     .chain(Protocol::named(header).map(|it| Field::PROTOCOL.is(it.0))),
             )
+        }
+        Some(("meta", field)) if field["key"] == "skuid" || field["key"] == "skgid" => {
+            facts::has_socket().is(true)
+        }
+        Some(("ct", field)) if field["key"] != "state" => {
+            let family =
+                text(&field["key"]).split_once(' ').and_then(|(family, _)| family_of(family));
+            &Traffic::in_states(&State::TRACKED)
+                & &family.map_or(Traffic::EVERYTHING, Traffic::of_family)
         }
         Some(("&" | "concat", Value::Array(parts))) => Traffic::all_of(parts.iter().map(implied)),
         _ => Traffic::EVERYTHING,
@@ -220,6 +271,9 @@ fn span(key: Key, family: Option<Family>, value: &Value) -> Option<Span> {
         }
         (_, Key::Family) => Span::one(family_of(value.as_str()?)? as u8),
         _ if value.is_u64() => Span::one(value.as_u64()?),
+        (_, Key::User | Key::Group) => {
+            Span::one(key.field(None).symbol(value.as_str()?.parse::<Account>().ok()?.as_str()))
+        }
         (_, Key::Protocol) => Span::one(Protocol::named(value.as_str()?)?.0),
         (_, Key::IcmpType) => Span::one(catalog::icmp_type(value.as_str()?, family?.icmp())?),
         _ => return None,
@@ -227,15 +281,16 @@ fn span(key: Key, family: Option<Family>, value: &Value) -> Option<Span> {
     (found.first <= found.last && found.last <= all).then_some(found)
 }
 
-fn flags(value: &Value) -> Option<u8> {
+/// The flags that `value` has, by the names that `named` knows.
+fn bits(named: fn(&str) -> Option<u8>, value: &Value) -> Option<u8> {
     match value.get("|").unwrap_or(value) {
-        Value::Array(parts) => parts.iter().try_fold(0, |all, part| Some(all | flags(part)?)),
-        Value::String(name) => facts::tcp_flag(name),
+        Value::Array(parts) => parts.iter().try_fold(0, |all, part| Some(all | bits(named, part)?)),
+        Value::String(name) => named(name),
         number => u8::try_from(number.as_u64()?).ok(),
     }
 }
 
-fn family_of(name: &str) -> Option<Family> {
+pub fn family_of(name: &str) -> Option<Family> {
     match name {
         "ip" | "ipv4" | "icmp" => Some(Family::V4),
         "ip6" | "ipv6" | "icmpv6" => Some(Family::V6),

@@ -2,17 +2,24 @@
 //! not know is reported, and never skipped.
 
 mod matching;
+mod statements;
+mod words;
 
+use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table, nat};
+use super::firewall::{Chain, Firewall, Origin, Place, Rule, Table};
 use crate::input::{File, Problem};
-use crate::policy::{Action, Limit, Period};
-use crate::ruleset::{self, Hook, INET, NatKind, Step};
+use crate::ruleset::{self, Hook, INET};
 use crate::traffic::Family;
 use matching::Matcher;
+use words::brief;
 
-const XT: &str = "an iptables extension, which nft's JSON leaves out (give iptables-save's output)";
+/// What changes a ruleset in ways that a listing never shows.
+const COMMANDS: [&str; 7] =
+    ["insert", "replace", "delete", "destroy", "rename", "create", "element"];
+const COMMANDED: &str = "this is a list of commands, and only those that add were followed; \
+    load it on a spare host, and give `nft -j list ruleset`";
 
 pub fn read(file: &File) -> Result<Firewall, Problem> {
     let document: Value = serde_json::from_str(file.text()).map_err(|error| {
@@ -27,6 +34,16 @@ pub fn read(file: &File) -> Result<Firewall, Problem> {
     let listing =
         Listing { file, items: items.iter().map(|item| item.get("add").unwrap_or(item)).collect() };
     let mut firewall = Firewall { families: Family::ALL.into(), ..Firewall::default() };
+    let flushes_late = listing
+        .items
+        .iter()
+        .skip_while(|it| it.get("rule").is_none())
+        .any(|it| it.get("flush").is_some());
+    if flushes_late || COMMANDS.iter().any(|kind| listing.all(kind).next().is_some()) {
+        firewall
+            .unread
+            .push((Place { file: Some(file.name().into()), ..Place::default() }, COMMANDED.into()));
+    }
     for table in listing.all("table") {
         let (family, name) = (text(&table["family"]), text(&table["name"]));
         let is_ours = family == "inet" && ruleset::Table::is_ours(INET, name);
@@ -67,11 +84,19 @@ impl<'a> Listing<'a> {
     fn table(&self, family: &str, name: &str, firewall: &mut Firewall) -> Result<(), Problem> {
         let own =
             |kind| self.all(kind).filter(|item| item["family"] == family && item["table"] == name);
-        let matcher = Matcher { sets: own("set").chain(own("map")).collect() };
+        let matcher = Matcher {
+            sets: own("set").chain(own("map")).collect(),
+            helpers: own("ct helper").collect(),
+        };
+        let mut rules: FxHashMap<&str, Vec<&Value>> = FxHashMap::default();
+        own("rule").for_each(|rule| rules.entry(text(&rule["chain"])).or_default().push(rule));
         let mut chains = Vec::new();
         for listed in own("chain") {
             let chain_name = text(&listed["name"]);
-            let place = self.place(listed, chain_name, None);
+            let (place, rules) = (
+                self.place(listed, chain_name, None),
+                rules.remove(chain_name).unwrap_or_default(),
+            );
             let hooks = ["prerouting", "input", "forward", "output", "postrouting"];
             let number = (Hook::PREROUTING..).zip(hooks).find(|(_, hook)| listed["hook"] == *hook);
             let mut chain = match number.filter(|_| ["ip", "ip6", "inet"].contains(&family)) {
@@ -82,17 +107,20 @@ impl<'a> Listing<'a> {
                 }
                 None if listed["hook"].is_null() => Chain::plain(chain_name),
                 None => {
-                    firewall.unread.push((place, super::kernel::BELOW_IP.into()));
+                    let may_filter = !rules.is_empty() || listed["policy"] == "drop";
+                    firewall
+                        .unread
+                        .extend(may_filter.then(|| (place, super::kernel::BELOW_IP.into())));
                     continue;
                 }
             };
-            for rule in own("rule").filter(|rule| rule["chain"] == chain_name) {
+            for rule in rules {
                 let origin = self.origin(rule);
                 let statements = rule["expr"]
                     .as_array()
                     .ok_or_else(|| origin.problem("the rule has no `expr`"))?;
                 let comment = rule["comment"].as_str().map(String::from);
-                chain.rules.extend(rules(
+                chain.rules.extend(statements::rules(
                     Rule { comment, ..Rule::new(origin) },
                     statements,
                     &matcher,
@@ -121,117 +149,6 @@ impl<'a> Listing<'a> {
         let statements = rule["expr"].as_array().into_iter().flatten();
         let shown = statements.filter(|statement| statement.get("counter").is_none());
         Origin { place, text: Some(Vec::from_iter(shown.map(brief)).join(" ")) }
-    }
-}
-
-/// One rule, or one for each verdict that it can give.
-fn rules(mut rule: Rule, statements: &[Value], matcher: &Matcher<'_>) -> Vec<Rule> {
-    let mut rules = Vec::new();
-    for statement in statements {
-        if let Some(step) = verdict(statement) {
-            rule.then = step;
-            break;
-        }
-        let (kind, body) = only_entry(statement).unwrap_or(("this statement", statement));
-        match kind {
-            "match" => matcher.require(&mut rule, body),
-            "counter" | "last" => {}
-            "log" => rule.logs = true,
-            "limit" => match limit(body).filter(|_| rule.limit.is_none()) {
-                Some(limit) => rule.limit = Some(limit),
-                None if body.is_object() => rule.require_excess("this limit", body["inv"] != true),
-                None => rule.require_unknown("a named limit"),
-            },
-            "meter" | "set" | "quota" | "ct count" => match counts_excess(statement) {
-                Some(over) => rule.require_excess(&format!("`{kind}`"), !over),
-                None if kind == "set" => rule.side_effect = Some("filling a set".into()),
-                None => rule.require_unknown(&format!("`{kind}`")),
-            },
-            "vmap" => match matcher.branches(&mut rule, body) {
-                Some(branches) => rules.extend(branches.into_iter().map(Rule::finished)),
-                None => rules.extend(rule.clone().with_any_verdict("this verdict map")),
-            },
-            "mangle" | "notrack" | "dup" | "flow" | "map" | "ct helper" | "ct timeout"
-            | "ct expectation" | "secmark" => {
-                rule.side_effect = Some(format!("`{}`", brief(statement)));
-                rule.stops_tracking |= kind == "notrack";
-            }
-            "xt" if body["type"] == "match" => rule.require_unknown(XT),
-            "xt" => {
-                rules.extend(rule.clone().with_any_verdict(XT));
-                rule.require_unknown(XT);
-            }
-            _ => rules.extend(rule.clone().with_any_verdict(&format!("what `{kind}` decides"))),
-        }
-    }
-    rules.push(rule.finished());
-    rules
-}
-
-fn verdict(statement: &Value) -> Option<Step> {
-    let (kind, body) = only_entry(statement)?;
-    Some(match kind {
-        "accept" => Step::Decide(Action::Allow),
-        "drop" => Step::Decide(Action::Deny),
-        "reject" => Step::Decide(Action::Reject),
-        "return" => Step::Return,
-        "continue" => Step::Continue,
-        "jump" => Step::Jump(body["target"].as_str()?.into()),
-        "goto" => Step::Goto(body["target"].as_str()?.into()),
-        "dnat" => nat(NatKind::Destination),
-        "redirect" => nat(NatKind::Redirect),
-        "snat" | "masquerade" => nat(NatKind::Source),
-        _ => return None,
-    })
-}
-
-fn limit(body: &Value) -> Option<Limit> {
-    let is_plain =
-        body["inv"] != true && body.get("rate_unit").is_none_or(|unit| unit == "packets");
-    let positive = |value: &Value| u32::try_from(value.as_u64()?).ok().filter(|number| *number > 0);
-    Some(Limit {
-        count: positive(&body["rate"]).filter(|_| is_plain)?,
-        period: Period::ALL.into_iter().find(|period| body["per"] == period.name())?,
-        burst: positive(&body["burst"]).unwrap_or(5),
-        per_source: false,
-    })
-}
-
-/// Whether the limit or count somewhere in `value` matches above its bound or below, if it has one.
-fn counts_excess(value: &Value) -> Option<bool> {
-    match value {
-        Value::Array(items) => items.iter().find_map(counts_excess),
-        Value::Object(entries) => entries.iter().find_map(|(key, body)| match key.as_str() {
-            "limit" | "quota" | "ct count" if body.is_object() => Some(body["inv"] == true),
-            _ => counts_excess(body),
-        }),
-        _ => None,
-    }
-}
-
-/// A statement, roughly as `nft` would print it.
-fn brief(value: &Value) -> String {
-    let each = |values: &mut dyn Iterator<Item = String>| {
-        Vec::from_iter(values.filter(|word| !word.is_empty())).join(" ")
-    };
-    match (value, only_entry(value)) {
-        (_, Some(("match", test))) => {
-            each(&mut ["left", "op", "right"].iter().map(|key| brief(&test[key])))
-        }
-        (_, Some(("payload", field))) if field["field"].is_string() => {
-            format!("{} {}", brief(&field["protocol"]), brief(&field["field"]))
-        }
-        (_, Some(("prefix", prefix))) => format!("{}/{}", brief(&prefix["addr"]), prefix["len"]),
-        (_, Some((kind, Value::Object(body)))) => {
-            each(&mut std::iter::once(kind.into()).chain(body.values().map(brief)))
-        }
-        (Value::Object(entries), _) => {
-            each(&mut entries.iter().flat_map(|(key, body)| [key.clone(), brief(body)]))
-        }
-        (Value::Array(items), _) => crate::text::listing(items.iter().map(brief)),
-        (Value::String(text), _) => text.clone(),
-        (Value::Null, _) => String::new(),
-        (other, _) => other.to_string(),
     }
 }
 

@@ -3,15 +3,16 @@
 use super::rulings::Rulings;
 use super::sync::{Goal, fail};
 use super::{
-    Attempt, Authority, Cause, Draft, FETCH_PROBE, Operation, Proposal, Request, Step, findings,
+    Attempt, Authority, Cause, Cut, Draft, FETCH_PROBE, Operation, Proposal, Request, Step,
+    findings,
 };
 use crate::layout::{self, Layout};
 use crate::plan::approval::{Grant, Ruling};
 use crate::plan::counting::Watching;
 use crate::plan::records::{Entry, Event, Occasion};
-use crate::plan::{Plan, Unattended, counting, gained, pins};
-use crate::ruleset::{Cache, POLICY_TABLE, Transaction, openings};
-use crate::traffic::{Direction, Traffic};
+use crate::plan::{Passing, Plan, Unattended, counting, gained, pins};
+use crate::ruleset::{Cache, POLICY_TABLE, Ruleset, Transaction, openings};
+use crate::traffic::{Direction, Field, Traffic};
 
 /// Commits `plan` and what is granted on top of it. If that fails, the pins and lost tables are still
 /// put right. Gives the plan that is carried out.
@@ -26,7 +27,7 @@ pub(super) fn apply(
     let occasion = occasion(draft, goal, chosen);
     let Some(failure) = final_failure(draft, [Attempt::Change, Attempt::BareChange]) else {
         let plan = granted.unwrap_or(plan);
-        let cut = connections_to_cut(&plan, rulings, &goal.cache);
+        let cut = connections_to_cut(&draft.tables.base, &plan, rulings, &goal.cache);
         if plan.staged.is_empty() {
             // No evidence will be gathered, and the commit has better use for the space.
             goal.cache = Cache::default();
@@ -219,9 +220,24 @@ fn final_failure<'a>(
     if first.cause == Cause::Refused { draft.observed.failure(bare) } else { Some(first) }
 }
 
-fn connections_to_cut(plan: &Plan, rulings: &Rulings<'_>, cache: &Cache) -> Option<Step> {
+fn connections_to_cut(
+    before: &Ruleset,
+    plan: &Plan,
+    rulings: &Rulings<'_>,
+    cache: &Cache,
+) -> Option<Step> {
     let closed = Some(rulings.cutting(&plan.granted)).filter(|it| !it.is_empty())?;
+    let [old, new] = [before, &plan.next].map(|it| Passing::remotely(it, cache));
+    // An open connection does not tell which translation it has had, only on which side.
+    let retargeted = old.translations.delivered(&Traffic::EVERYTHING);
+    let retargeted = (&retargeted - &new.translations.delivered(&Traffic::EVERYTHING))
+        .for_any(&[Field::NAT_TARGET]);
     // What closes only later, when a rule ends, is cut then.
-    let spared = &openings().at_present() - &cache.dropped_remotely(&plan.next);
-    Some(Step::CutConnections { closed, spared, pinned: pins::traffic(&plan.next, cache).surely() })
+    let spared = &(&openings().at_present() & &new.delivered()) - &retargeted;
+    Some(Step::CutConnections(Cut {
+        closed,
+        spared,
+        diverted: old.translations.diverted,
+        pinned: pins::traffic(&plan.next, cache).surely(),
+    }))
 }

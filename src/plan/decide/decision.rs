@@ -83,12 +83,7 @@ pub enum Step {
     Try(Attempt, Operation),
     /// Tells conntrack of open connections that it has not seen, so that a change does not cut them.
     TrackConnections,
-    /// Ends the open connections in `closed`, apart from those that may be `spared` or `pinned`.
-    CutConnections {
-        closed: Traffic,
-        spared: Traffic,
-        pinned: Traffic,
-    },
+    CutConnections(Cut),
     /// Takes note that an apply on probation has been undone.
     Undone,
     /// See [`State::offer_no_undo`].
@@ -97,6 +92,15 @@ pub enum Step {
     Monitor {
         needs_counters: bool,
     },
+}
+
+/// The open connections to end: those in `closed`, apart from any that may be `spared` or `pinned`.
+pub struct Cut {
+    pub closed: Traffic,
+    pub spared: Traffic,
+    pub pinned: Traffic,
+    /// What our NAT has been sending elsewhere. Such a connection also counts as it was dialled.
+    pub diverted: Traffic,
 }
 
 /// What an interrupted commit has left to record.

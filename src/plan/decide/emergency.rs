@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Attempt, Authority, Draft, Request, Review, Step, findings};
+use super::{Attempt, Authority, Cut, Draft, Request, Review, Step, findings};
 use crate::plan::records::{Event, Occasion};
 use crate::plan::{Emergency, Id, Order, gained, hand_edits, pins};
 use crate::policy::Action;
 use crate::render::{InWords, prose};
-use crate::ruleset::{Cache, POLICY_TABLE};
+use crate::ruleset::{Cache, POLICY_TABLE, diverted};
 use crate::text::listing;
 
 /// `allow` and `block`
@@ -55,13 +55,9 @@ pub(super) fn add(
     findings::record_sightings(draft, &draft.repairs()?, Some(&author));
     if action != Action::Allow {
         let pinned = pins::traffic(&rule.next, &Cache::default()).surely();
-        draft.steps.push(Step::CutConnections {
-            closed: rule.cuts(),
-            spared: rule.may_spare(),
-            pinned,
-        });
+        let (closed, spared, diverted) = (rule.cuts(), rule.may_spare(), diverted(&rule.next));
+        draft.steps.push(Step::CutConnections(Cut { closed, spared, pinned, diverted }));
     }
-
     let undo = revoke_command(draft, &items);
     draft.summary.review = Some(Review::Emergency { rule, matches, is_new: undo.is_some() }.into());
     draft.summary.hints.extend(undo.map(|command| format!("Undo it:  {command}")));

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Draft, Step};
+use super::{Cut, Draft, Step};
 use crate::plan::records::Event;
-use crate::plan::{Line, gained, pins};
-use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Ruleset, openings};
+use crate::plan::{Line, Passing, gained, pins};
+use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Ruleset, diverted, openings};
 use crate::text::listing;
 use crate::traffic::Traffic;
 
@@ -17,6 +16,7 @@ use crate::traffic::Traffic;
 pub(super) struct Ended {
     lines: Vec<Line>,
     allowed: Traffic,
+    diverted: Traffic,
 }
 
 impl Ended {
@@ -29,18 +29,20 @@ impl Ended {
         let (cache, mut allowed) = (Cache::of_the_moment(), Vec::new());
         if let Some(table) = before.table(POLICY_TABLE) {
             let evaluator = Evaluator::new(table, &cache);
-            for (chain, rule) in table.rules().filter(|(_, rule)| rule.has_ended(now)) {
-                let going = frame_direction(&chain.name).map(Traffic::going);
-                allowed.extend(going.map(|going| &evaluator.rule(rule).accept & &going));
-            }
+            let ended = table.rules().filter(|(_, rule)| rule.has_ended(now));
+            allowed.extend(ended.map(|(chain, rule)| evaluator.let_through_by(chain, rule)));
         }
-        Self { lines: gained(tables, &before), allowed: Traffic::union_of(allowed) }
+        Self {
+            lines: gained(tables, &before),
+            allowed: Traffic::union_of(allowed),
+            diverted: diverted(&before),
+        }
     }
 }
 
 /// Follows the write that takes the ended rules out of the kernel.
 pub(super) fn conclude(draft: &mut Draft<'_>) {
-    let Ended { lines, allowed } = std::mem::take(&mut draft.ended);
+    let Ended { lines, allowed, diverted } = std::mem::take(&mut draft.ended);
     if lines.is_empty() {
         return;
     }
@@ -53,10 +55,11 @@ pub(super) fn conclude(draft: &mut Draft<'_>) {
     draft.note(format!("Ended: {names}."));
     if !allowed.is_empty() {
         let (left, cache) = (&draft.tables.base, Cache::of_the_moment());
-        draft.steps.push(Step::CutConnections {
+        draft.steps.push(Step::CutConnections(Cut {
             closed: allowed,
-            spared: &openings() - &cache.dropped_remotely(left),
+            diverted,
+            spared: &openings() & &Passing::remotely(left, &cache).delivered(),
             pinned: pins::traffic(left, &cache).surely(),
-        });
+        }));
     }
 }

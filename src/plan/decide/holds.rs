@@ -72,6 +72,10 @@ pub(super) fn disable(draft: &mut Draft<'_>) -> Result<(), String> {
     if !draft.is_disabled() && !draft.tables.live.tables.is_empty() {
         draft.steps.push(Step::SaveSeen(draft.tables.layout.down(&draft.tables.base)));
     }
+    if draft.tables.base.rules().any(|(.., rule)| rule.translation().is_some()) {
+        let warning = "NAT goes with the tables: masquerading and forwarded ports stop until `fwagent resume`";
+        draft.summary.warnings.push(warning.into());
+    }
     let entry = draft.entry(Event::Disable, "removing both tables");
     let change = draft.propose(Ruleset::default(), Authority::Command, Occasion::Disable, entry);
     let hold = new(draft, HoldKind::Disabled, "both tables are removed");

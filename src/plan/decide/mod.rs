@@ -22,7 +22,9 @@ mod tests;
 use std::borrow::Cow;
 
 pub use commit::{Commit, Write, follow_names};
-pub use decision::{Attempt, Decision, Ending, Host, Operation, Recovered, Review, Step, Summary};
+pub use decision::{
+    Attempt, Cut, Decision, Ending, Host, Operation, Recovered, Review, Step, Summary,
+};
 pub use observed::{
     Cause, Failure, Fetch, Observed, Pending, Records, Runner, Settings, Shortfall, Snapshots,
     Wanted,

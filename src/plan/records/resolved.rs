@@ -40,6 +40,9 @@ struct Entry {
     /// As the source last stated it.
     keep: Option<Duration>,
     id: Option<u32>,
+    /// That of a network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prefix_len: Option<u8>,
     /// Why the last lookup gave nothing.
     failure: Option<String>,
     was_looked_up: bool,
@@ -54,6 +57,7 @@ pub enum Answer {
     Addresses(Vec<(Family, Vec<IpAddr>)>),
     /// `None` if there is no such user or group.
     Id(Option<u32>),
+    PrefixLen(u8),
     Failed(String),
 }
 
@@ -104,13 +108,14 @@ impl Resolved {
     /// Takes in what the kernel has in `set`. A crash or a damaged file then closes nothing.
     pub fn recall(&mut self, set: &Set, now: Timestamp) {
         let Some(subject) = set.subject() else { return };
-        let (is_name, entry) = (subject.is_name(), self.entries.entry(subject).or_default());
-        if is_name {
-            for address in set.addresses() {
+        let entry = self.entries.entry(subject.clone()).or_default();
+        match subject {
+            Resolvable::Name(_) => set.addresses().for_each(|address| {
                 entry.addresses.entry(address).or_insert(now);
-            }
-        } else if !entry.was_looked_up {
-            entry.id = set.id();
+            }),
+            Resolvable::Network(_) => entry.prefix_len = entry.prefix_len.or(set.prefix_len()),
+            _ if !entry.was_looked_up => entry.id = set.id(),
+            _ => {}
         }
     }
 
@@ -128,6 +133,7 @@ impl Resolved {
         match answer {
             Answer::Failed(why) => entry.failure = Some(why),
             Answer::Id(id) => entry.id = id,
+            Answer::PrefixLen(len) => entry.prefix_len = Some(len),
             Answer::Addresses(families) => {
                 let keep = entry.keep.unwrap_or(USUAL_KEEP);
                 let oldest = now.checked_sub(keep).unwrap_or(Timestamp::MIN);
@@ -152,6 +158,9 @@ impl Resolved {
     pub fn fill_set(&self, set: &mut Set) {
         match set.subject().and_then(|subject| self.entries.get_key_value(&subject)) {
             Some((Resolvable::Name(_), entry)) => set.resolve_to(entry.addresses.keys().copied()),
+            Some((Resolvable::Network(address), entry)) => {
+                set.resolve_to_network(*address, entry.prefix_len)
+            }
             Some((_, entry)) => set.resolve_to_id(entry.id),
             None => {}
         }
@@ -210,7 +219,7 @@ impl Resolved {
 
 impl Entry {
     fn is_empty(&self) -> bool {
-        self.addresses.is_empty() && self.id.is_none()
+        self.addresses.is_empty() && self.id.is_none() && self.prefix_len.is_none()
     }
 
     fn see(&mut self, addresses: &[IpAddr], now: Timestamp) -> bool {

@@ -120,6 +120,8 @@ fn endpoint(endpoint: &Endpoint, family: Family, source: Source) -> Vec<Vec<Expr
         .iter()
         .map(|set| condition::lookup(source, SetRef::Named(set_name(set, family))));
     let names = endpoint.names.iter().map(|name| resolved::name_set(name, family));
+    let networks = endpoint.networks.iter().filter(|it| Family::split(**it).0 == family);
+    let names = names.chain(networks.copied().map(resolved::network_set));
     let names = names.map(|set| condition::lookup(source, SetRef::Named(set)));
     listed.into_iter().chain(sets).chain(names).collect()
 }

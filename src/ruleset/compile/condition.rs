@@ -233,6 +233,15 @@ pub fn is_local(address_type: Source) -> Vec<Expr> {
     equals(address_type, &(AddressType::Local as u32).to_ne_bytes())
 }
 
+pub fn is_remote(address_type: Source) -> Vec<Expr> {
+    differs(address_type, &(AddressType::Local as u32).to_ne_bytes())
+}
+
+/// Whether a packet that leaves has come in by some interface, or else is this host's own.
+pub fn has_arrived(is_set: bool) -> Vec<Expr> {
+    if is_set { differs(Source::IN_INDEX, &[0; 4]) } else { equals(Source::IN_INDEX, &[0; 4]) }
+}
+
 /// Whether a packet is a fragment other than the first, and so has no ports.
 pub fn is_later_fragment(family: Family) -> Vec<Expr> {
     let (offset, mask) = match family {

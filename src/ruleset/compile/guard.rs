@@ -10,8 +10,6 @@ pub const SUPPORT_COMMENT: &str = "needed by the pins";
 
 /// A pin's rule for `direction`, as it has to be written at `hook`. `None` if it cannot match there.
 pub fn for_pin(pin: &Rule, hook: &Hook, direction: Direction) -> Option<Rule> {
-    let loads =
-        |expr: &Expr, wanted| matches!(expr, Expr::Load { source, .. } if *source == wanted);
     if hook.is_before_conntrack() && pin.exprs().iter().any(|expr| loads(expr, Source::CT_STATUS)) {
         return None;
     }
@@ -22,11 +20,20 @@ pub fn for_pin(pin: &Rule, hook: &Hook, direction: Direction) -> Option<Rule> {
         _ => Vec::new(),
     };
     let mut exprs = [&of_this_host, pin.exprs()].concat();
+    before_routing(&mut exprs, hook);
+    Some(Rule::new(exprs, pin.userdata().into()))
+}
+
+/// Takes out the test of where a packet leaves, if `hook` cannot tell that yet.
+pub(super) fn before_routing(exprs: &mut Vec<Expr>, hook: &Hook) {
     let out_interface = exprs.iter().position(|expr| loads(expr, Source::OUT_INTERFACE));
     if let Some(at) = out_interface.filter(|_| hook.is_before_routing()) {
         exprs.drain(at..exprs.len().min(at + 2));
     }
-    Some(Rule::new(exprs, pin.userdata().into()))
+}
+
+fn loads(expr: &Expr, wanted: Source) -> bool {
+    matches!(expr, Expr::Load { source, .. } if *source == wanted)
 }
 
 /// What a pinned connection needs besides its own packets, each with its conntrack state at `hook`.

@@ -8,6 +8,8 @@ mod frame;
 pub mod guard;
 mod helpers;
 pub mod names;
+mod nat;
+mod nat_guard;
 pub mod order;
 mod pin;
 mod rule;
@@ -22,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 pub use emergency::rules as emergency_rules;
 pub use frame::share_of;
+pub use nat_guard::spare_pins;
 
 use super::{
     Chain, Digest, Expr, Name, Owner, POLICY_TABLE, PROTECTED_TABLE, Role, Rule, Ruleset, Set,
@@ -85,7 +88,11 @@ pub fn compile_alone(
 }
 
 fn units(rule: &crate::policy::Rule, outbound: Action) -> impl Iterator<Item = Draft> {
-    std::iter::once(rule::compile(rule, outbound)).chain(helpers::compile(rule))
+    let drafts = match &rule.nat {
+        Some(action) => [Some(nat::compile(rule, action)), None],
+        None => [Some(rule::compile(rule, outbound)), helpers::compile(rule)],
+    };
+    drafts.into_iter().flatten()
 }
 
 pub fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
@@ -197,6 +204,7 @@ impl TableBuilder {
         for chain in &mut self.table.chains {
             chain.rules.sort_by_key(Rule::slot);
         }
+        spare_pins(&mut self.table);
         self.table.supply();
         order::put_limits_last(&mut self.table);
         self.table

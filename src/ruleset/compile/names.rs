@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use crate::policy::{Action, SetName};
-use crate::ruleset::{Chain, Hash, Hook, Set};
+use crate::policy::{Action, NatKind, SetName};
+use crate::ruleset::{Chain, Hash, Hook, Rule, Set};
 use crate::traffic::{Direction, Family};
 
 /// The sections of a base chain. Rules stand in the order of these numbers, which are stored with them.
@@ -31,6 +31,13 @@ pub const STAGED_COMMENT: &str = "count only, for a staged change";
 pub const RECORDER_PREFIX: &str = "_flows_";
 pub const STAGED_PREFIX: &str = "_trial_";
 
+/// Starts the name of the chain that each entry of `nat` has to itself.
+pub const NAT_PREFIX: &str = "_nat_";
+const DESTINATION_NAT: &str = "nat_destination";
+const SOURCE_NAT: &str = "nat_source";
+/// The masquerading of a hairpin yields to every entry that gives its packets a sender.
+pub const HAIRPIN_SLOT: u32 = 1;
+
 pub fn base_chain(direction: Direction) -> Chain {
     let (number, direction) = match direction {
         Direction::Inbound => (Hook::INPUT, direction),
@@ -54,6 +61,33 @@ pub fn rule_chain(direction: Direction, action: Action) -> Chain {
 pub fn helper_chain(direction: Direction) -> Chain {
     let hook = base_chain(direction).hook.map(|hook| Hook { priority: 1, ..hook });
     Chain { hook, ..plain_chain(format!("helpers_{}", stem(direction.route()))) }
+}
+
+/// The base chain for NAT of this `kind`. It runs behind those of other programs, since the planner
+/// cannot see what it would take from them.
+pub fn nat_chain(kind: NatKind) -> Chain {
+    let (name, number, priority) = match kind.rewrites_destination() {
+        true => (DESTINATION_NAT, Hook::PREROUTING, -50),
+        false => (SOURCE_NAT, Hook::POSTROUTING, 150),
+    };
+    let hook = Hook { kind: "nat".into(), ..Hook::filter(number, priority) };
+    Chain { hook: Some(hook), ..plain_chain(name.into()) }
+}
+
+/// Whether it is one of the two that [`nat_chain`] gives.
+pub fn is_nat_chain(chain: &Chain) -> bool {
+    let is_named_so = [DESTINATION_NAT, SOURCE_NAT].contains(&&*chain.name);
+    is_named_so && chain.ours && chain.hook.as_ref().is_some_and(Hook::is_nat)
+}
+
+/// Whether the agent compiles NAT into a chain with this name.
+pub fn is_for_nat(chain: &str) -> bool {
+    [DESTINATION_NAT, SOURCE_NAT].contains(&chain) || chain.starts_with(NAT_PREFIX)
+}
+
+/// Whether `rule` masquerades the clients of a hairpin.
+pub fn is_hairpin(chain: &Chain, rule: &Rule) -> bool {
+    chain.name == SOURCE_NAT && rule.slot() == Some(HAIRPIN_SLOT)
 }
 
 /// The protected table's chain that sees packets before every other table does.
@@ -126,12 +160,19 @@ pub fn part_name(whole: &Set, first: u128) -> String {
 /// For the set `listed_v4-192.0.2.0`, the name `listed_v4` and that address.
 pub fn parse_part_name(part: &Set) -> Option<(&str, u128)> {
     let (whole, text) = part.name.rsplit_once('-')?;
-    let address: IpAddr = text.parse().or_else(|_| text.replace('.', ":").parse()).ok()?;
-    let (family, first) = Family::split(address);
-    (family == part.family() && dotted(family, first) == text).then_some((whole, first))
+    let (family, first) = Family::split(undotted(text)?);
+    (family == part.family()).then_some((whole, first))
 }
 
-fn dotted(family: Family, address: u128) -> String {
+/// The inverse of [`dotted`].
+pub fn undotted(text: &str) -> Option<IpAddr> {
+    let address = text.parse().or_else(|_| text.replace('.', ":").parse()).ok()?;
+    let (family, number) = Family::split(address);
+    (dotted(family, number) == text).then_some(address)
+}
+
+/// An address as it can stand in a name.
+pub fn dotted(family: Family, address: u128) -> String {
     match family {
         Family::V4 => family.address(address).to_string(),
         Family::V6 => Ipv6Addr::from_bits(address).segments().map(|s| format!("{s:x}")).join("."),

@@ -27,6 +27,8 @@ pub enum Post {
     Invalid,
     /// Those over a limit that is staged.
     Excess,
+    /// Like `Sieve`, but those that our NAT is about to send elsewhere, as they were dialled.
+    Diverted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +82,7 @@ pub struct Note {
 
 impl Tally {
     pub fn all() -> impl Iterator<Item = Self> {
-        let posts = [Post::Default, Post::Sieve, Post::Invalid, Post::Excess];
+        let posts = [Post::Default, Post::Sieve, Post::Invalid, Post::Excess, Post::Diverted];
         Direction::NAMED
             .into_iter()
             .flat_map(move |direction| posts.map(|post| Self { direction, post }))
@@ -93,6 +95,7 @@ impl Tally {
             Post::Sieve => "sieved",
             Post::Invalid => "invalid",
             Post::Excess => "excess",
+            Post::Diverted => "diverted",
         };
         format!("{RECORDER_PREFIX}{}_{post}", self.direction)
     }

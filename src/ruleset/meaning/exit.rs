@@ -2,15 +2,15 @@
 
 use super::walk::{BaseChain, Chains, Visit, Walker};
 use super::{Evaluator, Step};
-use crate::policy::Action;
-use crate::ruleset::{Chain, Expr, Rule, Translation};
+use crate::policy::{Action, Translation};
+use crate::ruleset::{Chain, Expr, Rule};
 use crate::traffic::Traffic;
 
 /// Where some of the packets leave a base chain.
 #[derive(Clone)]
 pub struct Exit {
     pub traffic: Traffic,
-    /// `None` if the rule changes the destination or a header, so that what follows cannot be told.
+    /// `None` if the rule changes a header other than by NAT, so that what follows cannot be told.
     pub action: Option<Action>,
     /// The NAT by which they leave.
     pub translation: Option<Translation>,
@@ -32,9 +32,9 @@ impl Exit {
         self.translation.is_some()
     }
 
-    /// Whether the packets leave by DNAT, for another host or a container.
-    pub fn is_published(&self) -> bool {
-        self.translation.as_ref().is_some_and(|translation| translation.kind.diverts())
+    /// The DNAT or the redirect by which they leave.
+    pub fn diversion(&self) -> Option<Translation> {
+        self.translation.filter(|translation| translation.kind.rewrites_destination())
     }
 }
 
@@ -70,9 +70,8 @@ impl Walkable<'_, '_> {
 
     fn exit(&self, visit: Visit<'_, '_, Rule>) -> Option<Exit> {
         let action = visit.step.action().filter(|_| !visit.taken.is_empty())?;
-        let translation = visit.step.translation().cloned();
-        let is_changed = visit.rule.is_some_and(|rule| self.ends_walk(rule))
-            || translation.as_ref().is_some_and(|nat| nat.kind.rewrites_destination());
+        let translation = visit.step.translation().copied();
+        let is_changed = visit.rule.is_some_and(|rule| self.ends_walk(rule));
         Some(Exit {
             traffic: visit.taken.clone(),
             action: (!is_changed).then_some(action),
@@ -94,7 +93,7 @@ impl<'r, 'e: 'r> Chains<'r> for Walkable<'e, '_> {
         if !self.ends_walk(rule) {
             return self.evaluator.branches(rule);
         }
-        let step = rule.translation().cloned().map_or(Step::Decide(Action::Allow), Step::Translate);
+        let step = rule.translation().copied().map_or(Step::Decide(Action::Allow), Step::Translate);
         vec![(self.evaluator.matching(rule), step)]
     }
 

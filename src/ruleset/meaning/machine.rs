@@ -5,10 +5,10 @@ use super::{Evaluator, Step};
 use crate::policy::Action;
 use crate::ruleset::wire::{self, Attrs, abi};
 use crate::ruleset::{
-    AddressType, Comparison, Expr, Register, Rule, Set, SetRef, Source, VERDICT_REGISTER, Verdict,
-    number,
+    AddressType, Comparison, Element, Expr, Register, Rule, Set, SetRef, Source, VERDICT_REGISTER,
+    Verdict, number,
 };
-use crate::traffic::{Byte, Family, Field, Span, State, Traffic, largest};
+use crate::traffic::{Byte, Direction, Family, Field, Span, State, Traffic, largest};
 
 /// Expressions that never end a rule early and never decide a packet's fate.
 const HARMLESS: &[&str] = &["log", "last", "notrack", "dup", "meta", "ct", "flow_offload"];
@@ -84,6 +84,7 @@ impl<'a, 't> Machine<'a, 't> {
 
     /// Gives the step that the rule takes, if `expr` ends it.
     fn execute(&mut self, expr: &Expr) -> Option<Step> {
+        let is_for_import = self.evaluator.cache.is_for_import;
         match expr {
             Expr::Load { source, into } => {
                 let bytes = self.load(*source);
@@ -109,8 +110,14 @@ impl<'a, 't> Machine<'a, 't> {
             }
             Expr::Limit(_) => self.limit(expr, false),
             _ if expr.cap().is_some() && self.rule.is_compiled_here() => self.limit(expr, false),
-            _ if expr.loads_ipsec_route() && self.rule.is_compiled_here() => {
-                self.write(abi::OWN_REGISTER, Field::OUT_IPSEC.bytes().collect())
+            Expr::Other { attrs, .. }
+                if expr.loads_ipsec_route() && (self.rule.is_compiled_here() || is_for_import) =>
+            {
+                let into = Attrs(attrs).u32(abi::rt::INTO).unwrap_or_default();
+                self.write(into, Field::OUT_IPSEC.bytes().collect());
+            }
+            Expr::Other { name, attrs } if name == "byteorder" && is_for_import => {
+                self.swap_bytes(Attrs(attrs))
             }
             _ if expr.helper().is_some() => {}
             Expr::SetUpdate(update) => match &update.exprs[..] {
@@ -137,7 +144,7 @@ impl<'a, 't> Machine<'a, 't> {
             Expr::Verdict(verdict) => return Some(verdict.into()),
             Expr::Nat(nat) => {
                 self.require(&nat.family.map_or(Traffic::EVERYTHING, Traffic::of_family));
-                return Some(Step::Translate(nat.translation.clone()));
+                return Some(Step::Translate(nat.translation));
             }
             Expr::Other { name, attrs } => match expr.iptables_target() {
                 Some(Target::Reject) => return Some(Step::Decide(Action::Reject)),
@@ -165,6 +172,17 @@ impl<'a, 't> Machine<'a, 't> {
         }
         self.registers.clear();
         self.clobbered_at = self.position;
+    }
+
+    /// Turns numbers from the host's byte order to the network's, or back.
+    fn swap_bytes(&mut self, attrs: Attrs<'_>) {
+        use abi::byteorder::{FROM, INTO, LEN, SIZE};
+        let [from, into, len, size] = [FROM, INTO, LEN, SIZE].map(|it| attrs.u32(it).unwrap_or(1));
+        let mut bytes = self.read(from, len as usize);
+        if cfg!(target_endian = "little") {
+            bytes.chunks_mut(size.max(1) as usize).for_each(<[Byte]>::reverse);
+        }
+        self.write(into, bytes);
     }
 
     /// For an expression that may accept or drop a packet, or rewrite it for the rules that follow.
@@ -218,20 +236,21 @@ impl<'a, 't> Machine<'a, 't> {
         };
         let key = self.read(register, found.key_len as usize);
         let subject = found.subject();
-        let readable = (self.evaluator.cache.is_of_the_moment || !found.is_volatile())
-            && (subject.is_none() || self.rule.is_compiled_here())
-            && found.elements.iter().all(|element| element.span().is_some());
+        let is_steady = (self.evaluator.cache.is_of_the_moment || !found.is_volatile())
+            && (subject.is_none() || self.rule.is_compiled_here());
         if into == Some(VERDICT_REGISTER) {
-            self.verdict_map(found, readable.then_some(&key));
+            self.verdict_map(found, is_steady.then_some(&key));
             return Some(Step::Continue);
         }
-        let inside = match (readable, set) {
-            (false, _) => self.undecided(0),
-            (true, SetRef::Inline(_)) => self.reading(&key, &found.spans()),
-            (true, SetRef::Named(_)) => {
+        let inside = match set {
+            _ if !is_steady => self.undecided(0),
+            SetRef::Named(_) if found.elements.iter().all(|element| element.span().is_some()) => {
                 let resolved =
                     subject.map(|subject| self.evaluator.resolved(&subject, found, &key));
                 &self.evaluator.members(found, key) | &resolved.unwrap_or_default()
+            }
+            _ => {
+                self.among(found, &key, found.elements.iter()).unwrap_or_else(|| self.undecided(0))
             }
         };
         self.require(&if negated { !&inside } else { inside });
@@ -243,19 +262,23 @@ impl<'a, 't> Machine<'a, 't> {
 
     fn verdict_map(&mut self, map: &Set, key: Option<&Vec<Byte>>) {
         self.apply_comparisons();
-        let mut groups: Vec<(&[u8], Verdict, Vec<Span>)> = Vec::new();
+        let mut groups: Vec<(&[u8], Verdict, Vec<&Element>)> = Vec::new();
         for element in map.elements.iter() {
             let data = Attrs(element.attrs()).get(abi::element::DATA).unwrap_or_default();
             match groups.iter_mut().find(|(known, ..)| *known == data) {
-                Some((.., spans)) => spans.extend(element.span()),
+                Some((.., elements)) => elements.push(element),
                 None => groups.extend(
-                    wire::element_verdict(element)
-                        .map(|verdict| (data, verdict, Vec::from_iter(element.span()))),
+                    wire::element_verdict(element).map(|verdict| (data, verdict, vec![element])),
                 ),
             }
         }
-        for (index, (_, verdict, spans)) in groups.into_iter().enumerate() {
-            let chosen = key.map_or_else(|| self.undecided(index), |key| self.reading(key, &spans));
+        let chosen = |(.., elements): &(_, _, Vec<&Element>)| {
+            self.among(map, key?, elements.iter().copied())
+        };
+        let all: Option<Vec<_>> = groups.iter().map(chosen).collect();
+        for (index, (_, verdict, _)) in groups.into_iter().enumerate() {
+            let chosen =
+                all.as_ref().map_or_else(|| self.undecided(index), |all| all[index].clone());
             self.branches.push((&self.matching & &chosen, Step::from(&verdict)));
             self.matching = &self.matching - &chosen;
         }
@@ -290,6 +313,13 @@ impl<'a, 't> Machine<'a, 't> {
             Source::FAMILY => field(Field::FAMILY),
             Source::PROTOCOL => field(Field::PROTOCOL),
             Source::FROM_IPSEC if self.rule.is_compiled_here() => field(Field::IN_IPSEC),
+            // Our NAT tells directions apart by these. At one moment, a broadcast is known not to be local.
+            Source::TO_TYPE
+                if self.rule.is_for_our_nat() && !self.evaluator.cache.is_of_the_moment =>
+            {
+                direction_as(Direction::Inbound, AddressType::Local as u8)
+            }
+            Source::IN_INDEX if self.rule.is_for_our_nat() => direction_as(Direction::Outbound, 0),
             Source::Payload { base, offset, len } => (offset..offset.saturating_add(len.min(64)))
                 .filter_map(|offset| self.header_byte(base, offset))
                 .collect(),
@@ -316,6 +346,14 @@ impl<'a, 't> Machine<'a, 't> {
                 field(Field::HAS_ROUTE_BACK)
             }
             Source::Fib { .. } | Source::IN_INDEX | Source::OUT_INDEX => shared_bytes(source),
+            Source::ETHER_TYPE | Source::PACKET_TYPE | Source::FROM_IPSEC
+                if self.evaluator.cache.is_for_import =>
+            {
+                shared_bytes(source)
+            }
+            Source::USER | Source::GROUP if self.evaluator.cache.is_for_import => {
+                shared_bytes(source)
+            }
             Source::Meta(_) => self.unknown(16),
         }
     }
@@ -326,6 +364,9 @@ impl<'a, 't> Machine<'a, 't> {
             (Source::TRANSPORT, _, 2..4) => (Field::PORT, 2),
             (Source::TRANSPORT, _, 13) => (Field::TCP_FLAGS, 13),
             (Source::NETWORK, Some(Family::V4), 9) => (Field::PROTOCOL, 9),
+            (Source::NETWORK, Some(Family::V6), 6) if self.evaluator.cache.is_for_import => {
+                (Field::PROTOCOL, 6)
+            }
             (Source::NETWORK, Some(Family::V4), 12..16) => (Field::from(Family::V4), 12),
             (Source::NETWORK, Some(Family::V4), 16..20) => (Field::to(Family::V4), 16),
             (Source::NETWORK, Some(Family::V6), 8..24) => (Field::from(Family::V6), 8),
@@ -360,6 +401,26 @@ impl<'a, 't> Machine<'a, 't> {
         if bytes.len() <= 16 { Traffic::reading(bytes, spans) } else { self.undecided(0) }
     }
 
+    /// The packets whose `key` is that of one of `elements`, if each can be read.
+    fn among<'e>(
+        &self,
+        set: &Set,
+        key: &[Byte],
+        elements: impl IntoIterator<Item = &'e Element>,
+    ) -> Option<Traffic> {
+        let elements = Vec::from_iter(elements);
+        if let Some(spans) = elements.iter().map(|it| it.span()).collect::<Option<Vec<_>>>() {
+            return Some(self.reading(key, &spans));
+        }
+        let joined = |element: &&Element| {
+            let parts = set.joined_key(element).filter(|_| self.evaluator.cache.is_for_import)?;
+            let each =
+                parts.into_iter().map(|(at, span)| Some(self.reading(key.get(at)?, &[span])));
+            each.collect::<Option<Vec<_>>>().map(Traffic::all_of)
+        };
+        elements.iter().map(joined).collect::<Option<Vec<_>>>().map(Traffic::union_of)
+    }
+
     /// Bytes that only this expression sees, since another rule may change them.
     fn unknown(&self, len: usize) -> Vec<Byte> {
         (0..len)
@@ -380,18 +441,23 @@ impl<'a, 't> Machine<'a, 't> {
 
 /// Bytes that have no name in [`Field`], but are the same for every rule that reads them.
 pub(super) fn shared_bytes(source: Source) -> Vec<Byte> {
-    let field = match source {
+    shared_field(source).bytes().collect()
+}
+
+pub fn shared_field(source: Source) -> Field {
+    match source {
         Source::DIALLED_PORT => Field::DIALLED_PORT,
         Source::DIALLED_TO_V4 => Field::dialled(Family::V4),
         Source::DIALLED_TO_V6 => Field::dialled(Family::V6),
         Source::CT_DIRECTION | Source::Conntrack { key: 7 | 10, .. } => Field::unnamed(source),
+        Source::PACKET_TYPE | Source::FROM_IPSEC => Field::unnamed(source),
+        Source::ETHER_TYPE => Field::unnamed_run(source, 2),
         Source::Conntrack { key: 11 | 12, .. } => Field::unnamed_run(source, 2),
         Source::Conntrack { key: 8 | 9 | 21 | 22, .. } | Source::Fib { result: 2, .. } => {
             Field::unnamed_run(source, 16)
         }
         _ => Field::unnamed_run(source, 4),
-    };
-    field.bytes().collect()
+    }
 }
 
 impl Source {
@@ -404,6 +470,13 @@ impl Source {
     pub fn is_type(self, kind: AddressType) -> Traffic {
         self.is(kind as u32)
     }
+}
+
+/// A 32-bit number that is `value` for just the packets of `direction`.
+fn direction_as(direction: Direction, value: u8) -> Vec<Byte> {
+    let bytes =
+        low_byte(Field::DIRECTION, || Byte::constant(0)).into_iter().zip(1u32.to_ne_bytes());
+    bytes.map(|(byte, is_low)| byte.masked(0xff, is_low * (direction as u8 ^ value))).collect()
 }
 
 /// A 32-bit number in the host's byte order, of which `field` is the low byte.

@@ -9,6 +9,7 @@ mod machine;
 mod ordinary;
 mod outcome;
 mod trace;
+mod translations;
 mod walk;
 pub mod xt;
 
@@ -20,14 +21,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Table};
+use super::names::frame_direction;
+use super::{AddressType, Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Source, Table};
 use crate::policy::{Account, Resolvable};
 use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic};
 pub use exit::Exit;
 use machine::Machine;
-pub use ordinary::{first_packet, opening, openings, ordinary, unremarkable};
+pub use machine::shared_field;
+pub use ordinary::{
+    first_packet, opening, openings, ordinary, sendable, sendable_by_header, unremarkable,
+};
 pub use outcome::{Outcome, Step};
-pub use trace::{Stop, Trace};
+pub use trace::{Route, Routes, Stop, Trace};
+pub use translations::{Translations, diverted};
 use walk::CallStack;
 pub use walk::{BaseChain, Chains, Visit, Walker};
 
@@ -40,6 +46,9 @@ type Members = (Arc<Vec<Element>>, Traffic);
 pub struct Cache {
     /// Whether the time, and the sets that packets or the DNS change, are taken to stay as they are.
     is_of_the_moment: bool,
+    /// Whether more of what other programs' rules test is worked out, and IPv6's next header is
+    /// taken for the protocol. That fails behind an extension header, so no promise rests on it.
+    is_for_import: bool,
     /// By name, the units that stand in for many rules. Each matches only within this traffic.
     stand_ins: FxHashMap<String, Traffic>,
     /// The outcomes of rules that name no set or chain, and so mean the same in every table.
@@ -72,6 +81,10 @@ impl Cache {
     /// For questions about this moment, as opposed to promises about the future.
     pub fn of_the_moment() -> Self {
         Self { is_of_the_moment: true, ..Self::default() }
+    }
+
+    pub fn for_import() -> Self {
+        Self { is_for_import: true, ..Self::default() }
     }
 
     pub fn with_stand_ins(stand_ins: impl IntoIterator<Item = (String, Traffic)>) -> Self {
@@ -151,11 +164,32 @@ impl<'t> Evaluator<'t> {
         &passing & dropped
     }
 
-    /// The traffic that `chain` sends to another address by DNAT, if it is a base chain.
-    pub fn diverted_by(&self, chain: &Chain) -> Traffic {
-        match chain.hook.as_ref().is_some_and(Hook::is_nat) {
-            true => &self.chain(chain).diverted & &self.passing(chain),
-            false => Traffic::NOTHING,
+    /// What `chain` [translates](Outcome::translated), if it is a base chain.
+    pub fn translated_by(&self, chain: &Chain) -> Traffic {
+        let Some(hook) = chain.hook.as_ref().filter(|hook| hook.is_nat()) else {
+            return Traffic::NOTHING;
+        };
+        let translated = &self.chain(chain).translated & &self.passing(chain);
+        if !hook.is_before_routing() {
+            return translated;
+        }
+        // Whether an address is this host's own says no more than the direction does.
+        let ways =
+            [(Direction::Inbound, AddressType::Local), (Direction::Forward, AddressType::Unicast)];
+        let real = ways.map(|(way, kind)| &Traffic::going(way) & &Source::TO_TYPE.is_type(kind));
+        (&translated & &Traffic::union_of(real)).for_any(&[shared_field(Source::TO_TYPE)])
+    }
+
+    /// The same for `rule` as the only one of `chain`.
+    pub fn translated_alone(&self, chain: &Chain, rule: &Rule) -> Traffic {
+        self.translated_by(&Chain { rules: vec![rule.clone()], ..chain.emptied() })
+    }
+
+    /// The connections that `rule` allows or translates, if `chain` is where the source's rules stand.
+    pub fn let_through_by(&self, chain: &Chain, rule: &Rule) -> Traffic {
+        match frame_direction(&chain.name) {
+            Some(direction) => &self.rule(rule).accept & &Traffic::going(direction),
+            None => self.translated_alone(chain, rule),
         }
     }
 
@@ -255,17 +289,21 @@ impl<'t> Evaluator<'t> {
             let id = set.id().map(|id| field.labelled(id.into(), account.as_str()));
             field.is(id.unwrap_or_else(|| field.symbol(account.as_str())))
         };
-        let name = match subject {
-            Resolvable::User(user) => return owned_by(Field::USER, user),
-            Resolvable::Group(group) => return owned_by(Field::GROUP, group),
-            Resolvable::Name(name) => name,
-        };
         let is_sender = Field::from(set.family()).bytes().eq(key.iter().copied());
-        let field = if is_sender { Field::FROM_NAME } else { Field::TO_NAME };
-        let by_name = field.is(field.symbol(name.as_str()));
-        match self.cache.is_of_the_moment {
-            true => &by_name | &self.cache.members(&set.resolved, key.into()),
-            false => by_name,
+        let at_present =
+            self.cache.is_of_the_moment.then(|| self.cache.members(&set.resolved, key.into()));
+        let is = |field: Field| field.is(field.symbol(&subject.to_string()));
+        match subject {
+            Resolvable::User(user) => owned_by(Field::USER, user),
+            Resolvable::Group(group) => owned_by(Field::GROUP, group),
+            Resolvable::Name(_) => {
+                &is(if is_sender { Field::FROM_NAME } else { Field::TO_NAME })
+                    | &at_present.unwrap_or_default()
+            }
+            Resolvable::Network(_) => at_present.unwrap_or_else(|| match is_sender {
+                true => is(Field::FROM_NETWORK),
+                false => Traffic::undecided(subject),
+            }),
         }
     }
 

@@ -101,6 +101,7 @@ pub fn unremarkable(traffic: &Traffic) -> Traffic {
         Field::SOURCE_PORT.is(EPHEMERAL_PORTS.last - 7),
         Field::FROM_NAME.is(0u8),
         Field::TO_NAME.is(0u8),
+        Field::FROM_NETWORK.is(0u8),
         Field::USER.is(u32::MAX),
         Field::GROUP.is(u32::MAX),
         Field::IN_IPSEC.is(0u8),
@@ -109,4 +110,24 @@ pub fn unremarkable(traffic: &Traffic) -> Traffic {
     plain.iter().fold(traffic.clone(), |traffic, plain| {
         if traffic.overlaps(plain) { &traffic & plain } else { traffic }
     })
+}
+
+/// The packets that can exist. An interface's name ends at its first zero.
+pub fn sendable() -> Traffic {
+    let pairs = [Field::IN_INTERFACE, Field::OUT_INTERFACE].into_iter().flat_map(|field| {
+        (0..15).map(move |at| &field.byte(at).is(0u8) & &field.byte(at + 1).flag(true))
+    });
+    &sendable_by_header() - &Traffic::union_of(pairs)
+}
+
+/// The packets that can exist, by their headers. Nothing listens on port 0, and each family has its own ICMP.
+pub fn sendable_by_header() -> Traffic {
+    let protocol = |protocol: Protocol| Field::PROTOCOL.is(protocol.0);
+    let ported = (0..=u8::MAX).map(Protocol).filter(|protocol| protocol.has_ports());
+    let impossible = [
+        &Traffic::union_of(ported.map(protocol)) & &Field::PORT.is(0u8),
+        &protocol(Protocol::ICMP) & &Traffic::of_family(Family::V6),
+        &protocol(Protocol::ICMPV6) & &Traffic::of_family(Family::V4),
+    ];
+    !&Traffic::union_of(impossible)
 }

@@ -1,7 +1,7 @@
 //! What verdicts mean. Both the walker and the planner's summaries of chains are built from this.
 
-use crate::policy::Action;
-use crate::ruleset::{ChainRef, Translation, Verdict};
+use crate::policy::{Action, Translation};
+use crate::ruleset::{ChainRef, Verdict};
 use crate::traffic::{Traffic, fold_balanced};
 
 /// What a rule does with the packets that it matches.
@@ -24,8 +24,9 @@ pub struct Outcome {
     pub drop: Traffic,
     /// Leaves the chain undecided, by `return` or `goto`.
     pub leave: Traffic,
-    /// The part of `accept` that DNAT sends to another address.
-    pub diverted: Traffic,
+    /// What NAT translates unless it is dropped first, [marked](Translation::mark) with how. So an
+    /// entry of `nat` means the same whichever deny rules it asks.
+    pub translated: Traffic,
 }
 
 impl Step {
@@ -69,12 +70,12 @@ impl Outcome {
     /// What `step` does with `packets`. `called` is what the step's target, if any, does with them.
     pub(super) fn of_step(step: &Step, packets: Traffic, called: Self) -> Self {
         match step {
-            Step::Translate(translation) if translation.kind.diverts() => {
-                Self { accept: packets.clone(), diverted: packets, ..Self::default() }
-            }
-            Step::Decide(Action::Allow) | Step::Translate(_) => {
-                Self { accept: packets, ..Self::default() }
-            }
+            Step::Translate(translation) => Self {
+                translated: &packets & &translation.mark(),
+                accept: packets,
+                ..Self::default()
+            },
+            Step::Decide(Action::Allow) => Self { accept: packets, ..Self::default() },
             Step::Decide(Action::Deny | Action::Reject) => {
                 Self { drop: packets, ..Self::default() }
             }
@@ -95,7 +96,7 @@ impl Outcome {
             accept: &self.accept & traffic,
             drop: &self.drop & traffic,
             leave: &self.leave & traffic,
-            diverted: &self.diverted & traffic,
+            translated: &self.translated & traffic,
         }
     }
 
@@ -115,10 +116,7 @@ impl Outcome {
             accept: &self.accept | &(&(&next.accept - &self.drop) - &self.leave),
             drop: &self.drop | &(&(&next.drop - &self.accept) - &self.leave),
             leave: &self.leave | &self.undecided(&next.leave),
-            diverted: match next.diverted.is_empty() {
-                true => self.diverted,
-                false => &self.diverted | &self.passed_on(&next.diverted),
-            },
+            translated: &self.translated | &(&(&next.translated - &self.accept) - &self.leave),
         }
     }
 

@@ -1,7 +1,8 @@
 use super::*;
 use crate::policy::Action;
+use crate::policy::NatKind;
 use crate::ruleset::wire::{self, Writer, abi};
-use crate::ruleset::{ChainRef, Comparison, Expr, NatKind, Source, Verdict};
+use crate::ruleset::{ChainRef, Comparison, Expr, Source, Verdict};
 use crate::traffic::{Field, Packet, Protocol, State};
 
 const DROP: Expr = Expr::Verdict(Verdict::Drop);
@@ -41,7 +42,7 @@ fn dnat() -> [Expr; 2] {
         out.u32(abi::nat::TYPE, 1);
         out.u32(abi::nat::FAMILY, Family::V4 as u32);
         out.u32(abi::nat::FIRST_ADDRESS, 1);
-        out.u32(abi::nat::LAST_ADDRESS, 1);
+        out.u32(abi::nat::FIRST_ADDRESS + 1, 1);
     });
     [address, nat]
 }
@@ -64,7 +65,7 @@ fn table(chains: Vec<Chain>) -> Table {
 fn verdict(table: &Table, direction: Direction, port: u16) -> Option<Action> {
     let packet =
         Packet { port: Some(port), ipv6: Some(false), ..Packet::new(direction, Protocol::TCP) };
-    Trace::of_packet([table], &packet, &Cache::default()).verdict
+    Trace::of_packet([table], &packet, &Routes::default(), &Cache::default()).verdict
 }
 
 #[test]
@@ -73,8 +74,8 @@ fn nat_is_typed_and_keeps_the_fingerprint_of_its_raw_form() {
     let table = table(vec![plain("c", vec![raw.clone()])]);
     let typed = &table.chains[0].rules[0];
     let translation = typed.translation().unwrap();
-    assert_eq!(translation.kind, NatKind::Destination);
-    assert_eq!(*translation.to.as_ref().unwrap().address, [10, 0, 0, 2]);
+    assert_eq!(translation.kind, NatKind::Dnat);
+    assert_eq!(translation.address, Some([10, 0, 0, 2].into()));
     assert_eq!(typed.fingerprint(), raw.fingerprint());
 }
 
@@ -90,12 +91,14 @@ fn dnat_surely_diverts_its_own_family_and_lets_the_other_go_on() {
     let evaluator = Evaluator::new(&table, &cache);
     let web =
         |family| &(&Field::PORT.is(80u8) & &Traffic::of_family(family)) & &evaluator.passing(chain);
-    assert_eq!(evaluator.diverted_by(chain), web(Family::V4));
+    assert_eq!(evaluator.translated_by(chain).for_any_nat(), web(Family::V4));
     assert_eq!(evaluator.dropped_by(chain), web(Family::V6));
     let exits = evaluator.exits(chain, &Field::PORT.is(80u8));
     let exits =
-        Vec::from_iter(exits.iter().map(|exit| (exit.is_published(), exit.traffic.clone())));
-    assert_eq!(exits, [(true, web(Family::V4)), (false, web(Family::V6))]);
+        Vec::from_iter(exits.iter().map(|exit| (exit.diversion().is_some(), exit.traffic.clone())));
+    let remote =
+        |family| &web(family) - &Field::IN_INTERFACE.within(&[Span::interfaces(b"lo\0", true)]);
+    assert_eq!(exits, [(true, remote(Family::V4)), (false, remote(Family::V6))]);
 }
 
 #[test]

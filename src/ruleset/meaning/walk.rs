@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use super::{Outcome, Step};
 use crate::policy::Action;
 use crate::ruleset::Hook;
-use crate::traffic::{Direction, Family, Field, State, Traffic};
+use crate::traffic::{Direction, Family, Field, Span, State, Traffic};
 
 /// The kernel follows every call in a ruleset that it has loaded: nf_tables refuses deep nesting at
 /// load time, and legacy iptables has no limit. So this bound only protects our own stack.
@@ -94,7 +94,11 @@ impl Walker {
         visit: impl FnMut(Visit<'_, 'r, C::Rule>),
     ) -> Result<(), (&'r C::Rule, BadCall)> {
         let asks = &self.as_read(base.hook.admits(base.family));
-        let (packets, calls) = (packets & asks, &CallStack::default());
+        let (mut packets, calls) = (packets & asks, &CallStack::default());
+        if base.hook.is_nat() && base.hook.is_before_routing() {
+            // What comes over loopback has had its NAT as it left.
+            packets = &packets - &Field::IN_INTERFACE.within(&[Span::interfaces(b"lo\0", true)]);
+        }
         let mut walk = Walk { walker: self, chains, hook: base.hook, calls, visit };
         let taken = &walk.chain(base.name, base.rules, asks, &packets)?.undecided(&packets);
         let step = &Step::Decide(base.policy);
@@ -195,7 +199,7 @@ pub struct Turn {
 }
 
 impl Hook {
-    pub(super) const DNAT_PRIORITY: i32 = -100;
+    const DNAT_PRIORITY: i32 = -100;
     const SNAT_PRIORITY: i32 = 100;
 
     /// `None` if packets in `direction` do not pass this hook.
@@ -205,12 +209,18 @@ impl Hook {
     }
 
     /// The kernel runs all NAT chains from one fixed place. Their own priorities only order them there.
-    pub(super) fn runs_at(&self) -> i32 {
+    fn runs_at(&self) -> i32 {
         match self.number {
             _ if !self.is_nat() => self.priority,
             Self::PREROUTING | Self::OUTPUT => Self::DNAT_PRIORITY,
             _ => Self::SNAT_PRIORITY,
         }
+    }
+
+    /// Whether it comes before DNAT, or is a chain for that.
+    pub fn sees_as_dialled(&self) -> bool {
+        let is_first = [Self::PREROUTING, Self::OUTPUT].contains(&self.number);
+        self.number == Self::INGRESS || (is_first && self.runs_at() <= Self::DNAT_PRIORITY)
     }
 
     /// Which of the packets that pass this hook are handed to its chain, in a table of `family`.
@@ -219,6 +229,11 @@ impl Hook {
         if !self.devices.is_empty() {
             packets = &packets & &Traffic::undecided(&self.devices);
         }
-        if self.is_nat() { packets.new_connections() } else { packets }
+        match (self.is_nat(), self.number) {
+            // The first DNAT is the only one.
+            (true, Self::PREROUTING) => &packets.new_connections() - &Traffic::after_dnat(),
+            (true, _) => packets.new_connections(),
+            (false, _) => packets,
+        }
     }
 }

@@ -36,7 +36,7 @@ numbers! {
     elements { SET = 2, LIST = 3, SET_ID = 4 }
     element {
         KEY = 1, DATA = 2, FLAGS = 3, EXPIRATION = 5, USERDATA = 6, EXPRESSION = 7, PAD = 8,
-        OBJECT = 9, EXPRESSIONS = 11
+        OBJECT = 9, KEY_END = 10, EXPRESSIONS = 11
     }
     object { NAME = 2, TYPE = 3, DATA = 4, USERDATA = 8 }
     flowtable { NAME = 2, HOOK = 3, FLAGS = 7 }
@@ -70,7 +70,9 @@ numbers! {
     osf { FLAGS = 3 }
     quota { FLAGS = 2, CONSUMED = 4 }
     offload { FLOWTABLE = 1 }
-    nat { TYPE = 1, FAMILY = 2, FIRST_ADDRESS = 3, LAST_ADDRESS = 4, FIRST_PORT = 5, LAST_PORT = 6 }
+    nat { TYPE = 1, FAMILY = 2, FIRST_ADDRESS = 3, FIRST_PORT = 5, FLAGS = 7 }
+    masq { FLAGS = 1, FIRST_PORT = 2 }
+    redir { FIRST_PORT = 1, FLAGS = 3 }
     xt { NAME = 1, REVISION = 2, INFO = 3 }
     // Only in stored rulesets, to say what is ours.
     stored { UNIT_MESSAGE = 0xaff, OURS = 0x3f00, UNIT = 0x3f01, SLOT = 0x3f02 }
@@ -82,6 +84,9 @@ pub const DYNSET_HAS_EXPRESSIONS: u32 = 0x2;
 pub const QUOTA_IS_DEPLETED: u32 = 0x2;
 pub const LOG_LEVEL_DEFAULT: u32 = 4;
 pub const SOURCE_NAT: u32 = 0;
+pub const DESTINATION_NAT: u32 = 1;
+pub const NAT_HAS_ADDRESS: u32 = 0x1;
+pub const NAT_HAS_PORT: u32 = 0x2;
 /// The last of the four wide registers, which `nft` leaves alone unless a key is over 48 bytes long.
 pub const OWN_REGISTER: u32 = 4;
 pub const ROUTE_IS_IPSEC: u32 = 4;

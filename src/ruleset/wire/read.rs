@@ -10,7 +10,7 @@ use crate::ruleset::{
     Chain, ChainRef, Element, Expr, Hook, Object, ObjectKind, Owner, Raw, Rule, Ruleset, Set,
     SetRef, Table, Unit, Verdict, number,
 };
-use crate::traffic::{Span, largest};
+use crate::traffic::{Family, Span, largest};
 
 /// Collects messages in any order in which a thing comes before its contents.
 #[derive(Default)]
@@ -105,7 +105,10 @@ impl Draft {
                 let unit =
                     attrs.u32(stored::UNIT).and_then(|index| units.get(index as usize)?.clone());
                 let chain = attrs.text(rule::CHAIN)?;
-                let mut exprs = read_expr::exprs(attrs.nested(rule::EXPRESSIONS));
+                let mut exprs = read_expr::exprs(
+                    attrs.nested(rule::EXPRESSIONS),
+                    Family::numbered(self.table.family),
+                );
                 read_expr::restore_compiled(&mut exprs, &chain);
                 self.chains.get(&chain)?.rules.push(RuleDraft {
                     exprs,

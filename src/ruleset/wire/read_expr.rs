@@ -2,25 +2,28 @@
 
 use super::abi::{self, *};
 use super::{Attrs, Writer, read_nat};
-use crate::ruleset::names::STAGED_PREFIX;
+use crate::ruleset::names::{STAGED_PREFIX, is_for_nat};
+use crate::ruleset::nat::{in_usual_form, operand};
 use crate::ruleset::{
     ChainRef, Comparison, Expr, RateLimit, Raw, SetRef, SetUpdate, Source, Verdict,
 };
+use crate::traffic::Family;
 
 /// Reads a list of expressions. Sets and chains are all by name, even anonymous ones.
-pub fn exprs(list: Attrs<'_>) -> Vec<Expr> {
+/// `family` is that of their table, if it has only one.
+pub fn exprs(list: Attrs<'_>, family: Option<Family>) -> Vec<Expr> {
     let mut exprs = Vec::new();
     for (_, item) in list {
-        exprs.push(expr(Attrs(item), &exprs));
+        exprs.push(expr(Attrs(item), &exprs, family));
     }
     exprs
 }
 
-fn expr(item: Attrs<'_>, before: &[Expr]) -> Expr {
+fn expr(item: Attrs<'_>, before: &[Expr], family: Option<Family>) -> Expr {
     let (name, attrs) = (item.get(expr::NAME).unwrap_or_default(), item.nested(expr::DATA));
     understood(name.strip_suffix(&[0]).unwrap_or(name), attrs).unwrap_or_else(|| {
         let name = super::text(name);
-        match read_nat::read(&name, attrs, before) {
+        match read_nat::read(&name, attrs, before, family) {
             Some(nat) => Expr::Nat(Box::new(nat)),
             None => Expr::Other { attrs: replayable(&name, attrs), name },
         }
@@ -83,8 +86,8 @@ fn understood(name: &[u8], attrs: Attrs<'_>) -> Option<Expr> {
             key: attrs.u32(dynset::KEY)?,
             negated: attrs.u32(dynset::FLAGS).unwrap_or(0) & 1 != 0,
             exprs: match attrs.get(dynset::EXPRESSION) {
-                Some(single) => vec![expr(Attrs(single), &[])],
-                None => exprs(attrs.nested(dynset::EXPRESSIONS)),
+                Some(single) => vec![expr(Attrs(single), &[], None)],
+                None => exprs(attrs.nested(dynset::EXPRESSIONS), None),
             },
             // The kernel lists a time-out of 0, but refuses one for a set without time-outs.
             attrs: attrs.keeping(|kind, value| {
@@ -145,6 +148,9 @@ pub fn restore_compiled(exprs: &mut [Expr], chain: &str) {
         if let Expr::SetUpdate(update) = expr {
             restore_compiled(&mut update.exprs, chain);
         }
+        if is_for_nat(chain) {
+            restore_nat(expr);
+        }
         let Expr::Other { name, attrs } = expr else { continue };
         let listed = Attrs(attrs);
         let is_ours = |kind| listed.u32(kind) == Some(OWN_REGISTER);
@@ -161,6 +167,23 @@ pub fn restore_compiled(exprs: &mut [Expr], chain: &str) {
                 order.iter().for_each(|kind| out.u32(*kind, listed.u32(*kind).unwrap_or(0)));
             });
         }
+    }
+}
+
+fn restore_nat(expr: &mut Expr) {
+    match expr {
+        Expr::Nat(statement) if statement.name != "target" => {
+            let values =
+                (1..=nat::FLAGS).map(|kind| Attrs(&statement.attrs).u32(kind).unwrap_or(0));
+            statement.attrs = in_usual_form(&statement.name, values.collect());
+        }
+        Expr::Other { name, attrs } if name == "immediate" => {
+            let value = Attrs(attrs).nested(immediate::DATA).get(data::VALUE);
+            if let Some((register, value)) = Attrs(attrs).u32(immediate::INTO).zip(value) {
+                *attrs = operand(register, value);
+            }
+        }
+        _ => {}
     }
 }
 

@@ -9,6 +9,7 @@
 //!
 //! A failing test prints every command it ran, with the output.
 
+mod arrivals;
 mod churn;
 mod clock;
 mod daemon;
@@ -32,12 +33,15 @@ mod steps;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+pub use arrivals::{Arrival, Arrivals};
 pub use daemon::{Alerts, Daemon};
 pub use disk::SmallDisk;
 pub use dns::{API, Zone, dns_reply, pooled};
 pub use flow::{Family, Flow, Protocol, forwarded, inbound, outbound};
 pub use host::{APPROVALS, CONFIG, Host, REPO, STATE};
-pub use network::{Address, CLIENT, CONTAINER, HOST, HOST_ON_LAN, OFFICE, STRANGER};
+pub use network::{
+    Address, CLIENT, CONTAINER, HOST, HOST_ON_LAN, NEIGHBOUR, OFFICE, SECOND, STRANGER,
+};
 pub use node::{Node, RECORDER_COMMENTS};
 pub use probe::{ANSWER, Outcome};
 pub use report::Report;

@@ -31,6 +31,10 @@ pub const STRANGER: Address = Address::new("198.51.100.200", "2001:db8:2::c8", P
 pub const CONTAINER: Address = Address::new("203.0.113.2", "2001:db8:c::2", Place::Inside);
 pub const HOST_ON_LAN: Address = Address::new("203.0.113.1", "2001:db8:c::1", Place::Host);
 
+/// These two exist once [`Arrivals`](super::Arrivals) has added them.
+pub const SECOND: Address = Address::new("192.0.2.25", "2001:db8:a::25", Place::Host);
+pub const NEIGHBOUR: Address = Address::new("203.0.113.3", "2001:db8:c::3", Place::Inside);
+
 impl Address {
     const fn new(v4: &'static str, v6: &'static str, place: Place) -> Self {
         Self { v4, v6, place }

@@ -9,11 +9,13 @@ pub struct Source {
     defaults: String,
     sets: BTreeMap<String, String>,
     rules: BTreeMap<String, String>,
+    nat: BTreeMap<String, String>,
 }
 
 impl Source {
     pub fn with_defaults(defaults: &str) -> Self {
-        Self { defaults: defaults.into(), sets: BTreeMap::new(), rules: BTreeMap::new() }
+        let (sets, rules, nat) = Default::default();
+        Self { defaults: defaults.into(), sets, rules, nat }
     }
 
     /// Everything is allowed by default.
@@ -52,6 +54,12 @@ impl Source {
         source
     }
 
+    pub fn nat(&self, name: &str, keys: &str) -> Self {
+        let mut source = self.clone();
+        source.nat.insert(name.into(), keys.into());
+        source
+    }
+
     pub fn set(&self, name: &str, members: &[impl ToString]) -> Self {
         let members: Vec<_> = members.iter().map(ToString::to_string).collect();
         let mut source = self.clone();
@@ -66,7 +74,7 @@ impl Source {
 
     pub fn without(&self, name: &str) -> Self {
         let mut source = self.clone();
-        source.rules.remove(name).expect("no such rule");
+        source.rules.remove(name).or_else(|| source.nat.remove(name)).expect("no such rule");
         source
     }
 }
@@ -81,6 +89,11 @@ impl fmt::Display for Source {
             writeln!(f, "  {name}: [{members}]")?;
         }
         writeln!(f, "rules:{}", if self.rules.is_empty() { " []" } else { "" })?;
-        self.rules.iter().try_for_each(|(name, keys)| writeln!(f, "  - {{ name: {name}, {keys} }}"))
+        let entry = |(name, keys)| format!("  - {{ name: {name}, {keys} }}\n");
+        f.write_str(&String::from_iter(self.rules.iter().map(entry)))?;
+        if self.nat.is_empty() {
+            return Ok(());
+        }
+        write!(f, "nat:\n{}", String::from_iter(self.nat.iter().map(entry)))
     }
 }

@@ -114,12 +114,15 @@ fn nftables_with_sets_and_maps_takes_over_from_json_and_live() {
 }
 
 #[test]
-fn nat_and_marks_on_a_live_host_are_listed_by_handle() {
+fn a_pool_and_a_mark_on_a_live_host_are_listed_by_handle() {
     scenario(|host| {
-        host.add_foreign_chain("nat hook postrouting priority 100", "oifname eth0 masquerade");
+        host.add_foreign_chain(
+            "nat hook postrouting priority 100",
+            "oifname eth0 snat ip to 192.0.2.1-192.0.2.3",
+        );
         host.add_foreign_chain("filter hook input priority 0", "tcp dport 80 meta mark 7 drop");
         let import = Import::of(host, "");
-        let (nat, mark) = (import.difference("no NAT"), import.difference("mark"));
+        let (nat, mark) = (import.difference("one address"), import.difference("mark"));
         assert_eq!((nat.table.as_deref(), nat.handle), (Some("inet other"), Some(2)));
         assert_eq!((&*mark.effect, &*mark.summary), ("more-open", "inbound tcp port 80"));
         host.fwagent("import")

@@ -1,8 +1,10 @@
 //! `import`: the old firewall and its import are given the same packets.
 
 mod files;
+mod nat;
 mod peers;
 mod random;
+mod scripts;
 
 use std::{fs, thread};
 
@@ -66,6 +68,43 @@ impl Import {
         assert_eq!(getting_through(host, flows), open, "the import is more open:\n{}", self.source);
         open
     }
+
+    /// The same for a gateway: each of `flows` must arrive where it did, and from the same sender.
+    #[track_caller]
+    fn takes_over_nat(
+        &self,
+        host: &Host,
+        arrivals: &Arrivals<'_>,
+        flows: &[Flow],
+        retire: impl FnOnce(),
+    ) {
+        let flows = Vec::from_iter(flows.iter().flat_map(|flow| flow.each_family()));
+        let before = arrivals.of(&flows);
+        host.commit(&self.source);
+        host.fwagent("sync --provision").exits(0);
+        let beside = arrivals.of(&flows);
+        retire();
+        for (((flow, before), beside), after) in
+            flows.iter().zip(before).zip(beside).zip(arrivals.of(&flows))
+        {
+            assert_eq!([beside, after], [before; 2], "{flow:?}\n{}", self.source);
+        }
+    }
+}
+
+/// Each port between the outside, the host and the LAN.
+fn crossings(ports: &[u16]) -> Vec<Flow> {
+    let ends = [
+        (CLIENT, HOST),
+        (OFFICE, HOST),
+        (NEIGHBOUR, HOST),
+        (CLIENT, CONTAINER),
+        (CONTAINER, CLIENT),
+        (HOST, CLIENT),
+    ];
+    ends.iter()
+        .flat_map(|&(from, to)| ports.iter().map(move |port| inbound(*port).from(from).to(to)))
+        .collect()
 }
 
 /// Those of `flows` that are answered. An echo server may be slow, so each has three tries.

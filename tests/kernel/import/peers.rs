@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{Import, survey};
+use super::{Import, crossings, survey};
 use crate::harness::*;
 
 const UNPACKED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/firewalls");
 const PYTHON: &str = "env PYTHONPATH=/run/lab/peer/usr/lib/python3/dist-packages /usr/bin/python3";
 const PORTS: &[u16] = &[80, 23, 25, 443, 5432];
+const GATEWAY_PORTS: &[u16] = &[80, 443, 8443];
 
 fn copy_peers() {
     assert!(
@@ -24,25 +25,28 @@ fn ufw(host: &Host, arguments: &str) {
     host.run(&format!("{PYTHON} peer/usr/sbin/ufw {folders} {arguments}")).exits(0);
 }
 
+fn install_ufw() {
+    copy_peers();
+    for file in [
+        "ufw.conf",
+        "before.rules",
+        "after.rules",
+        "user.rules",
+        "before6.rules",
+        "after6.rules",
+        "user6.rules",
+    ] {
+        run(&format!("cp peer/usr/share/ufw/{file} peer/etc/ufw/"));
+    }
+    // It would load modules and set kernel parameters, which are not this test's to change.
+    let defaults = read("peer/etc/default/ufw") + "IPT_SYSCTL=\nIPT_MODULES=\n";
+    write("peer/etc/default/ufw", defaults);
+}
+
 #[test]
 fn a_ufw_host_moves_over_with_no_gap() {
     scenario(|host| {
-        copy_peers();
-        for file in [
-            "ufw.conf",
-            "before.rules",
-            "after.rules",
-            "user.rules",
-            "before6.rules",
-            "after6.rules",
-            "user6.rules",
-        ] {
-            run(&format!("cp peer/usr/share/ufw/{file} peer/etc/ufw/"));
-        }
-        // It would load modules and set kernel parameters, which are not this test's to change.
-        let defaults = read("peer/etc/default/ufw") + "IPT_SYSCTL=\nIPT_MODULES=\n";
-        write("peer/etc/default/ufw", defaults);
-
+        install_ufw();
         let (stranger, office) = (STRANGER.v4, OFFICE.v6);
         ufw(host, "allow 443/tcp");
         ufw(host, &format!("deny from {stranger}"));
@@ -65,12 +69,103 @@ fn a_ufw_host_moves_over_with_no_gap() {
 }
 
 #[test]
+fn a_ufw_gateway_moves_over_from_its_files_as_from_the_live_host() {
+    scenario(|host| {
+        install_ufw();
+        let arrivals = Arrivals::on(host, GATEWAY_PORTS);
+        for (file, target) in
+            [("before", CONTAINER.v4.to_owned()), ("before6", format!("[{}]", CONTAINER.v6))]
+        {
+            let file = format!("peer/etc/ufw/{file}.rules");
+            let nat = format!(
+                "*nat\n-A PREROUTING -i eth0 -p tcp --dport 8443 -j DNAT --to-destination {target}:443\n\
+                 -A POSTROUTING -o eth0 -j MASQUERADE\nCOMMIT\n"
+            );
+            write(&file, nat + &read(&file));
+        }
+        ufw(host, "allow 80/tcp");
+        ufw(host, "route allow in on lan0 out on eth0");
+        ufw(host, "route allow in on eth0 to any port 443 proto tcp");
+        ufw(host, "--force enable");
+        arrivals.assert(inbound(8443), CLIENT, (CONTAINER, 443));
+        arrivals.assert(outbound(80).from(CONTAINER), HOST, (CLIENT, 80));
+
+        let import = Import::of(host, "peer/etc/ufw");
+        assert_eq!(Import::of(host, "").body(), import.body());
+        import.takes_over_nat(host, &arrivals, &crossings(GATEWAY_PORTS), || {
+            ufw(host, "disable");
+            host.nft("delete table ip nat; delete table ip6 nat");
+        });
+    });
+}
+
+/// Gives what stops it.
+fn start_firewalld(host: &Host) -> impl FnOnce() {
+    write(
+        "bus.conf",
+        r#"<busconfig><listen>unix:path=/run/lab/bus</listen><policy context="default">
+            <allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"#,
+    );
+
+    let start = |line: &str| {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).env("DBUS_SYSTEM_BUS_ADDRESS", "unix:path=/run/lab/bus");
+        host.enter(|| command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap())
+    };
+    let mut bus = start("dbus-daemon --config-file=bus.conf");
+    eventually("the bus is up", || Path::new("bus").exists());
+    let mut firewalld = start(&format!(
+        "{PYTHON} peer/usr/sbin/firewalld --nofork --nopid --log-target console \
+             --system-config /run/lab/peer/etc/firewalld --default-config /run/lab/peer/usr/lib/firewalld"
+    ));
+    let state = format!("{PYTHON} peer/usr/bin/firewall-cmd --state");
+    eventually("firewalld runs", || start(&state).wait().unwrap().success());
+
+    move || {
+        run(&format!("kill {}", firewalld.id()));
+        firewalld.wait().unwrap();
+        bus.kill().and_then(|()| bus.wait()).unwrap();
+        assert!(!host.ruleset().contains("firewalld"));
+    }
+}
+
+fn zone(name: &str, body: String) {
+    write(format!("peer/etc/firewalld/zones/{name}.xml"), format!("<zone>{body}</zone>"));
+}
+
+#[test]
+fn a_firewalld_gateway_moves_over_with_its_masquerade_and_its_forwarded_port() {
+    scenario(|host| {
+        copy_peers();
+        let arrivals = Arrivals::on(host, GATEWAY_PORTS);
+        let forward = |(family, target)| {
+            format!(
+                r#"<rule family="{family}"><masquerade/></rule>
+                <rule family="{family}"><forward-port port="8443" protocol="tcp" to-port="443" to-addr="{target}"/></rule>"#
+            )
+        };
+        let nat = [("ipv4", CONTAINER.v4), ("ipv6", CONTAINER.v6)].map(forward).concat();
+        zone("public", format!(r#"<interface name="eth0"/><service name="http"/>{nat}"#));
+        write(
+            "peer/etc/firewalld/zones/trusted.xml",
+            r#"<zone target="ACCEPT"><interface name="lan0"/></zone>"#,
+        );
+        let stop = start_firewalld(host);
+        arrivals.assert(inbound(8443), CLIENT, (CONTAINER, 443));
+        arrivals.assert(outbound(80).from(CONTAINER), HOST, (CLIENT, 80));
+
+        let import = Import::of(host, "");
+        write("listing.json", host.run("nft --json list ruleset").stdout);
+        assert_eq!(Import::of(host, "listing.json").body(), import.body());
+        import.takes_over_nat(host, &arrivals, &crossings(GATEWAY_PORTS), stop);
+    });
+}
+
+#[test]
 fn a_firewalld_host_moves_over_with_no_gap() {
     scenario(|host| {
         copy_peers();
-        let zone = |name, body: String| {
-            write(format!("peer/etc/firewalld/zones/{name}.xml"), format!("<zone>{body}</zone>"))
-        };
         let (stranger, office) = (STRANGER.v4, OFFICE.v6);
         zone(
             "public",
@@ -84,39 +179,15 @@ fn a_firewalld_host_moves_over_with_no_gap() {
             "peer/etc/firewalld/zones/trusted.xml",
             r#"<zone target="ACCEPT"><interface name="lan0"/></zone>"#,
         );
-        write(
-            "bus.conf",
-            r#"<busconfig><listen>unix:path=/run/lab/bus</listen><policy context="default">
-            <allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"#,
-        );
-
-        let start = |line: &str| {
-            let mut words = line.split_whitespace();
-            let mut command = Command::new(words.next().unwrap());
-            command.args(words).env("DBUS_SYSTEM_BUS_ADDRESS", "unix:path=/run/lab/bus");
-            host.enter(|| command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap())
-        };
-        let mut bus = start("dbus-daemon --config-file=bus.conf");
-        eventually("the bus is up", || Path::new("bus").exists());
-        let mut firewalld = start(&format!(
-            "{PYTHON} peer/usr/sbin/firewalld --nofork --nopid --log-target console \
-             --system-config /run/lab/peer/etc/firewalld --default-config /run/lab/peer/usr/lib/firewalld"
-        ));
-        let state = format!("{PYTHON} peer/usr/bin/firewall-cmd --state");
-        eventually("firewalld runs", || start(&state).wait().unwrap().success());
+        let stop = start_firewalld(host);
 
         let import = Import::of(host, "");
         assert_eq!(import.difference("reverse path").table.as_deref(), Some("inet firewalld"));
         write("listing.json", host.run("nft --json list ruleset").stdout);
         assert_eq!(Import::of(host, "listing.json").body(), import.body());
 
-        let open = import.takes_over(host, &survey(PORTS), || {
-            run(&format!("kill {}", firewalld.id()));
-            firewalld.wait().unwrap();
-            assert!(!host.ruleset().contains("firewalld"));
-        });
+        let open = import.takes_over(host, &survey(PORTS), stop);
         let database = |from| inbound(5432).from(from).over(Family::V6);
         assert!(open.contains(&database(OFFICE)) && !open.contains(&database(CLIENT)));
-        bus.kill().and_then(|()| bus.wait()).unwrap();
     });
 }

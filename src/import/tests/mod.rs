@@ -1,8 +1,13 @@
+mod forms;
+mod matches;
+mod nat;
+mod routers;
+
 use super::finding::Effect;
 use super::*;
 
 fn import(files: &[(&str, &str)]) -> Result<Import, Problem> {
-    Import::new(&read(&Vec::from_iter(files.iter().map(|(name, text)| File::new(name, text))))?)
+    Import::new(read(&Vec::from_iter(files.iter().map(|(name, text)| File::new(name, text))))?, &[])
 }
 
 /// A filter table whose rules start on line 4. It has a chain `sub`.
@@ -14,9 +19,10 @@ fn v4(policy: &str, rules: &str) -> Import {
     import(&[("rules.v4", &filter(policy, rules))]).unwrap()
 }
 
-/// The rules, each on one line.
+/// The rules and the entries of `nat`, each on one line.
 fn rules(import: &Import) -> Vec<String> {
     let (_, rules) = import.source.split_once("\nrules:").unwrap();
+    let rules = rules.replace("\nnat:", "");
     let one_line = |rule: &str| Vec::from_iter(rule.split_whitespace()).join(" ");
     rules.split("- name: ").skip(1).map(one_line).collect()
 }
@@ -188,7 +194,9 @@ fn bad_input_is_refused_with_its_line() {
         "-A INPUT -p tcp --dprot 22 -j ACCEPT",
         "-A INPUT --dport 22 -j ACCEPT",
         "-A INPUT -s 192.0.2.0/33 -j ACCEPT",
-        "-A INPUT -s example.org -j ACCEPT",
+        "-A INPUT -m conntrack --ctorig 1 -j ACCEPT",
+        "-A INPUT -j MASQUERADE",
+        "-D INPUT -j ACCEPT",
         "-A INPUT -j ACEPT",
         "-A nowhere -j ACCEPT",
         "-A INPUT -m comment --comment \"open",
@@ -258,7 +266,7 @@ fn a_packet_that_met_notrack_is_not_new_to_later_rules() {
     };
     assert_eq!(after("NOTRACK"), ["ntp match: { protocol: udp, port: 123 }"]);
     assert_eq!(after("CT --notrack"), after("NOTRACK"));
-    assert_eq!(after("CT --helper tftp"), ["dns-ntp match: { protocol: udp, port: [53, 123] }"]);
+    assert_eq!(after("CT --zone 1"), ["dns-ntp match: { protocol: udp, port: [53, 123] }"]);
 }
 
 #[test]
@@ -297,6 +305,6 @@ fn a_logged_default_and_invalid_packets_that_are_accepted_by_name_carry_over() {
             format!("*filter\n:FORWARD DROP [0:0]\n-A FORWARD -p tcp {state} -j ACCEPT\nCOMMIT\n");
         import(&[("rules.v4", &rules)]).unwrap().notes.concat()
     };
-    assert!(notes("").contains("add `invalid: { forward: rules }`"));
+    assert!(notes("").contains("`invalid: { forward: rules }`"));
     assert!(!notes("-m conntrack --ctstate NEW").contains("invalid"));
 }

@@ -1,5 +1,7 @@
 //! Who may connect to whom, by the source alone. Both ends count, where both are listed.
 
+mod nat;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -10,6 +12,7 @@ use serde::Serialize;
 
 use super::chain::{Chain, Decider};
 use super::ends::{End, at, member, pairs};
+use super::entries::Entry;
 use super::population::divide;
 use super::{Fleet, Hosts, Population};
 use crate::input::Problem;
@@ -79,10 +82,11 @@ pub struct Senders {
 
 struct Inquiry<'s> {
     fleet: &'s Fleet<'s>,
-    chain: Chain<'s>,
+    entries: &'s [Entry<'s>],
+    chain: Rc<Chain<'s>>,
     /// The services and the addresses that the question gives.
     connections: Traffic,
-    names: Names,
+    names: Rc<Names>,
     senders: RefCell<FxHashMap<Traffic, Rc<Senders>>>,
 }
 
@@ -109,7 +113,8 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     entries.retain(|entry| !entry.rule.has_ended(question.now));
     let user = question.user.as_ref().map(|it| Field::USER.is(Field::USER.symbol(it.as_str())));
     let inquiry = Inquiry {
-        chain: Chain::of_hosts(&fleet, &entries, pins),
+        chain: Chain::of_hosts(&fleet, &entries, pins).into(),
+        entries: &entries,
         fleet: &fleet,
         connections: Traffic::all_of([
             Traffic::union_of(question.services.iter().map(connections_to)),
@@ -118,7 +123,7 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
             from,
             to,
         ]),
-        names: source.inventory.names(),
+        names: source.inventory.names().into(),
         senders: RefCell::default(),
     };
     if inquiry.asked(Direction::Inbound).is_empty() {
@@ -138,7 +143,7 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
     let is_two_ended = question.from.is_some() && question.to.is_some();
     let (verdicts, hosts): (Vec<_>, Vec<_>) = match is_leaving {
         true => inquiry.leaving(&hosts)?,
-        false => inquiry.arriving(&hosts, sender, is_two_ended && receiver.is_some())?,
+        false => inquiry.through_nat(&hosts, sender, is_two_ended && receiver.is_some())?,
     }
     .into_iter()
     .unzip();
