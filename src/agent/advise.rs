@@ -84,6 +84,7 @@ impl Agent {
         warnings.extend(nat_advice::overtaken(&plan.next, &others));
         warnings.extend(nat_advice::voided(&plan.next, &others));
         warnings.extend(nat_advice::unforwarded(&plan.next, routes::is_forwarded));
+        warnings.extend(nat_advice::unrouted(&plan.next, routes::is_loopback_routed));
         warnings.extend(advice::dead_hand_rules(&plan.next, cache, |it| self.setup.command(it)));
         warnings.extend(pin_advice::unguarded(&plan.next, &others, cache));
         if matches!(request, Request::Plan | Request::Status) && desired.has_policy() {

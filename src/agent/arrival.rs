@@ -89,7 +89,7 @@ fn masqueraded(packet: &Packet, to: Option<IpAddr>) -> Option<IpAddr> {
     }
 }
 
-/// `so it arrives at 10.0.0.2 port 443 from 192.0.2.10`
+/// `at 10.0.0.2 port 443 from 192.0.2.10`
 impl fmt::Display for Arrival {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let to = self.to.map(|to| to.to_string()).into_iter();
@@ -97,6 +97,6 @@ impl fmt::Display for Arrival {
             Vec::from_iter(to.chain(self.port.map(|port| format!("port {port}")))).join(" ");
         let place = if place.is_empty() { place } else { format!(" at {place}") };
         let from = self.from.map_or(String::new(), |from| format!(" from {from}"));
-        write!(f, "so it arrives{place}{from}")
+        f.write_str((place + &from).trim_start())
     }
 }

@@ -57,7 +57,7 @@ pub struct NearestRule {
     pub line: Option<usize>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Step {
     pub table: String,
     pub chain: String,
@@ -99,6 +99,13 @@ impl Agent {
         };
         let may_arrive = !matches!(trace.verdict, Some(Action::Deny | Action::Reject));
         let translations = Vec::from_iter(taken.iter().map(|(.., translation)| *translation));
+        // Several kernel rules of one entry each send their part on by the same way.
+        let mut path = Vec::new();
+        for step in trace.stops.iter().map(|stop| step(stop, &cache)) {
+            if !path.contains(&step) {
+                path.push(step);
+            }
+        }
         let mut explanation = Explanation {
             nat: taken.iter().map(rewrite).collect(),
             arrives: Arrival::new(packet, &translations).filter(|_| may_arrive),
@@ -108,7 +115,7 @@ impl Agent {
             file: None,
             line: None,
             commit: None,
-            path: trace.stops.iter().map(|stop| step(stop, &cache)).collect(),
+            path,
             direction: packet.direction,
             inferred_because: None,
             names: names.filter(|(_, names)| !names.is_empty()).collect(),

@@ -9,7 +9,7 @@ use crate::agent::{Agent, Setup};
 use crate::input::packet_from_flags;
 use crate::kernel::sockets;
 use crate::plan::infer_direction;
-use crate::policy::HostName;
+use crate::policy::{HostName, Verdict};
 use crate::text::{count, listing, printable};
 use crate::traffic::Direction;
 
@@ -47,7 +47,8 @@ fn verdict(explanation: &Explanation) -> String {
     for rewrite in &explanation.nat {
         text += &format!("  {}, by {}\n", rewrite.result, rewrite.by);
     }
-    text.extend(explanation.arrives.iter().map(|arrival| format!("  {arrival}\n")));
+    let arrives = if explanation.verdict == Verdict::Allow { "arrives" } else { "would arrive" };
+    text.extend(explanation.arrives.iter().map(|arrival| format!("  so it {arrives} {arrival}\n")));
     for (address, names) in &explanation.names {
         let names = listing(names.iter().map(HostName::to_string));
         text += &format!("  {address} is an address of {names}\n");

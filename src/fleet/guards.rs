@@ -26,7 +26,7 @@ impl<'s> Fleet<'s> {
     pub(super) fn broken_guards(&self, rules: &[Entry<'s>]) -> Vec<Problem> {
         let (chain, guards) = (Chain::of_source(self, rules), self.entries(&self.source.guards));
         let by_guard = guards.chunk_by(|a, b| std::ptr::eq(a.rule, b.rule));
-        let exposed = exposed(&chain, rules);
+        let exposed = exposed(&chain, rules, &self.own(Field::to));
         let first_breach = |guard: &Entry<'_>| {
             let guarded = &guarded(guard) & &guard.hosts;
             let exposed = exposed.iter().map(|(link, traffic)| (*link, traffic & &guarded));
@@ -107,12 +107,26 @@ impl<'s> Fleet<'s> {
     }
 }
 
-/// What each entry of `nat` lets through to its target, as if that had been dialled.
-fn exposed<'c, 's>(chain: &'c Chain<'s>, entries: &[Entry<'s>]) -> Vec<(&'c Link<'s>, Traffic)> {
+/// What each entry of `nat` lets through to its target, as if that had been dialled. A target
+/// among a host's `own` addresses gets it as inbound traffic, unless a deny rule stops that.
+fn exposed<'c, 's>(
+    chain: &'c Chain<'s>,
+    entries: &[Entry<'s>],
+    own: &Traffic,
+) -> Vec<(&'c Link<'s>, Traffic)> {
+    let with_own = |arriving: Traffic| {
+        let local =
+            &(&arriving & own).for_any(&[Field::DIRECTION]) & &Traffic::going(Direction::Inbound);
+        let is_spared = |link: &Link<'_>| {
+            link.action == Action::Allow || matches!(link.by, Decider::Default(_))
+        };
+        let spared = chain.fates(local).filter(|(link, _)| is_spared(link)).map(|(_, part)| part);
+        Traffic::union_of(spared.chain([&arriving - own]))
+    };
     let each = entries.iter().filter(|it| !it.translations.diverted.is_empty()).flat_map(|entry| {
         let dialled = &(&entry.translations.diverted.for_any_nat() & &openings()) & &entry.hosts;
         let passing = chain.fates(dialled).filter(|(link, _)| link.action == Action::Allow);
-        passing.map(|(link, part)| (link, nat::as_arriving(entry, &part)))
+        passing.map(|(link, part)| (link, with_own(nat::as_arriving(entry, &part))))
     });
     each.collect()
 }

@@ -124,6 +124,7 @@ impl Import {
         let mut replies = Findings::default();
         for scope in scopes.dialled() {
             comparison.verdicts(scope, &scopes.published)?;
+            comparison.rival_chains(scope)?;
             notes::dropped_replies(&ways, scope, &after.verdicts, &mut replies)?;
         }
         scopes.leaving().into_iter().try_for_each(|scope| comparison.senders(scope))?;

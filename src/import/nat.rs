@@ -83,7 +83,7 @@ pub fn leaving<'f>(
     packets: &Traffic,
     reading: Reading<'_>,
 ) -> Result<Walk<'f>, Problem> {
-    let passes = |hook: &Hook| hook.is_nat() && hook.number == Hook::POSTROUTING;
+    let passes = &|hook: &Hook| hook.is_nat() && hook.number == Hook::POSTROUTING;
     ways.along(
         Leg { direction: scope.direction, history: history(scope), passes, reading },
         packets,

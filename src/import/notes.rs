@@ -14,7 +14,7 @@ use crate::policy::Action;
 use crate::render::{Key, Pattern};
 use crate::ruleset::names::opposite;
 use crate::text::listing;
-use crate::traffic::{Direction, Family, Span, Traffic};
+use crate::traffic::{Direction, Family, Field, Protocol, Span, Traffic};
 
 pub fn all(firewall: &Firewall, document: &Document) -> Vec<String> {
     let notes = [
@@ -23,6 +23,7 @@ pub fn all(firewall: &Firewall, document: &Document) -> Vec<String> {
         managed(firewall),
         left_out(firewall),
         targets(firewall, document),
+        pinned(document),
         logging(firewall),
         document.invalid.contains(&Direction::Forward).then(one_way),
     ];
@@ -80,6 +81,17 @@ fn targets(firewall: &Firewall, document: &Document) -> Option<String> {
     (firewall.addresses.is_none() && !targets.is_empty()).then(|| {
         let targets = listing(targets.iter().map(ToString::to_string));
         format!("the targets of DNAT are taken for other machines: {targets}")
+    })
+}
+
+fn pinned(document: &Document) -> Option<String> {
+    let ssh = &Field::PROTOCOL.is(Protocol::TCP.0) & &Field::PORT.is(22u8);
+    let mut diverting = document
+        .drafts
+        .iter()
+        .filter(|it| it.nat.is_some_and(|nat| nat.kind.rewrites_destination()));
+    diverting.any(|draft| draft.clause.traffic().overlaps(&ssh)).then(|| {
+        "NAT takes port 22, which it cannot while that is pinned. Give the pin a `to` or an `interface` that spares it.".into()
     })
 }
 

@@ -194,8 +194,7 @@ impl Rule {
                 && ports.first > 0
                 && is_within(Field::PROTOCOL.within(&ported))
         };
-        let is_one_host =
-            translation.address.is_some_and(|it| !it.is_unspecified() && !it.is_multicast());
+        let is_one_host = translation.address.as_ref().is_some_and(Translation::can_name);
         match translation.ports.is_none_or(fits) && is_one_host == translation.kind.needs_address()
         {
             true => translation,

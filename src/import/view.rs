@@ -69,8 +69,16 @@ impl View {
         view
     }
 
+    /// The same behind source NAT, which is not followed.
+    pub fn with_any_sender(mut self) -> Self {
+        [Field::from(Family::V6), Field::SOURCE_PORT, Field::STATUS]
+            .into_iter()
+            .for_each(|it| self.hide(it));
+        self
+    }
+
     pub fn read(&self, test: &Traffic) -> Traffic {
-        test.given(&self.facts, &self.known).read_from(&self.hidden).dialled_as_header()
+        test.read_from(&self.hidden).given(&self.facts, &self.known).dialled_as_header()
     }
 
     /// Whether `test` reads a field that a source cannot test here.

@@ -74,6 +74,7 @@ struct Walkable<'f, 'w> {
 pub struct Ways<'f> {
     pub firewall: &'f Firewall,
     chains: Vec<FxHashMap<&'f str, &'f Chain>>,
+    has_snat: bool,
 }
 
 /// Which base chains a walk goes through, and how it reads their rules.
@@ -81,7 +82,7 @@ pub struct Ways<'f> {
 pub struct Leg<'r> {
     pub direction: Direction,
     pub history: History,
-    pub passes: fn(&Hook) -> bool,
+    pub passes: &'r dyn Fn(&Hook) -> bool,
     pub reading: Reading<'r>,
 }
 
@@ -139,7 +140,15 @@ impl<'f> Ways<'f> {
     pub fn new(firewall: &'f Firewall) -> Self {
         let by_name =
             |chains: &'f [Chain]| chains.iter().map(|chain| (&*chain.name, chain)).collect();
-        Self { firewall, chains: firewall.tables.iter().map(|it| by_name(&it.chains)).collect() }
+        let has_snat = firewall
+            .rules()
+            .filter_map(|it| it.then.translation())
+            .any(|it| !it.kind.rewrites_destination());
+        Self {
+            firewall,
+            has_snat,
+            chains: firewall.tables.iter().map(|it| by_name(&it.chains)).collect(),
+        }
     }
 
     /// The whole way of `packets`, which are dialled in `direction`.
@@ -149,7 +158,7 @@ impl<'f> Ways<'f> {
         packets: &Traffic,
         reading: Reading<'_>,
     ) -> Result<Walk<'f>, Problem> {
-        let leg = Leg { direction, history: History::AsDialled, passes: |_| true, reading };
+        let leg = Leg { direction, history: History::AsDialled, passes: &|_| true, reading };
         let mut walk = self.along(leg, packets)?;
         for at in 0..walk.diversions.len() {
             let Diversion { translation, visits, .. } = &walk.diversions[at];
@@ -184,7 +193,7 @@ impl<'f> Ways<'f> {
         reading: Reading<'_>,
     ) -> Result<Walk<'f>, Problem> {
         let history = History::Diverted(translation);
-        let leg = Leg { direction, history, passes: |hook| !hook.sees_as_dialled(), reading };
+        let leg = Leg { direction, history, passes: &|hook| !hook.sees_as_dialled(), reading };
         self.along(leg, &facts::rerouted(dialled, direction))
     }
 
@@ -197,7 +206,12 @@ impl<'f> Ways<'f> {
         // At each hook, the first NAT chain that translates a connection is the last to see it.
         let mut translated: FxHashMap<u32, Traffic> = FxHashMap::default();
         for (stage, (chains, base, policy)) in self.stages(leg).into_iter().enumerate() {
-            let view = Rc::new(View::at(base.hook, leg.direction, leg.history));
+            let view = View::at(base.hook, leg.direction, leg.history);
+            let view = Rc::new(if self.has_snat && base.hook.is_behind_snat() {
+                view.with_any_sender()
+            } else {
+                view
+            });
             let translated = translated.entry(base.hook.number).or_default();
             let first = walk.visits.len();
             let keep = |visit: ruleset::Visit<'_, 'f, Rule>| {

@@ -107,3 +107,11 @@ fn is_a_link(network: &IpNet) -> bool {
 fn gateway(hop: Attrs<'_>) -> Option<IpAddr> {
     from_octets(hop.get(GATEWAY).or_else(|| hop.get(VIA)?.get(2..))?)
 }
+
+/// Whether some interface takes packets for 127.0.0.0/8, or that cannot be told.
+pub fn is_loopback_routed() -> bool {
+    let is_set = |entry: fs::DirEntry| {
+        fs::read_to_string(entry.path().join("route_localnet")).map_or(true, |it| it.trim() != "0")
+    };
+    fs::read_dir("/proc/sys/net/ipv4/conf").map_or(true, |entries| entries.flatten().any(is_set))
+}

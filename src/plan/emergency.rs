@@ -154,6 +154,13 @@ impl Emergency {
         if !allows && has_dnat && matches.directions == [Direction::Inbound] {
             defeats.push("ports published by DNAT, as for containers, stay open; to block those too, use --direction inbound,published".into());
         }
+
+        if !allows
+            && matches.directions == [Direction::Forward]
+            && self.next.rules().any(|(.., rule)| is_dnat(rule))
+        {
+            defeats.push("what `dnat` forwards stays open; block that as it is dialled, with --direction inbound,published".into());
+        }
         defeats.dedup();
         defeats
     }

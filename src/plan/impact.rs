@@ -145,7 +145,9 @@ impl Background<'_> {
         Share { alone: own_packets, at_most: packets }: Share,
     ) -> Impact {
         let scope = Scope::of_all(items.iter().map(|item| item.scope()));
+        // NAT spares the baseline, so none of that is closed as one translation and not as another.
         let denied = &self.denied_at_most & &packets.closes;
+        let denied = &denied - &denied.with_other_nat().for_any_nat();
         let baseline = match denied.is_empty() {
             true => self.whole_baseline.clone(),
             false => &self.baseline | &(&self.deniable - &denied),

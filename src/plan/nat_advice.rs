@@ -93,6 +93,17 @@ pub fn unforwarded(ours: &Ruleset, forwarded: impl Fn(Family) -> bool) -> Vec<St
     Family::ALL.into_iter().filter(|family| !forwarded(*family)).filter_map(sentence).collect()
 }
 
+/// A sentence about a `dnat` to loopback, unless some interface `routes` such packets.
+pub fn unrouted(ours: &Ruleset, routes: impl Fn() -> bool) -> Option<String> {
+    let translations = ours.rules().filter_map(|(.., rule)| rule.translation());
+    let mut targets =
+        translations.filter(|it| it.kind.rewrites_destination()).filter_map(|it| it.address);
+    let target = targets.find(|address| address.is_loopback()).filter(|_| !routes())?;
+    Some(format!(
+        "the kernel drops what NAT sends to {target}; set the sysctl net.ipv4.conf.INTERFACE.route_localnet to 1, or use `redirect`"
+    ))
+}
+
 /// An entry of `nat`, with the ordinary connections that it translates and where it does so.
 struct Entry {
     name: String,

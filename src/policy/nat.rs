@@ -1,7 +1,7 @@
 //! NAT: what an entry of `nat` asks for, and what any table's NAT makes of one connection.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use super::Endpoint;
 use crate::traffic::{Direction, Family, Field, Span, Traffic, Translated};
@@ -85,6 +85,11 @@ impl Translation {
 
     pub fn unknown(kind: NatKind) -> Self {
         Self { kind, address: None, ports: None, is_known: false }
+    }
+
+    /// Whether an entry can have this `address`. No sysctl lets the kernel route to `::1`.
+    pub fn can_name(address: &IpAddr) -> bool {
+        !address.is_unspecified() && !address.is_multicast() && *address != Ipv6Addr::LOCALHOST
     }
 
     pub fn family(&self) -> Option<Family> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::rule;
 use crate::input::{Fields, Node, Problem, Scope, read_port};
-use crate::policy::{Action, Endpoint, Match, NatAction, NatKind, Rule};
+use crate::policy::{Action, Endpoint, Match, NatAction, NatKind, Rule, Translation};
 use crate::traffic::{Direction, Family, Span};
 
 #[rustfmt::skip]
@@ -78,10 +78,11 @@ fn addresses(fields: &Fields, kind: NatKind, matches: &mut Match) -> Result<Vec<
 
 fn address(node: &Node) -> Result<IpAddr, Problem> {
     let text = node.text()?;
-    let is_one_host = |address: &IpAddr| !address.is_unspecified() && !address.is_multicast();
-    text.parse().ok().filter(is_one_host).ok_or_else(|| {
-        node.problem(format!("`{text}` is not the address of one host"))
-            .hint("write it as in 192.0.2.1 or 2001:db8::1; a port goes under `port`")
+    text.parse().ok().filter(Translation::can_name).ok_or_else(|| {
+        node.problem(format!(
+            "`{text}` is not the address of one host that packets can be routed to"
+        ))
+        .hint("write it as in 192.0.2.1 or 2001:db8::1; a port goes under `port`")
     })
 }
 

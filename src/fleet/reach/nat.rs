@@ -73,7 +73,9 @@ impl<'s> Inquiry<'s> {
                     continue;
                 };
                 let Some((behind, is_all)) = self.behind(gateway, entry) else { continue };
-                let targets = (&self.fleet.own(Field::to) & &behind.connections).hosts();
+                // The entry has admitted what it sends to the gateway itself.
+                let itself = self.fleet.population.select(&Selector::of_labels(&gateway.labels));
+                let targets = &(&self.fleet.own(Field::to) & &behind.connections).hosts() - &itself;
                 for (theirs, mut own) in behind.onward(behind.receiving(&targets)?, hops - 1)? {
                     if *verdict == Verdict::Allow && theirs != Verdict::Allow {
                         *verdict = if is_all { theirs } else { Verdict::Unknown };

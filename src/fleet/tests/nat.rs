@@ -45,6 +45,23 @@ fn a_guard_sees_a_forwarded_port_as_it_is_dialled_and_as_it_arrives() {
 }
 
 #[test]
+fn a_guard_knows_from_the_inventory_that_a_target_is_the_host_itself() {
+    let is_broken = |address: &str, rules: &str| {
+        let guard = "guards: { name: g, expect: deny, match: { port: 5432 } }";
+        let source = source(
+            APP,
+            &format!("inventory: {{ gate: {{ address: {address} }} }}\n{guard}\n{rules}"),
+        );
+        !check(&source, &[], None, now()).failures.is_empty()
+    };
+    assert!(is_broken("10.0.0.2", "") && !is_broken("10.0.0.1", ""));
+    assert!(!is_broken(
+        "10.0.0.2",
+        "---\nrules: [{ name: no, action: deny, match: { port: 5432 } }]"
+    ));
+}
+
+#[test]
 fn reach_follows_a_forward_to_the_rules_of_its_target() {
     let verdict = |port: u16| {
         let text = format!(

@@ -13,6 +13,8 @@ use crate::traffic::{Direction, Family, Field, Traffic};
 
 const PUBLISHED: &str = "what other programs' DNAT forwards is `published` traffic, \
     which a source matches only as it was dialled";
+const RIVALS: &str =
+    "another NAT chain of the same priority takes this too, and was taken to come first";
 const OWN: &str =
     "fwagent sends none of this host's own connections elsewhere; keep this rule loaded";
 const ARRIVING: &str = "fwagent gives no arriving connection another sender; keep this rule loaded";
@@ -124,10 +126,47 @@ impl Comparison<'_, '_> {
         Ok(())
     }
 
+    /// What NAT chains of equal priority translate differently. No listing shows which comes first.
+    pub fn rival_chains(&mut self, scope: &Scope) -> Result<(), Problem> {
+        let chains = self.ways.firewall.tables.iter().flat_map(|table| &table.chains);
+        let mut hooks = Vec::from_iter(
+            chains.filter_map(|it| Some(&it.base.as_ref()?.0)).filter(|it| it.is_nat()),
+        );
+        hooks.sort_by_key(|hook| (hook.number, hook.priority));
+        for equals in hooks
+            .chunk_by(|a, b| (a.number, a.priority) == (b.number, b.priority))
+            .filter(|it| it.len() > 1)
+        {
+            let mut earlier = Traffic::NOTHING;
+            for &own in equals {
+                let passes = &|hook: &Hook| std::ptr::eq(hook, own);
+                let leg = Leg {
+                    direction: scope.direction,
+                    history: History::AsDialled,
+                    passes,
+                    reading: LITERALLY,
+                };
+                let visits = self.ways.along(leg, &(&scope.all & &scope.possible))?.visits;
+                for visit in visits.iter().filter(|it| it.translation().is_some()) {
+                    let disputed = (&(&earlier & &visit.taken) - &marked([visit])).for_any_nat();
+                    self.findings.add(
+                        &visit.rule.origin,
+                        Effect::TranslatedDifferently,
+                        RIVALS,
+                        scope,
+                        &disputed,
+                    );
+                }
+                earlier = &earlier | &marked(&visits);
+            }
+        }
+        Ok(())
+    }
+
     /// The NAT at the hooks where a source has none.
     pub fn misplaced_nat(&mut self) -> Result<(), Problem> {
         let passes =
-            |hook: &Hook| hook.is_nat() && [Hook::INPUT, Hook::OUTPUT].contains(&hook.number);
+            &|hook: &Hook| hook.is_nat() && [Hook::INPUT, Hook::OUTPUT].contains(&hook.number);
         for (direction, reason) in [(Direction::Outbound, OWN), (Direction::Inbound, ARRIVING)] {
             let leg = Leg { direction, history: History::AsDialled, passes, reading: LITERALLY };
             let walk = self.ways.along(leg, &Traffic::going(direction))?;

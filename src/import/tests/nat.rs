@@ -80,7 +80,7 @@ fn source_nat_in_order_becomes_entries_that_do_not_overlap() {
     assert!(import.differences.is_empty(), "{}", import.source);
     let [snat, masquerade] = &rules(&import)[..] else { panic!("{}", import.source) };
     assert!(
-        snat.contains("action: snat address: 192.0.2.25") && snat.contains("ipsec: true"),
+        snat.contains("action: snat address: 192.0.2.25") && snat.contains("ipsec: false"),
         "{snat}"
     );
     assert!(
@@ -157,4 +157,49 @@ fn a_rule_on_the_containers_own_port_is_listed() {
     let import =
         Import::new(read(&[File::new("rules.v4", &text)]).unwrap(), &[Manager::Docker]).unwrap();
     assert_eq!(differences(&import), [(21, Effect::MoreOpen)]);
+}
+
+/// Each of `chains` is a type, a hook, a priority and the statements of one rule.
+fn listed(chains: &[(&str, &str, i32, &str)]) -> Import {
+    let at = r#""family": "ip", "table": "t""#;
+    let chains = chains.iter().enumerate().map(|(name, (kind, hook, priority, rule))| {
+        format!(
+            r#", {{"chain": {{{at}, "name": "{name}", "type": "{kind}", "hook": "{hook}", "prio": {priority}}}}},
+            {{"rule": {{{at}, "chain": "{name}", "expr": [{rule}]}}}}"#
+        )
+    });
+    let text = format!(
+        r#"{{"nftables": [{{"table": {{"family": "ip", "name": "t"}}}}{}]}}"#,
+        String::from_iter(chains)
+    );
+    import(&[("listing", &text)]).unwrap()
+}
+
+#[test]
+fn a_test_of_the_sender_behind_source_nat_is_listed_and_not_imported() {
+    let drop = r#"{"match": {"op": "==", "left": {"payload": {"protocol": "ip", "field": "saddr"}}, "right": "10.0.0.2"}},
+        {"drop": null}"#;
+    let at = |priority| {
+        listed(&[
+            ("nat", "postrouting", 100, r#"{"masquerade": null}"#),
+            ("filter", "postrouting", priority, drop),
+        ])
+    };
+    assert!(at(0).differences.is_empty() && at(0).source.contains("action: deny"));
+    assert!(!at(200).differences.is_empty() && !at(200).source.contains("action: deny"));
+}
+
+#[test]
+fn nat_chains_of_one_priority_that_disagree_are_listed() {
+    let effects = |priority, address: &str| {
+        let dnat = |address| format!(r#"{{"dnat": {{"addr": "{address}"}}}}"#);
+        let import = listed(&[
+            ("nat", "prerouting", -100, &dnat("10.0.0.2")),
+            ("nat", "prerouting", priority, &dnat(address)),
+        ]);
+        assert!(import.notes.concat().contains("port 22"));
+        Vec::from_iter(import.differences.iter().map(|it| it.effect))
+    };
+    assert_eq!(effects(-100, "10.0.0.3"), [Effect::TranslatedDifferently]);
+    assert_eq!([effects(-100, "10.0.0.2"), effects(-99, "10.0.0.3")], [[]; 2]);
 }

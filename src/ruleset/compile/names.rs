@@ -64,13 +64,13 @@ pub fn helper_chain(direction: Direction) -> Chain {
 }
 
 /// The base chain for NAT of this `kind`. It runs behind those of other programs, since the planner
-/// cannot see what it would take from them.
+/// cannot see what it would take from them. A NAT chain's priority orders it only among NAT chains.
 pub fn nat_chain(kind: NatKind) -> Chain {
-    let (name, number, priority) = match kind.rewrites_destination() {
-        true => (DESTINATION_NAT, Hook::PREROUTING, -50),
-        false => (SOURCE_NAT, Hook::POSTROUTING, 150),
+    let (name, number) = match kind.rewrites_destination() {
+        true => (DESTINATION_NAT, Hook::PREROUTING),
+        false => (SOURCE_NAT, Hook::POSTROUTING),
     };
-    let hook = Hook { kind: "nat".into(), ..Hook::filter(number, priority) };
+    let hook = Hook { kind: "nat".into(), ..Hook::filter(number, i32::MAX) };
     Chain { hook: Some(hook), ..plain_chain(name.into()) }
 }
 

@@ -223,6 +223,12 @@ impl Hook {
         self.number == Self::INGRESS || (is_first && self.runs_at() <= Self::DNAT_PRIORITY)
     }
 
+    /// Whether it is a filter chain that may see packets with the sender that NAT has given them.
+    pub fn is_behind_snat(&self) -> bool {
+        let is_last = [Self::INPUT, Self::POSTROUTING].contains(&self.number);
+        is_last && !self.is_nat() && self.priority >= Self::SNAT_PRIORITY
+    }
+
     /// Which of the packets that pass this hook are handed to its chain, in a table of `family`.
     pub(super) fn admits(&self, family: Option<Family>) -> Traffic {
         let mut packets = family.map_or(Traffic::EVERYTHING, Traffic::of_family);

@@ -78,3 +78,33 @@ fn status_warns_while_forwarding_is_off_and_fwagent_leaves_it_off() {
         assert_eq!(host.run("cat /proc/sys/net/ipv4/ip_forward").stdout, "0\n");
     });
 }
+
+#[test]
+fn g2_another_tables_nat_keeps_its_port_at_any_priority() {
+    scenario(|host| {
+        let arrivals = Arrivals::on(host, &[22, 443]);
+        host.add_foreign_chain(
+            "nat hook prerouting priority 30000",
+            "tcp dport 8443 redirect to :22",
+        );
+        host.deploy(Source::closed());
+        host.commit(Source::closed().nat("app", &to_container("port: 443, match: { port: 8443 }")));
+        host.sync().warns("gets ahead of nat app");
+        arrivals.assert(VISITING.over(Family::V4), CLIENT, (HOST, 22));
+    });
+}
+
+#[test]
+fn status_warns_of_a_forward_to_loopback_until_its_remedy_is_made() {
+    scenario(|host| {
+        let _service = host.enter(|| std::net::TcpListener::bind("127.0.0.1:443").unwrap());
+        host.deploy(
+            Source::closed()
+                .nat("app", "action: dnat, address: 127.0.0.1, port: 443, match: { port: 8443 }"),
+        );
+        host.status().warns("route_localnet");
+        host.sysctl("ipv4/conf/eth0/route_localnet", "1");
+        assert_eq!(host.status().warnings, [""; 0]);
+        host.network.outside.enter(|| std::net::TcpStream::connect((HOST.v4, 8443)).unwrap());
+    });
+}
