@@ -16,17 +16,10 @@ const FEWEST_RULES: usize = 500;
 /// The screen ends before it has more accepts than this, since each becomes an exception.
 const MOST_ACCEPTS: usize = 32;
 
-/// Takes the screens out of `firewall`, and gives them. DNAT would change what they see.
+/// Takes the screens out of `firewall`, and gives them. They stay in it for what DNAT has diverted,
+/// which no `forward` rule sees.
 pub fn split_off(firewall: &mut Firewall) -> Option<Firewall> {
-    let has_dnat = firewall
-        .rules()
-        .filter_map(|rule| rule.then.translation())
-        .any(|it| it.kind.rewrites_destination());
-    if firewall.rules().count() < FEWEST_RULES
-        || has_dnat
-        || firewall.has_other_dnat()
-        || rejects_elsewhere(firewall)
-    {
+    if firewall.rules().count() < FEWEST_RULES || rejects_elsewhere(firewall) {
         return None;
     }
     let tables = firewall.tables.iter_mut().map(|table| {
@@ -45,7 +38,7 @@ pub fn split_off(firewall: &mut Firewall) -> Option<Firewall> {
                 .iter_mut()
                 .zip(drops)
                 .filter(|(_, drops)| **drops)
-                .for_each(|(rule, _)| rule.matches = Traffic::NOTHING);
+                .for_each(|(rule, _)| rule.require(&Traffic::after_dnat(), false));
         }
         Table { name: table.name.clone(), family: table.family, chains }
     });

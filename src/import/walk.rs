@@ -12,7 +12,7 @@ use crate::policy::{Action, Translation};
 use crate::ruleset::{self, BaseChain, Chains, Hook, Step, Walker};
 use crate::traffic::{Direction, Field, Traffic};
 
-/// With this many nodes, the sets of packets take about 400 MiB.
+/// With this many nodes, the sets of packets take nearly 500 MiB.
 const MOST_NODES: usize = 2_500_000;
 
 /// What a rule is taken to match, given what its tests come to where it stands.

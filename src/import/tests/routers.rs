@@ -1,8 +1,10 @@
 //! A router that is large enough to be compared in two parts.
 
 use super::*;
-use crate::ruleset::{Cache, compile};
-use crate::traffic::{Direction, Traffic};
+use crate::ruleset::{Cache, Translations, compile};
+use crate::traffic::Traffic;
+
+const FORWARDED: &str = "-A PREROUTING -p tcp --dport 8443 -j DNAT --to 10.1.0.1:81";
 
 /// `padding` rules do nothing.
 fn router(padding: usize, reject: &str) -> Import {
@@ -18,7 +20,10 @@ fn router(padding: usize, reject: &str) -> Import {
     lines.extend(vec!["-A sub".to_owned(); padding]);
     import(&[(
         "rules.v4",
-        &format!("*filter\n:FORWARD DROP\n:sub -\n{}\nCOMMIT\n", lines.join("\n")),
+        &format!(
+            "*nat\n{FORWARDED}\nCOMMIT\n*filter\n:FORWARD DROP\n:sub -\n{}\nCOMMIT\n",
+            lines.join("\n")
+        ),
     )])
     .unwrap()
 }
@@ -28,12 +33,13 @@ fn two_parts_allow_just_what_one_does() {
     let allowed = |import: Import| {
         assert!(import.differences.is_empty(), "{}", import.source);
         let policy = readback::policy(&import.source, &BTreeMap::new()).unwrap();
+        let (compiled, cache) = (compile(Some(&policy), &[]), Cache::default());
+        let delivered =
+            Translations::of(&compiled.tables, &cache).delivered(&cache.allowed(&compiled));
         let scope =
             facts::Scopes::new(&read(&[File::new("rules.v4", &filter("DROP", ""))]).unwrap())
                 .forward;
-        &(&Cache::default().allowed(&compile(Some(&policy), &[]))
-            & &Traffic::going(Direction::Forward))
-            & &scope.checked
+        &(&delivered - &Traffic::after_dnat()) & &scope.checked
     };
     assert_ne!(router(0, "").source, router(500, "").source);
     assert!(allowed(router(0, "")) == allowed(router(500, "")));
