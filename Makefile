@@ -49,6 +49,7 @@ bench: build
 	benches/daemon $(TARGET)/release/fwagent
 	benches/review $(TARGET)/release/fwagent
 	benches/names $(TARGET)/release/fwagent
+	benches/import $(TARGET)/release/fwagent
 	cargo build --locked --release --example traffic
 	benches/flows $(TARGET)/release/fwagent $(TARGET)/release/examples/traffic
 
