@@ -3,7 +3,7 @@
 //! These are the very bytes that the rule evaluator reads, so that its findings and ours can be compared.
 
 use super::firewall::Firewall;
-use crate::policy::{Action, Policy};
+use crate::policy::{Action, NatKind, Policy, Translation};
 use crate::render::Key;
 use crate::ruleset::{
     AddressType, Cache, Source, TCP_ACK, TCP_SYN, compile, sendable, sendable_by_header,
@@ -154,6 +154,23 @@ pub fn rerouted(dialled: &Traffic, direction: Direction) -> Traffic {
     }
     let has_name = Field::OUT_INTERFACE.byte(0).flag(true);
     (&dialled.for_any(&[Field::OUT_INTERFACE]) & &has_name).without_loopback()
+}
+
+/// The packets that this DNAT would not change. The kernel does not count them as translated.
+pub fn dialling_the_target(translation: &Translation) -> Option<Traffic> {
+    let host = match (translation.kind, translation.address.map(Family::split)) {
+        (NatKind::Dnat, Some((family, number))) => {
+            Key::To.among(&[(Some(family), Span::one(number))])
+        }
+        (NatKind::Redirect, _) if translation.is_known => {
+            Source::TO_TYPE.is_type(AddressType::Local)
+        }
+        _ => return None,
+    };
+    Some(
+        &host
+            & &translation.ports.map_or(Traffic::EVERYTHING, |ports| Field::PORT.within(&[ports])),
+    )
 }
 
 pub fn tcp_flag(name: &str) -> Option<u8> {

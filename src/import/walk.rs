@@ -216,6 +216,10 @@ impl<'f> Ways<'f> {
             let first = walk.visits.len();
             let keep = |visit: ruleset::Visit<'_, 'f, Rule>| {
                 let rule = visit.rule.unwrap_or(policy);
+                // What NAT leaves as it is goes on like any other packet.
+                if *visit.step != rule.then {
+                    return;
+                }
                 if rule.logs {
                     logged = &logged | visit.taken;
                 }
@@ -363,7 +367,12 @@ impl<'f> Chains<'f> for Walkable<'f, '_> {
         if is_too_large() {
             return Vec::new();
         }
-        vec![((self.reading)(rule, self.view.read(&rule.matches)), rule.then.clone())]
+        let test = (self.reading)(rule, self.view.read(&rule.matches));
+        let Some(idle) = rule.then.translation().and_then(facts::dialling_the_target) else {
+            return vec![(test, rule.then.clone())];
+        };
+        let idle = self.view.read(&idle);
+        vec![(&test & &idle, Step::Decide(Action::Allow)), (&test - &idle, rule.then.clone())]
     }
 
     fn stops_tracking(&self, rule: &Rule) -> bool {

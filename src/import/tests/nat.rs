@@ -72,6 +72,18 @@ fn a_redirect_admits_whom_the_new_port_admitted() {
 }
 
 #[test]
+fn what_dials_the_target_itself_is_left_to_the_rules() {
+    let redirect =
+        "-A PREROUTING -m addrtype --dst-type LOCAL -p tcp --dport 80:81 -j REDIRECT --to-ports 81";
+    let entry = "redirect-http action: redirect port: 81 match: { port: 80 }";
+    assert_exact(
+        &imported(redirect, "-A INPUT -p tcp --dport 81 -j ACCEPT"),
+        &["tcp-81 match: { port: 81 }", entry],
+    );
+    assert_exact(&imported(redirect, "-A INPUT -m conntrack --ctstate DNAT -j ACCEPT"), &[entry]);
+}
+
+#[test]
 fn source_nat_in_order_becomes_entries_that_do_not_overlap() {
     let nat = "-A POSTROUTING -m policy --dir out --pol ipsec -j ACCEPT\n\
                -A POSTROUTING -s 10.0.0.5 -o eth0 -j SNAT --to-source 192.0.2.25\n\

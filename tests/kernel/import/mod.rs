@@ -87,6 +87,12 @@ impl Import {
         for (((flow, before), beside), after) in
             flows.iter().zip(before).zip(beside).zip(arrivals.of(&flows))
         {
+            // An import leaves out a redirect to the same port, which only picks another of the host's addresses.
+            let [second, own] = [SECOND, HOST].map(|it| it.ip(flow.family.unwrap()));
+            let alike = |it: Arrival| {
+                if (it.to, it.port) == (second, flow.port) { Arrival { to: own, ..it } } else { it }
+            };
+            let [before, beside, after] = [before, beside, after].map(|it| it.map(alike));
             assert_eq!([beside, after], [before; 2], "{flow:?}\n{}", self.source);
         }
     }

@@ -12,7 +12,7 @@ fn random_gateways_import_exactly_from_every_form() {
     scenario(|host| {
         let (arrivals, flows) = (Arrivals::on(host, PORTS), crossings(PORTS));
         let mut entries = 0;
-        for seed in seeds(0..5) {
+        for seed in seeds(10..15) {
             eprintln!("# seed {seed}");
             for (family, file, tool) in
                 [(Family::V4, "rules.v4", "iptables"), (Family::V6, "rules.v6", "ip6tables")]
