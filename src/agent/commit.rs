@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use super::execute::{DAEMON_PATIENCE, Executor};
 use super::report::Effect;
-use super::threads::both_at_once;
 use super::{AgentError, connections, heap, probes};
-use crate::kernel::{KernelError, Known, Receipt};
+use crate::kernel::{Depth, KernelError, Known};
 use crate::plan::records::{Journal, Snapshot, State};
 use crate::plan::{Commit, Host, Write, distance, has_landed, recall, rule_counts};
-use crate::ruleset::{POLICY_TABLE, Ruleset, Table};
-use crate::store::{Image, StoreError};
+use crate::ruleset::{Generation, POLICY_TABLE, Rule, Ruleset, Table, by_name};
+use crate::store::StoreError;
 use crate::{layout, progress};
 
 /// How long the daemon waits, once, for a probe that has no earlier result to go by.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+
+/// If a commit leaves fewer rules alone than this, those are read back too, for their counters.
+const MOST_LISTED_AGAIN: usize = 1000;
 
 impl Executor<'_> {
     pub(super) fn commit(&mut self, commit: Commit, host: &mut Host) -> Result<(), AgentError> {
@@ -35,9 +37,9 @@ impl Executor<'_> {
 
         progress::step("committing");
         let is_remembered = commit.is_remembered();
-        let Commit { write, mut next, starts_conntrack, .. } = commit;
-        let receipt = match self.write(write, &mut next, &host.tables.live) {
-            Ok(receipt) => receipt,
+        let Commit { write, next, starts_conntrack, .. } = commit;
+        let generation = match self.write(write, &next, &host.tables.live) {
+            Ok(generation) => generation,
             // The next pass finds out from the journal.
             Err(error @ KernelError::Unclear) => {
                 self.effects.insert(Effect::Unknown);
@@ -55,7 +57,7 @@ impl Executor<'_> {
             Effect::RulesChanged
         });
         self.books.warn(starts_conntrack.then(connections::track_older).and_then(Result::err));
-        let seen = is_remembered.then(|| self.read_back(next, receipt, host));
+        let seen = is_remembered.then(|| self.read_back(next, generation, host));
         host.state.record(&journal);
         self.books.finish_journal(&host.state, seen.as_ref(), Some(journal.entry));
         if let Some((restored, seen)) = snapshot.restored.as_ref().zip(seen) {
@@ -71,11 +73,11 @@ impl Executor<'_> {
     pub(super) fn keep_up(
         &mut self,
         write: Write,
-        mut next: Ruleset,
+        next: Ruleset,
         host: &mut Host,
     ) -> Result<(), AgentError> {
-        let receipt = self.write(write, &mut next, &host.tables.live)?;
-        let seen = self.read_back(next, receipt, host);
+        let generation = self.write(write, &next, &host.tables.live)?;
+        let seen = self.read_back(next, generation, host);
         self.books.tolerate(self.books.agent.store.save_seen(&seen));
         Ok(())
     }
@@ -103,14 +105,11 @@ impl Executor<'_> {
     ) -> Result<(), StoreError> {
         progress::step("saving a snapshot");
         let (released, store) = (self.books.release_journal(), &self.books.agent.store);
-        let (noted, image) = both_at_once(
-            || match released {
-                Ok(()) if commit.is_remembered() => store.save_pending(journal, &commit.next),
-                other => other,
-            },
-            || Image::new(snapshot, &commit.before),
-        );
-        let saved = store.snapshots.save(&snapshot.id, image);
+        let noted = match released {
+            Ok(()) if commit.is_remembered() => store.save_pending(journal, &commit.next),
+            other => other,
+        };
+        let saved = store.snapshots.save(snapshot, &commit.before);
         journal.entry.snapshot.take_if(|_| saved.is_err());
         saved.and(noted)
     }
@@ -120,11 +119,11 @@ impl Executor<'_> {
     fn write(
         &mut self,
         write: Write,
-        next: &mut Ruleset,
+        next: &Ruleset,
         live: &Ruleset,
-    ) -> Result<Receipt, KernelError> {
+    ) -> Result<Generation, KernelError> {
         let (kernel, read_at) = (&mut self.books.agent.kernel, write.generation());
-        let reading = match kernel.commit(write, next) {
+        let reading = match kernel.commit(write) {
             Err(KernelError::Unclear) => kernel.read(None).map_err(|_| KernelError::Unclear)?,
             answer => return answer,
         };
@@ -132,16 +131,23 @@ impl Executor<'_> {
             true => reading.ruleset.tables.is_empty(),
             false => has_landed(Some(live), next, &reading.ruleset, false),
         };
-        let receipt = Receipt { generation: reading.generation, confirms_rules: false };
-        (was_made && reading.generation != read_at).then_some(receipt).ok_or(KernelError::Stale)
+        (was_made && reading.generation != read_at)
+            .then_some(reading.generation)
+            .ok_or(KernelError::Stale)
     }
 
     /// Brings `host` up to date with the kernel, and gives the tables to keep as last seen.
-    fn read_back(&mut self, next: Ruleset, receipt: Receipt, host: &mut Host) -> Ruleset {
+    fn read_back(&mut self, next: Ruleset, generation: Generation, host: &mut Host) -> Ruleset {
         progress::step("reading back");
-        let Receipt { generation, confirms_rules: with_rules } = receipt;
         let untouched = untouched(&host.tables.live, &next);
-        let known = untouched.as_ref().map(|table| Known { generation, table, with_rules });
+        let known = untouched.as_ref().map(|table| {
+            let is_large = table.rules().count() >= MOST_LISTED_AGAIN;
+            Known {
+                generation,
+                table,
+                depth: if is_large { Depth::Changes } else { Depth::Counters },
+            }
+        });
         self.freshness.generation = generation;
         let mut live = match self.books.agent.kernel.read(known) {
             Ok(reading) => {
@@ -196,11 +202,16 @@ impl Executor<'_> {
     }
 }
 
-/// The policy table of `next`, with only those sets that the commit has not touched.
+/// The policy table of `next`, with only those chains and sets that the commit has not touched.
 fn untouched(before: &Ruleset, next: &Ruleset) -> Option<Table> {
     let (before, mut after) = (before.table(POLICY_TABLE)?, next.table(POLICY_TABLE)?.clone());
+    let (chains, sets) =
+        (by_name(&before.chains, |it| &it.name), by_name(&before.sets, |it| &it.name));
+    after.chains.retain(|chain| {
+        chains.get(&*chain.name).is_some_and(|old| Rule::are_the_same(&old.rules, &chain.rules))
+    });
     after.sets.retain(|set| {
-        before.set(&set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
+        sets.get(&*set.name).is_some_and(|old| Arc::ptr_eq(&old.elements, &set.elements))
     });
     Some(after)
 }

@@ -159,7 +159,7 @@ impl History<'_> {
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {
             let mut evidence = self.of(item, impact);
             evidence.look_around(&impact.admits, &surroundings);
-            if item.has(Kind::Restrict) && at < MOST_COMPARED {
+            if item.has(Kind::Restrict) && at < MOST_COMPARED && !self.others.tables.is_empty() {
                 evidence.accepted_elsewhere =
                     advice::accepted_elsewhere(self.others, &impact.closes.without_loopback());
             }

@@ -11,7 +11,7 @@ use super::notify::Notifier;
 use super::observe::Recent;
 use super::report::Effect;
 use super::{Agent, AgentError, connections};
-use crate::kernel::KernelError;
+use crate::kernel::{Depth, KernelError};
 use crate::plan::records::{Alert, Event, Hold};
 use crate::plan::{
     Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Operation, Routed, Runner,
@@ -232,8 +232,12 @@ impl<'a> Executor<'a> {
         if books.agent.runner != Runner::Command && !books.has_failed_to_write {
             let on_disk = self.freshness.exact.take().zip(books.agent.store.seen_stamp());
             let generation = self.freshness.generation;
-            books.agent.recent =
-                on_disk.map(|(tables, stamp)| Recent { tables, generation, stamp });
+            books.agent.recent = on_disk.map(|(tables, stamp)| Recent {
+                tables,
+                generation,
+                stamp,
+                depth: Depth::Changes,
+            });
         }
     }
 }

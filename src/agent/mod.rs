@@ -125,10 +125,10 @@ impl Agent {
     pub fn run_alone(&mut self, request: &Request, by: &str) -> Report {
         let wanted = match (&self.config, request.needs()) {
             (config, Needs::Nothing) => wanted::pins_only(config.as_deref().ok()),
-            (Ok(config), Needs::LastFetched) => wanted::load(config, Fetch::NotTried, None),
+            (Ok(config), Needs::LastFetched) => wanted::load(config, Fetch::NotTried),
             (Ok(config), Needs::Fetch) => {
                 match crate::store::create_private_dir(&config.paths.state) {
-                    Ok(()) => wanted::load(config, wanted::fetch(config), None),
+                    Ok(()) => wanted::load(config, wanted::fetch(config)),
                     Err(error) => return Report::failure(error),
                 }
             }

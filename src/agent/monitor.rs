@@ -10,8 +10,8 @@ use super::expiring;
 use super::hits::Hits;
 use super::report::PinReport;
 use crate::flows::LONGEST_GAP;
-use crate::kernel::Known;
 use crate::kernel::conntrack::{self, Occupancy};
+use crate::kernel::{Depth, Known};
 use crate::layout;
 use crate::plan::records::{Alert, AlertKind, State};
 use crate::plan::{Host, Runner, counters, drops, recall};
@@ -81,7 +81,7 @@ impl Executor<'_> {
     fn with_current_counters(&mut self, host: &Host) -> Option<Ruleset> {
         let (generation, table) =
             (self.freshness.generation, host.tables.live.table(POLICY_TABLE)?);
-        let known = Known { generation, table, with_rules: false };
+        let known = Known { generation, table, depth: Depth::Counters };
         let mut live = self.books.agent.kernel.read(Some(known)).ok()?.ruleset;
         recall(live.table_mut(POLICY_TABLE)?, table);
         Some(layout::up(live).0)

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::threads::both_at_once;
 use super::{Agent, AgentError, origin, signatures};
 use crate::config::Config;
-use crate::kernel::{Known, Reading, routes, sockets};
+use crate::kernel::{Depth, Known, Reading, routes, sockets};
 use crate::plan::records::Stamp;
 use crate::plan::{
     self, Needs, Observed, Pending, Records, Request, Seen, Settings, Shortfall, Snapshots, Wanted,
@@ -28,6 +28,8 @@ pub(super) struct Recent {
     pub generation: Generation,
     /// The stamp of the file that has them, in case another command has written it since.
     pub stamp: Stamp,
+    /// How much of them the next pass lists all the same.
+    pub depth: Depth,
 }
 
 impl Agent {
@@ -102,8 +104,9 @@ impl Agent {
     }
 
     /// Makes the next pass compare everything, and read every counter.
-    pub fn forget_tables(&mut self) {
-        self.recent = None;
+    pub fn look_closely(&mut self) {
+        self.recent.take_if(|_| !self.store.is_seen_sound());
+        self.recent.iter_mut().for_each(|recent| recent.depth = Depth::Everything);
     }
 
     /// Our tables as they are, without counting rules and ended rules, and everyone else's.
@@ -121,15 +124,11 @@ impl Agent {
     ) -> Result<(Reading, Option<Seen>), AgentError> {
         progress::step("reading the kernel");
         let recent = self.recent.take().filter(|it| self.store.seen_stamp() == Some(it.stamp));
-        let Some(Recent { tables, generation, .. }) = recent else {
+        let Some(Recent { tables, generation, depth, .. }) = recent else {
             let (reading, seen) = both_at_once(|| self.kernel.read(None), || self.store.seen());
             return Ok((reading?, salvage(seen, warnings)?));
         };
-        let known = tables.table(POLICY_TABLE).map(|table| {
-            // Hand rules can hold state, such as a quota.
-            let with_rules = table.rules().all(|(_, rule)| !rule.is_by_hand());
-            Known { generation, table, with_rules }
-        });
+        let known = tables.table(POLICY_TABLE).map(|table| Known { generation, table, depth });
         Ok((self.kernel.read(known)?, Some(Seen { ruleset: tables, same_boot: true })))
     }
 

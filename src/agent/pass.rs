@@ -50,6 +50,10 @@ impl Agent {
         let mut outcome = loop {
             progress::step("planning");
             let decision = plan::decide(&observed, wanted, asked);
+            // A rule that moves takes its count along, so the pass starts again with current ones.
+            if observed.has_old_counters && decision.moves_rules() {
+                return Err(KernelError::Stale.into());
+            }
             match executor.execute(decision) {
                 Ok(outcome) => break outcome,
                 Err(Interruption::Failed(failure)) => observed.failures.push(failure),
@@ -58,6 +62,9 @@ impl Agent {
         };
         self.settle_harvest(&mut harvest, &observed, &mut outcome);
         self.settle_resolved(asked.request, &mut outcome);
+        if let Some(recent) = self.recent.as_mut().filter(|_| !observed.has_old_counters) {
+            recent.tables.share_rules_with(&wanted.desired.ruleset);
+        }
         let report = self.report(asked.request, &observed, &outcome, &harvest.record, effects);
         Ok((report, Aftermath { lookup_pause: self.resolved.pause(), ..Aftermath::of(outcome) }))
     }

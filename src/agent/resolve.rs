@@ -150,7 +150,7 @@ impl Agent {
     fn write_members(&mut self, sets: &[String]) -> Result<(), AgentError> {
         let (live, generation) = self.kernel.read_resolved(sets)?;
         if let Some(write) = plan::follow_names(live, &self.resolved, generation) {
-            self.kernel.commit(write, &mut Ruleset::default())?;
+            self.kernel.commit(write)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Reading what the host is asked to hold from its config and its source.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Agent;
 use crate::config::Config;
@@ -8,7 +8,7 @@ use crate::fleet;
 use crate::plan::{Desired, Fetch, History, Wanted};
 use crate::policy::Policy;
 use crate::progress;
-use crate::source::{Origin, SourceError, Version};
+use crate::source::{Extent, Origin, Outline, Revision, SourceError, Version};
 
 /// The commits that this host has fetched, as they are under its config.
 struct Fetched(Config);
@@ -25,7 +25,7 @@ impl Agent {
     /// For a command that only looks: it uses no network, and needs no valid config.
     pub(super) fn last_fetched(&self) -> Wanted {
         match &self.config {
-            Ok(config) => load(config, Fetch::NotTried, None),
+            Ok(config) => load(config, Fetch::NotTried),
             Err(_) => pins_only(None),
         }
     }
@@ -36,37 +36,83 @@ pub fn pins_only(config: Option<&Config>) -> Wanted {
     Wanted { labels, ..Wanted::only(config.map_or(&[], |config| &config.pins)) }
 }
 
-/// Reads the last fetched commit. `previous` is reused if it was made from that one.
-pub fn load(config: &Config, fetch: Fetch, previous: Option<&Wanted>) -> Wanted {
-    let is_current = |previous: &&Wanted| {
-        previous.commit.is_some() && origin(config).head().ok() == Some(previous.commit.clone())
-    };
-    let wanted = previous.filter(is_current).cloned().map_or_else(|| read(config), Ok);
-    let wanted = wanted.unwrap_or_else(|error| Wanted {
-        error: Some(error.to_string()),
-        ..pins_only(Some(config))
-    });
-    Wanted { fetch, ..wanted }
+/// Reads all of the last fetched commit.
+pub fn load(config: &Config, fetch: Fetch) -> Wanted {
+    Reader::default().load(config, fetch)
 }
 
-fn read(config: &Config) -> Result<Wanted, SourceError> {
-    progress::step("reading the source");
-    let revision = origin(config).load()?;
-    let source = revision.source;
-    let policy = fleet::admit(&source, config)?;
+/// Reads one commit after another under one config, and parses and compiles only what has changed.
+#[derive(Default)]
+pub struct Reader {
+    last: Mutex<Option<Arc<Reading>>>,
+}
+
+/// A commit that could be used.
+struct Reading {
+    wanted: Wanted,
+    outline: Outline,
+    /// Those of the warnings that are about the config and the files.
+    problems: Vec<String>,
+}
+
+impl Reader {
+    pub fn load(&self, config: &Config, fetch: Fetch) -> Wanted {
+        let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = last().clone();
+        let is_current = |it: &&Arc<Reading>| {
+            it.wanted.commit.is_some()
+                && origin(config).head().ok().as_ref() == Some(&it.wanted.commit)
+        };
+        if let Some(current) = earlier.as_ref().filter(is_current) {
+            return Wanted { fetch, ..current.wanted.clone() };
+        }
+        progress::step("reading the source");
+        match read(config, earlier.as_deref()) {
+            Ok(reading) => Wanted { fetch, ..last().insert(reading.into()).wanted.clone() },
+            Err(error) => {
+                Wanted { fetch, error: Some(error.to_string()), ..pins_only(Some(config)) }
+            }
+        }
+    }
+}
+
+fn read(config: &Config, earlier: Option<&Reading>) -> Result<Reading, SourceError> {
+    let Revision { commit, source, warnings } =
+        origin(config).load_changes(earlier.map(|it| &it.outline))?;
+    let labels = source.inventory.complete(&config.labels);
+    let desired = match (&source.extent, earlier) {
+        (Extent::Nothing, Some(Reading { wanted, problems, .. })) => {
+            let warnings = [&warnings[..], problems].concat();
+            let wanted = Wanted { commit, warnings, ..wanted.clone() };
+            return Ok(Reading { wanted, outline: source.outline, problems: problems.clone() });
+        }
+        (Extent::Without(unchanged), Some(Reading { wanted, .. })) => {
+            let policy = fleet::admit(&source, config).ok().filter(|_| labels == wanted.labels);
+            let desired =
+                policy.and_then(|it| wanted.desired.updated(&it, unchanged, &config.pins));
+            // Only the whole source can say what is wrong.
+            let Some(desired) = desired.filter(Desired::has_rules) else {
+                return read(config, None);
+            };
+            desired
+        }
+        _ => Desired::new(Some(&fleet::admit(&source, config)?), &config.pins),
+    };
     let problems = config.warnings.iter().chain(&source.warnings).cloned();
-    let problems = problems.chain(fleet::misfits(&source, &config.labels, &policy));
-    Ok(Wanted {
-        desired: Arc::new(Desired::new(Some(&policy), &config.pins)),
-        labels: source.inventory.complete(&config.labels),
+    let problems = problems.chain(fleet::misfits(&source, &config.labels, desired.has_rules()));
+    let problems = Vec::from_iter(problems.map(|problem| problem.to_string()));
+    let wanted = Wanted {
+        desired: Arc::new(desired),
         names: Arc::new(source.inventory.names()),
-        warnings: revision.warnings.into_iter().chain(problems.map(|it| it.to_string())).collect(),
+        warnings: [&warnings[..], &problems].concat(),
         signed: config.signers.as_ref().map(|_| source.approvals.into()).unwrap_or_default(),
         history: Some(Arc::new(Fetched(config.clone()))),
-        commit: revision.commit,
         error: None,
         fetch: Fetch::NotTried,
-    })
+        labels,
+        commit,
+    };
+    Ok(Reading { wanted, outline: source.outline, problems })
 }
 
 impl History for Fetched {

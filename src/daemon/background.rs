@@ -21,14 +21,14 @@ pub enum Done {
 }
 
 impl Daemon {
-    pub(super) fn pull(&self, needs: Needs, previous: Wanted) {
-        let (config, last) = (self.config.clone(), previous.clone());
+    pub(super) fn pull(&self, needs: Needs, last: Wanted) {
+        let (config, reader) = (self.config.clone(), self.reader.clone());
         let work = move || {
             let started = Instant::now();
             let fetch =
                 if needs == Needs::Fetch { wanted::fetch(&config) } else { Fetch::NotTried };
             let (took, order) = (started.elapsed(), READINGS.fetch_add(1, Ordering::SeqCst) + 1);
-            let wanted = wanted::load(&config, fetch, Some(&previous));
+            let wanted = reader.load(&config, fetch);
             Done::Pulled(needs, Pull { wanted, order }.into(), took)
         };
         // If the work cannot be done, the last reading stands in, and a fetch counts as failed.

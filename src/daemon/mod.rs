@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::agent::{Aftermath, Agent, AgentError, Report, Setup, heap, origin};
+use crate::agent::{Aftermath, Agent, AgentError, Report, Setup, heap, origin, wanted};
 use crate::config::Config;
 use crate::kernel::Watch;
 use crate::plan::records::{Alert, AlertKind};
@@ -43,6 +43,8 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 struct Daemon {
     agent: Agent,
     config: Arc<Config>,
+    /// It is replaced along with the config.
+    reader: Arc<wanted::Reader>,
     scheduler: Scheduler<Client>,
     started: Instant,
     inputs: Inputs<Done>,
@@ -98,6 +100,7 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
         unapplied: Vec::new(),
         warnings: Warnings::new(&config.paths),
         has_worked: false,
+        reader: Arc::default(),
         agent,
         config,
         inputs,
@@ -157,8 +160,10 @@ impl Daemon {
         match action {
             Action::Pull { needs, previous } => self.pull(needs, previous),
             Action::Pass(wanted) => {
-                // Nobody waits for this pass, so it has the time to compare everything.
-                self.agent.forget_tables();
+                // Unless a repair waits for this pass, it has the time to compare everything.
+                if !self.agent.kernel.watch().is_some_and(Watch::has_unseen_edit) {
+                    self.agent.look_closely();
+                }
                 let (report, aftermath) = self.pass(&Request::Apply { file: None }, &wanted, None);
                 self.waiting.remember_unasked(report, aftermath);
             }

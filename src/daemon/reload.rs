@@ -70,7 +70,7 @@ impl Daemon {
         self.inputs.move_approvals(&config.paths.approvals);
         self.metrics.keep_serving(config.metrics.listen);
         let (interval, pins) = (config.source.interval, Wanted::only(&config.pins));
-        self.config = config;
+        (self.config, self.reader) = (config, Default::default());
         self.handle(Event::Reconfigured { interval, pins });
         tracing::info!("the config was reloaded");
     }

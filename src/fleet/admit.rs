@@ -53,8 +53,8 @@ pub(super) fn misused_feeds<'a>(
     })
 }
 
-/// Warnings for a host whose `own` labels do not fit the source that gives it `policy`.
-pub fn misfits(source: &Source, own: &Labels, policy: &Policy) -> Vec<Problem> {
+/// Warnings for a host whose `own` labels do not fit the source.
+pub fn misfits(source: &Source, own: &Labels, gets_rules: bool) -> Vec<Problem> {
     let mut warnings = Vec::new();
     let name = own.get(NAME).map_or("", String::as_str);
     match source.inventory.find(name) {
@@ -85,7 +85,7 @@ pub fn misfits(source: &Source, own: &Labels, policy: &Policy) -> Vec<Problem> {
             }
         }
     }
-    if policy.rules.is_empty() && !source.rules.is_empty() {
+    if !gets_rules && !source.rules.is_empty() {
         let labels = Selector::of_labels(&source.inventory.complete(own));
         warnings.push(Problem::new(format!(
             "this host's labels ({labels}) select no rule of the source"

@@ -72,7 +72,7 @@ impl Findings {
         if config.is_named_by_machine {
             self.warnings.extend(misused_feeds(source, source.rules(), &config.feeds));
         } else {
-            self.warnings.extend(misfits(source, &config.labels, &policy));
+            self.warnings.extend(misfits(source, &config.labels, !policy.rules.is_empty()));
         }
     }
 }

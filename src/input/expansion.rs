@@ -8,7 +8,7 @@ const MAX_COMBINATIONS: u64 = 1_000_000;
 const MAX_ENTRIES: u64 = 10_000_000;
 
 /// The totals of the matches so far.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Expansion {
     /// Each becomes one kernel rule.
     combinations: u64,

@@ -65,7 +65,7 @@ impl File {
 
     /// Every YAML document in the file that is not empty.
     pub fn documents(&self) -> Result<Vec<Node<'_>>, Problem> {
-        yaml::documents(std::slice::from_ref(self)).next().unwrap_or(Ok(Vec::new()))
+        yaml::documents(self, &mut 0)
     }
 
     /// The file's only YAML document.

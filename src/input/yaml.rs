@@ -12,18 +12,16 @@ const MAX_NESTING: usize = 32;
 /// In all files that are read together, with each alias written out.
 const MAX_VALUES: usize = 5_000_000;
 
-/// For each file, the documents that are not empty.
-pub fn documents(files: &[File]) -> impl Iterator<Item = Result<Vec<Node<'_>>, Problem>> {
-    files.iter().scan(0, |values, file| {
-        let parser = Parser::new_from_str(file.text());
-        let anchors = HashMap::new();
-        let mut builder = Builder { file, parser, anchors, values: *values, deepest: 0 };
-        let roots = std::iter::from_fn(|| builder.next_node(0).transpose());
-        let filled = roots.filter(|root| !root.as_ref().is_ok_and(Node::is_null));
-        let documents = refuse_nul(file).and_then(|()| filled.collect());
-        *values = builder.values;
-        Some(documents)
-    })
+/// The documents of `file` that are not empty. `values` counts those of all files so far.
+pub fn documents<'a>(file: &'a File, values: &mut usize) -> Result<Vec<Node<'a>>, Problem> {
+    let parser = Parser::new_from_str(file.text());
+    let anchors = HashMap::new();
+    let mut builder = Builder { file, parser, anchors, values: *values, deepest: 0 };
+    let roots = std::iter::from_fn(|| builder.next_node(0).transpose());
+    let filled = roots.filter(|root| !root.as_ref().is_ok_and(Node::is_null));
+    let documents = refuse_nul(file).and_then(|()| filled.collect());
+    *values = builder.values;
+    documents
 }
 
 /// Parsers take a NUL for the end of the text, which would drop the rest unseen.

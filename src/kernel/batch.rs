@@ -4,7 +4,6 @@ use nix::errno::Errno;
 
 use super::socket::{Socket, outcome};
 use super::{Generation, KernelError};
-use crate::ruleset::Echo;
 use crate::ruleset::Transaction;
 use crate::ruleset::wire::abi::{any, chain, flag, message, rule, set};
 use crate::ruleset::wire::{Message, Writer};
@@ -22,14 +21,10 @@ pub enum Mode {
     Check,
 }
 
-pub fn send(
-    socket: &mut Socket,
-    transaction: &Transaction,
-    mode: Mode,
-) -> Result<Vec<Echo>, KernelError> {
+pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Result<(), KernelError> {
     let body = transaction.messages();
     if body.is_empty() {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let (mut begin, mut end) = (Writer::default(), Writer::default());
     begin.message(BEGIN, flag::REQUEST, 0, NFTABLES, |out| {
@@ -41,7 +36,7 @@ pub fn send(
     socket.send(&[&begin.bytes, body, &end.bytes])?;
 
     // The kernel has answered by the time `send` returns.
-    let (mut acknowledged, mut refusal, mut echoes) = (false, None, Vec::new());
+    let (mut acknowledged, mut refusal) = (false, None);
     loop {
         match socket.waiting() {
             Ok(Some(datagram)) => {
@@ -51,15 +46,13 @@ pub fn send(
                             refusal = refusal.or_else(|| Some(refused(errno, answer)))
                         }
                         Some(Ok(())) => acknowledged = true,
-                        None => echoes.extend(Echo::of(answer)),
+                        None => {}
                     }
                 }
             }
             Ok(None) => {
-                return refusal.map_or(
-                    if acknowledged { Ok(echoes) } else { Err(KernelError::Unclear) },
-                    Err,
-                );
+                return refusal
+                    .map_or(if acknowledged { Ok(()) } else { Err(KernelError::Unclear) }, Err);
             }
             // Many errors overflow the socket, and the first is still there to be read.
             Err(Errno::ENOBUFS) => {}

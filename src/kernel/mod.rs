@@ -13,7 +13,7 @@ mod watch;
 
 use nix::errno::Errno;
 
-pub use dump::Known;
+pub use dump::{Depth, Known};
 #[cfg(any(fuzzing, test))]
 pub use monitor::Commits;
 pub use reset::reset;
@@ -27,6 +27,7 @@ use crate::ruleset::wire::{Attrs, Message, SetReader};
 use crate::ruleset::{Generation, INET, POLICY_TABLE, Ruleset, Set, Table, Transaction, resolved};
 use crate::traffic::Family;
 use batch::Mode;
+use dump::{Listing, Unchanged};
 use socket::Socket;
 
 /// How often a read is tried while others keep changing the ruleset.
@@ -84,15 +85,8 @@ pub struct Kernel {
 pub struct Reading {
     pub ruleset: Ruleset,
     pub generation: Generation,
-    /// Whether the policy's rules were known, and so were not listed.
+    /// Whether some of the policy's rules were known, and so were not listed.
     pub has_old_counters: bool,
-}
-
-/// The kernel's answer to a commit.
-pub struct Receipt {
-    pub generation: Generation,
-    /// Whether the answer shows the policy's rules, so that they need no listing.
-    pub confirms_rules: bool,
 }
 
 impl Kernel {
@@ -117,20 +111,32 @@ impl Kernel {
         self.watch.as_mut().filter(|_| self.keeps_watch)
     }
 
-    /// Reads the agent's tables. What is `known` is not listed, unless they have been edited since.
+    /// Reads the agent's tables. What is `known` is not listed, unless it has been edited since.
     pub fn read(&mut self, mut known: Option<Known<'_>>) -> Result<Reading, KernelError> {
         for _ in 0..ATTEMPTS {
             self.opened_watch()?.listen();
             let before = self.generation()?;
-            let watch = self.opened_watch()?;
-            known = known.filter(|known| watch.vouches(known.generation, before));
+            let watch = opened(&mut self.watch)?;
+            let touched = known.and_then(|known| watch.touched_between(known.generation, before));
+            known = known.filter(|_| touched.is_some());
             if known.is_none() || !watch.is_steady() {
                 watch.start_at(before);
             }
-            let ruleset = dump::tables(&mut self.socket, INET, Table::is_ours, known)?;
+            let unchanged =
+                known.zip(touched).map(|(known, touched)| Unchanged::new(known, &touched));
+            let mut listing = Listing {
+                socket: &mut self.socket,
+                unchanged: unchanged.unwrap_or_default(),
+                is_outdated: || watch.has_heard_edit_since(before),
+            };
+            let ruleset = listing.tables(INET, Table::is_ours)?;
+            let has_old_counters = listing.unchanged.has_rules();
             if let Some((ruleset, generation)) = ruleset.zip(self.unchanged_since(before)?) {
-                let has_old_counters = known.is_some_and(|known| known.with_rules);
+                self.opened_watch()?.forget_touched();
                 return Ok(Reading { ruleset, generation, has_old_counters });
+            }
+            if let Some(known) = known.as_mut().filter(|known| known.depth == Depth::Everything) {
+                known.depth = Depth::Changes;
             }
         }
         Err(KernelError::Stale)
@@ -151,7 +157,9 @@ impl Kernel {
         for attempt in 1..=ATTEMPTS {
             let before = self.generation()?;
             // These are only advice, so on a busy host a nearly consistent read will do.
-            if let Some(ruleset) = dump::tables(&mut self.socket, 0, is_other, None)?
+            let (socket, unchanged) = (&mut self.socket, Unchanged::default());
+            if let Some(ruleset) =
+                (Listing { socket, unchanged, is_outdated: || false }).tables(0, is_other)?
                 && (attempt >= 3 || self.generation()? == before)
             {
                 return Ok(ruleset);
@@ -192,9 +200,7 @@ impl Kernel {
     }
 
     /// The only way to change the kernel. It fails if our tables have changed since they were read.
-    ///
-    /// `next` is what the tables become. Its new rules get their handles, if the kernel repeats them.
-    pub fn commit(&mut self, write: Write, next: &mut Ruleset) -> Result<Receipt, KernelError> {
+    pub fn commit(&mut self, write: Write) -> Result<Generation, KernelError> {
         tracing::debug!(authority = ?write.authority(), "committing");
         let (transaction, mut read_at) = (write.transaction(), write.generation());
         self.watch.take_if(|watch| !self.keeps_watch && !watch.has_heard_any());
@@ -211,14 +217,11 @@ impl Kernel {
                     return Err(KernelError::Unclear);
                 }
                 Err(error) => return Err(error),
-                Ok(echoes) => {
+                Ok(()) => {
                     if let Some(watch) = &mut self.watch {
                         watch.committed(read_at.next());
                     }
-                    let policy = next.table_mut(POLICY_TABLE);
-                    let confirms_rules =
-                        policy.is_some_and(|table| transaction.confirm(table, &echoes));
-                    return Ok(Receipt { generation: read_at.next(), confirms_rules });
+                    return Ok(read_at.next());
                 }
             }
         }
@@ -245,7 +248,11 @@ impl Kernel {
     }
 
     fn opened_watch(&mut self) -> Result<&mut Watch, KernelError> {
-        let watch = self.watch.take().map_or_else(Watch::open, Ok)?;
-        Ok(self.watch.insert(watch))
+        opened(&mut self.watch)
     }
+}
+
+fn opened(watch: &mut Option<Watch>) -> Result<&mut Watch, KernelError> {
+    let open = watch.take().map_or_else(Watch::open, Ok)?;
+    Ok(watch.insert(open))
 }

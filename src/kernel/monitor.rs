@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
+use rustc_hash::FxHashSet;
 
 use super::socket::Socket;
 use super::{Generation, KernelError};
-use crate::ruleset::wire::abi::{any, elements, generation, message};
+use crate::ruleset::wire::abi::{any, elements, generation, message, rule, set};
 use crate::ruleset::wire::{Attrs, Message};
-use crate::ruleset::{Table, resolved};
+use crate::ruleset::{POLICY_TABLE, Table, resolved};
 
 const NFTABLES_GROUP: u32 = 1 << 6;
 
@@ -21,14 +22,24 @@ pub struct Monitor {
 /// Gathers the notices of each commit into one event.
 #[derive(Default)]
 pub struct Commits {
-    /// Whether the commit that is being reported has touched our tables so far.
-    touched: bool,
+    /// `None` unless the commit that is being reported has touched our tables so far.
+    touched: Option<Touched>,
+}
+
+/// The chains and the sets of the policy table whose rules or members have been edited.
+#[derive(Clone, Default)]
+pub struct Touched {
+    pub chains: FxHashSet<String>,
+    pub sets: FxHashSet<String>,
+    /// Whether others may read differently too. A chain's new name is in every jump to it.
+    pub is_boundless: bool,
 }
 
 pub enum Event {
     Commit {
         generation: Generation,
-        touched_ours: bool,
+        /// `None` if it has left our tables alone.
+        touched: Option<Touched>,
         by: String,
     },
     /// There were too many events to hold, so anything may have happened.
@@ -50,8 +61,8 @@ impl Monitor {
                 Ok(Some(datagram)) => datagram,
                 Ok(None) => {
                     // The end of the commit that touched them may be among what was lost.
-                    self.commits.touched &=
-                        !events.iter().any(|event| matches!(event, Event::Overflow));
+                    let has_lost_some = events.iter().any(|event| matches!(event, Event::Overflow));
+                    self.commits.touched.take_if(|_| has_lost_some);
                     return Ok(events);
                 }
                 Err(Errno::ENOBUFS) => {
@@ -81,19 +92,41 @@ impl Commits {
                 let process = attrs.text(generation::PROCESS).unwrap_or_default();
                 events.push(Event::Commit {
                     generation: Generation(attrs.u32(generation::ID).unwrap_or(0)),
-                    touched_ours: std::mem::take(&mut self.touched),
+                    touched: self.touched.take(),
                     by: format!(
                         "{} (pid {})",
                         process.escape_debug(),
                         attrs.u32(generation::PID).unwrap_or(0)
                     ),
                 });
-            } else if !self.touched && !only_adds_addresses(notice) {
-                self.touched =
-                    Table::is_ours(notice.family(), &attrs.text(any::TABLE).unwrap_or_default());
+            } else if let Some(table) = attrs.text(any::TABLE)
+                && Table::is_ours(notice.family(), &table)
+                && !only_adds_addresses(notice)
+            {
+                let touched = self.touched.get_or_insert_default();
+                if table == POLICY_TABLE {
+                    touched.note(notice);
+                }
             }
         }
         events
+    }
+}
+
+impl Touched {
+    fn note(&mut self, notice: Message<'_>) {
+        let attrs = notice.attrs();
+        match notice.kind {
+            message::NEW_RULE | message::DELETE_RULE => self.chains.extend(attrs.text(rule::CHAIN)),
+            message::NEW_SET..=message::DELETE_ELEMENTS => self.sets.extend(attrs.text(set::NAME)),
+            _ => self.is_boundless = true,
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.chains.extend(other.chains);
+        self.sets.extend(other.sets);
+        self.is_boundless |= other.is_boundless;
     }
 }
 

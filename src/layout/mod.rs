@@ -1,10 +1,11 @@
 //! Between the logical ruleset, which the planner knows, and the form that the kernel holds.
 //!
-//! The logical ruleset has whole sets, each of our rules once, and no counting rules. Both forms
-//! give every packet the same verdict, whatever has been edited by hand.
+//! The logical ruleset has whole sets, flat chains, each of our rules once, and no counting rules.
+//! Both forms give every packet the same verdict, whatever has been edited by hand.
 
 mod copies;
 mod counting;
+mod dispatch;
 mod parts;
 mod recorder;
 
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 use crate::ruleset::{Chain, Digest, POLICY_TABLE, Ruleset, Table, Transaction};
 use copies::Copies;
 use counting::Counting;
+use dispatch::Dispatch;
 use jiff::Timestamp;
 use parts::Parts;
 
@@ -26,7 +28,9 @@ pub struct Layout {
     counting: Counting,
     parts: Parts,
     copies: Copies,
+    dispatch: Dispatch,
     splits_large_sets: bool,
+    dispatches_long_chains: bool,
 }
 
 /// The logical ruleset that the kernel's form stands for, and the layout that leads back down.
@@ -36,12 +40,30 @@ pub fn up(kernel: Ruleset) -> (Ruleset, Layout) {
 
 /// As [`up`], but parts that add up to a set of `expected` become that very set. This saves a copy,
 /// and rejoins a member that lies across a cut, which the parts alone cannot tell from two members.
-pub fn up_expecting(mut kernel: Ruleset, expected: &Ruleset) -> (Ruleset, Layout) {
+pub fn up_expecting(kernel: Ruleset, expected: &Ruleset) -> (Ruleset, Layout) {
+    up_mending(kernel, expected, |_| {})
+}
+
+/// As [`up_expecting`], but `mend` first gets the tables with [flat](flattened) chains.
+pub fn up_mending(
+    mut kernel: Ruleset,
+    expected: &Ruleset,
+    mend: impl FnOnce(&mut Ruleset),
+) -> (Ruleset, Layout) {
+    let dispatch = kernel.table_mut(POLICY_TABLE).map(Dispatch::take).unwrap_or_default();
+    mend(&mut kernel);
     let Some(table) = kernel.table_mut(POLICY_TABLE) else { return (kernel, Layout::default()) };
     counting::disown_sets_used_by_hand(table);
     let layout = Layout::join(table, expected.table(POLICY_TABLE));
     let counting = Counting::take(table);
-    (kernel, Layout { counting, ..layout })
+    (kernel, Layout { counting, dispatch, ..layout })
+}
+
+/// A table of the kernel's form without its dispatch, so that each rule is in the chain that it is for.
+pub fn flattened(kernel: &Table) -> Table {
+    let mut table = kernel.clone();
+    Dispatch::take(&mut table);
+    table
 }
 
 /// `logical` with its sets cut where those of `kernel` are, to be compared with that table.
@@ -54,12 +76,14 @@ pub fn down_like(logical: &Table, kernel: &Table) -> Table {
 /// Has `merge` combine two tables of the kernel's form, whose sets may be cut in different places,
 /// as tables with whole sets. The result is in the kernel's form.
 pub fn merging(saved: &Table, live: &Table, merge: impl Fn(&Table, &Table) -> Table) -> Table {
-    let (mut saved, mut live) = (saved.clone(), live.clone());
+    let (mut saved, mut live) = (flattened(saved), live.clone());
+    let dispatch = Dispatch::take(&mut live);
     let saved_layout = Layout::join(&mut saved, None);
     recognise_parts(&mut live, &saved);
     let live_layout = Layout::join(&mut live, Some(&saved));
     let mut merged = merge(&saved, &live);
     live_layout.rolled_back_to(&saved_layout).split(&mut merged);
+    dispatch.spread(&mut merged, true);
     merged
 }
 
@@ -82,6 +106,7 @@ impl Layout {
         if let Some(table) = kernel.table_mut(POLICY_TABLE) {
             self.counting.add_to(table);
             self.split(table);
+            self.dispatch.spread(table, self.dispatches_long_chains);
         }
         kernel
     }
@@ -89,6 +114,11 @@ impl Layout {
     /// This layout, but going down also cuts the sets that have grown too large.
     pub fn splitting_large_sets(self) -> Self {
         Self { splits_large_sets: true, ..self }
+    }
+
+    /// This layout, but going down also dispatches the long chains that the kernel holds as plain ones.
+    pub fn dispatching_long_chains(self) -> Self {
+        Self { dispatches_long_chains: true, ..self }
     }
 
     /// This layout with the recorder that the policy table `live` and `watch` need. Its pages keep

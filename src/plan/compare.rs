@@ -10,7 +10,7 @@ use super::units::Units;
 use crate::policy::Action;
 use crate::ruleset::names::source_set_name;
 use crate::ruleset::{
-    Cache, Chain, Evaluator, Object, POLICY_TABLE, Role, Rule, Ruleset, Set, Table, pair,
+    Cache, Chain, Evaluator, Object, POLICY_TABLE, Role, Rule, Ruleset, Set, Table, by_name, pair,
 };
 use crate::text::{count, listing};
 use crate::traffic::Span;
@@ -105,10 +105,24 @@ pub fn is_same_record(a: &Ruleset, b: &Ruleset) -> bool {
     };
     all_equal(&a.tables, &b.tables, |a, b| {
         a.handle == b.handle
-            && all_equal(&a.chains, &b.chains, same_chain)
-            && all_equal(&a.sets, &b.sets, same_set)
+            && all_equal(
+                &sorted(&a.chains, |it| &it.name),
+                &sorted(&b.chains, |it| &it.name),
+                |a, b| same_chain(a, b),
+            )
+            && all_equal(
+                &sorted(&a.sets, |it| &it.name),
+                &sorted(&b.sets, |it| &it.name),
+                |a, b| same_set(a, b),
+            )
             && all_equal(&a.objects, &b.objects, |a, b| a.fingerprint() == b.fingerprint())
     })
+}
+
+fn sorted<T>(items: &[T], name: impl Fn(&T) -> &String) -> Vec<&T> {
+    let mut items = Vec::from_iter(items);
+    items.sort_by_key(|item| name(item));
+    items
 }
 
 /// How many rules, and sets' contents, are in one ruleset but not the other.
@@ -125,14 +139,16 @@ pub fn distance(a: &Ruleset, b: &Ruleset) -> usize {
 
 /// How many of the chains, rules, sets, members and objects of `table` are not in `other`.
 fn missing_from(other: &Table, table: &Table) -> usize {
-    let chains = table.chains.iter().map(|chain| match other.chain(&chain.name) {
+    let (chains, sets) =
+        (by_name(&other.chains, |it| &it.name), by_name(&other.sets, |it| &it.name));
+    let chains = table.chains.iter().map(|chain| match chains.get(&*chain.name) {
         Some(twin) => {
             let unpaired = pair(&chain.rules, &twin.rules).into_iter().filter(Option::is_none);
             unpaired.count() + usize::from(twin.drops_by_policy != chain.drops_by_policy)
         }
         None => chain.rules.len() + 1,
     });
-    let sets = table.sets.iter().map(|set| match other.set(&set.name) {
+    let sets = table.sets.iter().map(|set| match sets.get(&*set.name) {
         Some(twin) if set.is_volatile() || set.elements == twin.elements => 0,
         Some(twin) => {
             set.spans().into_iter().filter(|span| twin.element(Some(*span)).is_none()).count()

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashSet;
 
 use super::feeds::Feeds;
 use super::records::Resolved;
-use crate::policy::{Addresses, HostName, Pin, Place, Policy, Resolvable, SetName};
+use crate::policy::{Action, Addresses, HostName, Pin, Place, Policy, Resolvable, SetName};
 use crate::ruleset::names::{set_name, source_set_name};
-use crate::ruleset::{Digest, Element, POLICY_TABLE, Role, Ruleset, Set, Unit, compile};
+use crate::ruleset::{
+    Compiled, Digest, Element, POLICY_TABLE, Ruleset, Set, Unit, assemble, compile_rules,
+};
 use crate::traffic::Family;
 use crate::traffic::Span;
 
@@ -22,25 +25,44 @@ pub struct Desired {
     pub keeps: Arc<BTreeMap<HostName, Duration>>,
     /// `ruleset` with the rules that have ended, if any has, and their versions.
     ended: Option<Arc<(Ruleset, BTreeSet<Digest>)>>,
-    /// Where each rule is written, by its name and by whether it is an entry of `nat`.
-    places: Arc<BTreeMap<(String, bool), Place>>,
+    /// The source's rules, in the order of their keys.
+    rules: Arc<[Arc<Compiled>]>,
+    /// The outbound default that they were compiled for.
+    outbound: Option<Action>,
     /// `None` without a usable source. Then only the pins are known.
     sets: Option<BTreeMap<SetName, Arc<Addresses>>>,
 }
 
 impl Desired {
     pub fn new(policy: Option<&Policy>, pins: &[Pin]) -> Self {
-        let places = policy
-            .iter()
-            .flat_map(|policy| &policy.rules)
-            .map(|rule| ((rule.name.to_string(), rule.nat.is_some()), rule.place.clone()));
+        Self::of(policy, policy.map(compile_rules).unwrap_or_default(), pins)
+    }
+
+    /// For a `policy` that lacks the rules of the `unchanged` files, which are taken from here.
+    /// `None` if they would compile differently now, or if two rules have one name.
+    pub fn updated(
+        &self,
+        policy: &Policy,
+        unchanged: &BTreeSet<Arc<str>>,
+        pins: &[Pin],
+    ) -> Option<Self> {
+        self.outbound.filter(|outbound| *outbound == policy.defaults.outbound)?;
+        let unchanged = FxHashSet::from_iter(unchanged);
+        let kept = self.rules.iter().filter(|rule| unchanged.contains(&rule.place.file));
+        let mut rules = Vec::from_iter(kept.cloned().chain(compile_rules(policy)));
+        rules.sort_by(|a, b| a.key().cmp(&b.key()));
+        rules.is_sorted_by(|a, b| a.key() < b.key()).then(|| Self::of(Some(policy), rules, pins))
+    }
+
+    fn of(policy: Option<&Policy>, rules: Vec<Arc<Compiled>>, pins: &[Pin]) -> Self {
         let sets = policy.map(|policy| policy.sets.clone());
         Self {
-            ruleset: compile(policy, pins),
+            ruleset: assemble(policy, &rules, pins),
             feeds: Feeds::default(),
             keeps: Arc::new(policy.map(|policy| policy.keeps.clone()).unwrap_or_default()),
             ended: None,
-            places: Arc::new(places.collect()),
+            rules: rules.into(),
+            outbound: policy.map(|policy| policy.defaults.outbound),
             sets,
         }
     }
@@ -85,15 +107,20 @@ impl Desired {
 
     /// Where the source states `unit`, if it still does.
     pub fn place_of(&self, unit: &Unit) -> Option<&Place> {
-        self.places().get(&unit.version).copied()
+        self.stating().find(|rule| rule.unit.version == unit.version).map(|rule| &rule.place)
     }
 
     /// Where the source states each of its rules, by the version that it asks for.
     pub fn places(&self) -> BTreeMap<Digest, &Place> {
-        let units = self.ruleset.rules().filter_map(|(.., rule)| rule.unit());
-        let place = |unit: &Unit| self.places.get(&(unit.name.clone(), unit.role == Role::Nat));
-        let rules = units.filter(|unit| unit.role.is_named_in_source());
-        rules.filter_map(|unit| Some((unit.version, place(unit)?))).collect()
+        self.stating().map(|rule| (rule.unit.version, &rule.place)).collect()
+    }
+
+    fn stating(&self) -> impl Iterator<Item = &Arc<Compiled>> {
+        self.rules.iter().filter(|rule| !self.has_ended(&rule.unit))
+    }
+
+    pub fn has_rules(&self) -> bool {
+        !self.rules.is_empty()
     }
 
     pub fn has_policy(&self) -> bool {

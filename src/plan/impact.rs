@@ -1,13 +1,15 @@
 //! What approving the plan or one of its items would do, and which counters speak for it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::apply::apply;
+use super::apply::{apply, apply_only};
 use super::change::{Edit, HandRule, Scope};
 use super::description::{Besides, connections, other_packets};
 use super::desired::Desired;
+use super::neighbours::Reach;
 use super::shares::{Share, Shares};
 use super::staged::Item;
 use super::{Passing, Plan, pins};
@@ -66,7 +68,8 @@ struct Background<'a> {
 impl Plan {
     /// The `stops` of the whole plan, for much less work than all its [impacts](Self::impacts).
     pub fn stops(&self, desired: &Desired, cache: &Cache) -> Traffic {
-        let after = self.passing_after(&Vec::from_iter(self.staged.in_plan()), desired, cache);
+        let changes = self.staged.in_plan().flat_map(|item| &item.changes);
+        let after = Passing::remotely(&apply(&self.next, desired, changes), cache);
         Passing::remotely(&self.next, cache)
             .change_to(&after, &Traffic::NOTHING)
             .closes
@@ -76,22 +79,30 @@ impl Plan {
     pub fn impacts(&self, desired: &Desired, cache: &Cache) -> Impacts {
         // The baseline is set aside, or every description would be full of its holes.
         let (bare, [baseline, deniable]) = without_baseline(&self.next, cache);
-        let (before, new) = (Passing::new(&bare, cache.allowed(&bare), cache), openings());
+        let (new, reach) = (openings(), LazyCell::new(|| Reach::of(self, desired, cache)));
         let touched = Translations::of(&desired.ruleset.tables, cache).touched();
-        let opening = Shares::of(self, |items| {
-            let after = without_own_guards(apply(
-                &bare,
-                desired,
-                items.iter().flat_map(|item| &item.changes),
-            ));
-            let after = Passing::new(&after, cache.allowed(&after), cache);
-            before.change_to(&after, &touched).within(&new)
+        let shares = |start: &Ruleset, among: &Traffic, passing: &dyn Fn(Ruleset) -> Passing| {
+            let before = passing(start.clone());
+            let whole = |items: &[&Item]| {
+                let changes = items.iter().flat_map(|item| &item.changes);
+                before.change_to(&passing(apply(start, desired, changes)), &touched).within(among)
+            };
+            let alone = |item: &Item| {
+                let Scope { opens, closes } = item.scope();
+                let scope = &opens | &closes;
+                let near = reach.around(item, &scope, start)?;
+                let [after, before] =
+                    [apply_only(&near, desired, &item.changes), near].map(passing);
+                Some(before.change_to(&after, &touched).within(among))
+            };
+            Shares::of(self, whole, alone)
+        };
+        let opening = shares(&bare, &new, &|ruleset| {
+            let ruleset = without_own_guards(ruleset);
+            Passing::new(&ruleset, cache.allowed(&ruleset), cache)
         });
         // The same for packets in any state, with the baseline in its place.
-        let before = Passing::remotely(&self.next, cache);
-        let packets = Shares::of(self, |items| {
-            before.change_to(&self.passing_after(items, desired, cache), &touched)
-        });
+        let packets = shares(&self.next, &Traffic::EVERYTHING, &|it| Passing::remotely(&it, cache));
         let units = desired.ruleset.rules().filter_map(|(.., rule)| rule.unit());
         let live = self.next.rules().filter_map(|(.., rule)| rule.unit());
         let background = Background {
@@ -125,12 +136,6 @@ impl Plan {
             ),
         };
         Impacts { items, whole }
-    }
-
-    /// What gets through once `items` are approved.
-    fn passing_after(&self, items: &[&Item], desired: &Desired, cache: &Cache) -> Passing {
-        let changes = items.iter().flat_map(|item| &item.changes);
-        Passing::remotely(&apply(&self.next, desired, changes), cache)
     }
 }
 

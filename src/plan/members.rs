@@ -1,9 +1,10 @@
 //! Differences in the members of the agent's address sets.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Edit, Kind, Line, Scope};
 use super::desired::Desired;
@@ -11,10 +12,10 @@ use super::feeds::{Feeds, only_denies_use};
 use super::member_edits::{unmatched, with_matched};
 use crate::ruleset::names::{frame_direction, source_set_name};
 use crate::ruleset::{
-    Assumptions, Cache, Digest, Element, Evaluator, Name, Outcome, Role, Set, Table,
+    Assumptions, Cache, Digest, Element, Evaluator, Name, Outcome, Role, Rule, Set, Table,
 };
 use crate::text::{count, listing};
-use crate::traffic::{Family, Span, Traffic};
+use crate::traffic::{Direction, Family, Span, Traffic};
 
 /// The members that come or go as one change. The numbers are hashed into ids.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,10 +63,14 @@ impl Differences {
 
     /// Has the evaluator treat each member that may come or go as undecided, so both outcomes count.
     pub fn assumptions(&self) -> Assumptions {
-        self.assuming(|name, group| Traffic::undecided((name, group)))
+        let of_set = |(name, sets): (&String, &Vec<_>)| {
+            assuming(sets, |group| Traffic::undecided((name, group)))
+        };
+        self.0.iter().flat_map(of_set).collect()
     }
 
     pub fn changes(&self, tables: [&Table; 2], feeds: &Feeds, cache: &Cache) -> Vec<Change> {
+        let users = LazyCell::new(|| tables.map(|it| Users::new(it, cache, self.assumptions())));
         let groups = self.0.iter().flat_map(|(name, sets)| GROUPS.map(|group| (name, sets, group)));
         let changes = groups.filter_map(|(name, sets, group)| {
             let is_feed = group != Group::ByHand
@@ -76,66 +81,99 @@ impl Differences {
                 change.line.summary.insert_str(0, "without ");
             }
             Some(Change {
-                scope: Scope::of_all(tables.map(|table| self.scope(table, cache, name, group))),
+                scope: Scope::of_all(users.iter().map(|users| users.scope(name, sets, group))),
                 ..change
             })
         });
         changes.collect()
     }
+}
 
-    fn assuming(&self, guard: impl Fn(&str, Group) -> Traffic) -> Assumptions {
-        let sets = self.0.iter().flat_map(|(name, sets)| sets.iter().map(move |set| (name, set)));
-        let assumed = sets.map(|(name, set)| {
-            let groups =
-                GROUPS.map(|group| (set.groups[group as usize].clone(), guard(name, group)));
-            (
-                set.wanted.name.clone(),
-                [&[(set.steady.clone(), Traffic::EVERYTHING)], &groups[..]].concat(),
-            )
-        });
-        assumed.collect()
+/// The members of `sets`, with each group where its `guard` holds.
+fn assuming(sets: &[Difference], guard: impl Fn(Group) -> Traffic) -> Assumptions {
+    let assumed = sets.iter().map(|set| {
+        let groups = GROUPS.map(|group| (set.groups[group as usize].clone(), guard(group)));
+        (
+            set.wanted.name.clone(),
+            [&[(set.steady.clone(), Traffic::EVERYTHING)], &groups[..]].concat(),
+        )
+    });
+    assumed.collect()
+}
+
+/// What refers to each name in one table.
+struct Users<'t> {
+    table: &'t Table,
+    evaluator: Evaluator<'t>,
+    /// The chains and the maps.
+    named: FxHashMap<Name, Vec<Name>>,
+    /// The rules in the frame's chains, but not the frame's own.
+    rules: FxHashMap<Name, Vec<(Direction, &'t Rule)>>,
+}
+
+impl<'t> Users<'t> {
+    fn new(table: &'t Table, cache: &'t Cache, assumptions: Assumptions) -> Self {
+        let (mut named, mut rules) =
+            (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
+        for (user, used) in table.references() {
+            used.into_iter().for_each(|name| named.entry(name).or_default().push(user.clone()));
+        }
+        for (chain, rule) in table.rules().filter(|(_, rule)| rule.role() != Some(Role::Frame)) {
+            for (name, direction) in rule
+                .references()
+                .into_iter()
+                .filter_map(|it| Some((it, frame_direction(&chain.name)?)))
+            {
+                rules.entry(name).or_default().push((direction, rule));
+            }
+        }
+        Self { table, evaluator: Evaluator::assuming(table, cache, assumptions), named, rules }
     }
 
-    /// What changing one group of a set can do, through every rule of `table` that reaches the set.
-    fn scope(&self, table: &Table, cache: &Cache, name: &str, group: Group) -> Scope {
+    /// `used`, and every chain and map that leads to one of them.
+    fn leading_to(&self, mut used: Vec<Name>) -> FxHashSet<Name> {
+        let mut found = FxHashSet::default();
+        while let Some(name) = used.pop() {
+            if !found.contains(&name) {
+                used.extend(self.named.get(&name).into_iter().flatten().cloned());
+                found.insert(name);
+            }
+        }
+        found
+    }
+
+    /// What changing one group of the source's set `name` can do, through every rule that reaches it.
+    fn scope(&self, name: &str, sets: &[Difference], group: Group) -> Scope {
         let evaluator = |present: bool| {
-            let guard = |set: &str, other| match (set, other) == (name, group) {
+            self.evaluator.assuming_instead(assuming(sets, |other| match other == group {
                 true if present => Traffic::EVERYTHING,
                 true => Traffic::NOTHING,
-                false => Traffic::undecided((set, other)),
-            };
-            Evaluator::assuming(table, cache, self.assuming(guard))
+                false => Traffic::undecided((name, other)),
+            }))
         };
         let (before, after) =
             (evaluator(group != Group::Gained), evaluator(group == Group::Gained));
-        let users = users_of(
-            table,
-            self.0[name].iter().flat_map(|set| table.names_of(&set.wanted)).collect(),
-        );
-
-        let mut scopes = Vec::new();
-        for chain in table.chains.iter().filter(|chain| users.contains(&chain.as_name())) {
-            let Some(direction) = frame_direction(&chain.name) else {
-                let dropping = |evaluator: &Evaluator<'_>| Outcome {
-                    drop: evaluator.dropped_by(chain),
-                    translated: evaluator.translated_by(chain),
-                    ..Outcome::default()
-                };
-                scopes.push(Scope::between(&dropping(&before), &dropping(&after)));
-                continue;
+        let users =
+            self.leading_to(sets.iter().flat_map(|it| self.table.names_of(&it.wanted)).collect());
+        let rules = users.iter().filter_map(|name| self.rules.get(name)).flatten();
+        let by_rules = rules.map(|(direction, rule)| {
+            let passing = Traffic::going(*direction);
+            Scope::between(&before.rule(rule).within(&passing), &after.rule(rule).within(&passing))
+        });
+        let others = self.table.chains.iter().filter(|chain| {
+            chain.hook.is_some()
+                && frame_direction(&chain.name).is_none()
+                && users.contains(&chain.as_name())
+        });
+        let by_others = others.map(|chain| {
+            let dropping = |evaluator: &Evaluator<'_>| Outcome {
+                drop: evaluator.dropped_by(chain),
+                translated: evaluator.translated_by(chain),
+                ..Outcome::default()
             };
-            let passing = Traffic::going(direction);
-            let rules = chain.rules.iter().filter(|rule| rule.role() != Some(Role::Frame));
-            for rule in
-                rules.filter(|rule| rule.references().iter().any(|name| users.contains(name)))
-            {
-                scopes.push(Scope::between(
-                    &before.rule(rule).within(&passing),
-                    &after.rule(rule).within(&passing),
-                ));
-            }
-        }
-        Scope::of_all(scopes)
+            Scope::between(&dropping(&before), &dropping(&after))
+        });
+        Scope::of_all(by_rules.chain(by_others))
     }
 }
 
@@ -157,21 +195,6 @@ fn is_routine_update(name: &str, sets: &[Difference], feeds: &Feeds, live: &Tabl
             .into_iter()
             .filter(|set| set.alias.is_none())
             .all(|set| only_denies_use(live, set))
-}
-
-/// `used`, and every chain and map that leads to one of them.
-fn users_of(table: &Table, mut used: FxHashSet<Name>) -> FxHashSet<Name> {
-    let references = table.references();
-    loop {
-        let users = references.iter().filter(|(user, names)| {
-            !used.contains(user) && names.iter().any(|name| used.contains(name))
-        });
-        let users: Vec<_> = users.map(|(user, _)| user.clone()).collect();
-        if users.is_empty() {
-            return used;
-        }
-        used.extend(users);
-    }
 }
 
 fn describe(name: &str, sets: &[Difference], group: Group) -> Option<Change> {

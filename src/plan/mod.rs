@@ -32,6 +32,7 @@ mod merge;
 mod nat;
 pub mod nat_advice;
 mod nearest;
+mod neighbours;
 mod observe;
 mod ownership;
 pub mod pin_advice;

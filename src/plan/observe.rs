@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::merge::overlay;
-use super::ownership::{claim, presume_pins, recall};
+use super::ownership::{claim, losses, presume_pins, recall};
 use super::pins;
 use super::upgrade::upgrade;
 use crate::layout::{self, Layout};
@@ -56,25 +56,25 @@ impl Observation {
                     overlay(seen, &Table::default(), |_| true)
                 }
                 (Some(table), Some(seen)) => {
-                    let missing = recall(table, seen);
+                    recall(table, seen);
                     if let Some(how) = loss(table, seen, same_boot) {
                         lost_tables.push(LostTable { title: seen.title(), how });
                         layout::merging(seen, table, |seen, live| overlay(seen, live, |_| true))
                     } else {
-                        deleted.extend(missing);
+                        deleted.extend(losses(table, seen));
                         table.clone()
                     }
                 }
             };
             base.tables.push(table);
         }
-        let is_outdated = upgrade(&mut base);
-        for table in &mut base.tables {
-            if let Some(desired) = desired.table(&table.name) {
-                claim(table, desired);
+        let mut is_outdated = false;
+        let (mut base, layout) = layout::up_mending(base, desired, |base| {
+            is_outdated = upgrade(base);
+            for table in &mut base.tables {
+                desired.table(&table.name).into_iter().for_each(|desired| claim(table, desired));
             }
-        }
-        let (mut base, layout) = layout::up_expecting(base, desired);
+        });
         if last.is_none() {
             presume_pins(&mut base);
         }

@@ -1,6 +1,6 @@
 //! Telling the agent's rules from everyone else's. The kernel does not record who added what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -15,8 +15,8 @@ use crate::ruleset::{
 };
 use crate::text::count;
 
-/// Marks in `live` what was ours in `seen`, and describes what of ours has gone since.
-pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
+/// Marks in `live` what was ours in `seen`.
+pub fn recall(live: &mut Table, seen: &Table) {
     let (seen_chains, seen_sets) =
         (by_name(&seen.chains, |chain| &chain.name), by_name(&seen.sets, |set| &set.name));
     for chain in &mut live.chains {
@@ -33,7 +33,6 @@ pub fn recall(live: &mut Table, seen: &Table) -> Vec<String> {
             recall_members(set, before);
         }
     }
-    losses(live, seen)
 }
 
 /// Marks as ours whatever is exactly what `desired` asks for, whoever put it there.
@@ -150,21 +149,14 @@ fn mark_members(set: &mut Set, is_ours: impl Fn(&Element) -> bool) {
     }
 }
 
-fn losses(live: &Table, seen: &Table) -> Vec<String> {
-    let (chains, sets) =
-        (by_name(&live.chains, |chain| &chain.name), by_name(&live.sets, |set| &set.name));
-    let now = |before: &Chain| chains.get(&*before.name).map_or(&[][..], |chain| &chain.rules);
-    let edited =
-        seen.chains.iter().filter(|before| !Rule::are_the_same(&before.rules, now(before)));
-    let rules = edited.flat_map(|before| absent(&before.rules, now(before)));
-    let mut lost: Vec<_> = rules
-        .filter_map(Rule::unit)
-        .filter(|unit| unit.role != Role::Counting)
-        .map(|unit| unit.name.clone())
-        .collect();
-    lost.sort();
-    lost.dedup();
-
+/// Describes what was ours in `seen`, and has gone from `live`.
+pub fn losses(live: &Table, seen: &Table) -> Vec<String> {
+    let mut lost = lost_rules(live, seen);
+    if !lost.is_empty() {
+        // With a jump, all the rules behind it are lost.
+        lost = lost_rules(&layout::flattened(live), &layout::flattened(seen));
+    }
+    let sets = by_name(&live.sets, |set| &set.name);
     let mut members: BTreeMap<&str, usize> = BTreeMap::new();
     for before in seen.address_sets() {
         let now = sets.get(&*before.name);
@@ -179,4 +171,14 @@ fn losses(live: &Table, seen: &Table) -> Vec<String> {
     let members = members.into_iter().filter(|(_, gone)| *gone > 0);
     lost.extend(members.map(|(set, gone)| format!("{} of set {set}", count(gone, "member"))));
     lost
+}
+
+fn lost_rules(live: &Table, seen: &Table) -> Vec<String> {
+    let chains = by_name(&live.chains, |chain| &chain.name);
+    let now = |before: &Chain| chains.get(&*before.name).map_or(&[][..], |chain| &chain.rules);
+    let edited =
+        seen.chains.iter().filter(|before| !Rule::are_the_same(&before.rules, now(before)));
+    let units = edited.flat_map(|before| absent(&before.rules, now(before))).filter_map(Rule::unit);
+    let names = units.filter(|unit| unit.role != Role::Counting).map(|unit| unit.name.clone());
+    BTreeSet::from_iter(names).into_iter().collect()
 }

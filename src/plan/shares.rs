@@ -23,8 +23,13 @@ pub(super) struct Share {
 }
 
 impl Shares {
-    /// `effect` says what approving just the given items does.
-    pub fn of(plan: &Plan, effect: impl Fn(&[&Item]) -> Scope) -> Self {
+    /// `effect` says what approving just the given items does, and `effect_alone` may know a
+    /// quicker way for one.
+    pub fn of(
+        plan: &Plan,
+        effect: impl Fn(&[&Item]) -> Scope,
+        effect_alone: impl Fn(&Item) -> Option<Scope>,
+    ) -> Self {
         let all = Vec::from_iter(&plan.staged.items);
         let in_plan = Vec::from_iter(plan.staged.in_plan());
         let whole = if in_plan.is_empty() { Scope::default() } else { effect(&in_plan) };
@@ -41,7 +46,10 @@ impl Shares {
             if peers.len() == 1 {
                 return Share { alone: Some(joint.clone()), at_most: joint.clone() };
             }
-            let (scope, alone) = (item.scope(), is_small.then(|| effect(&[item])));
+            let (scope, alone) = (
+                item.scope(),
+                is_small.then(|| effect_alone(item).unwrap_or_else(|| effect(&[item]))),
+            );
             let part =
                 Scope { opens: &joint.opens & &scope.opens, closes: &joint.closes & &scope.closes };
             Share { at_most: Scope::of_all(alone.iter().cloned().chain([part])), alone }

@@ -19,8 +19,8 @@ mod transaction;
 pub mod wire;
 
 pub use compile::{
-    address_set, compile, compile_alone, condition, dns_tap, emergency_rules, guard, names, order,
-    senders, share_of, sieve, spare_pins, tally,
+    Compiled, address_set, assemble, compile, compile_alone, compile_rules, condition, dns_tap,
+    emergency_rules, guard, names, order, senders, share_of, sieve, spare_pins, tally,
 };
 pub use digest::{Digest, Hash};
 pub use expr::*;
@@ -31,4 +31,4 @@ pub use nat::Nat;
 pub use references::Name;
 pub use rule::{LimitScope, Owner, Role, Rule, Unit, pair};
 pub use table::*;
-pub use transaction::{Echo, Transaction, by_name};
+pub use transaction::{Transaction, by_name};

@@ -125,6 +125,14 @@ impl Rule {
         a.len() == b.len() && a.iter().zip(b).all(is_same)
     }
 
+    /// Takes the memory of a `twin` in the place of its own, if that is the same rule of ours.
+    pub fn share_with(&mut self, twin: &Self) {
+        let identity = |rule: &Self| (rule.fingerprint(), rule.counter());
+        if !self.is_by_hand() && self.owner == twin.owner && identity(self) == identity(twin) {
+            (self.body, self.owner) = (twin.body.clone(), twin.owner.clone());
+        }
+    }
+
     pub fn exprs(&self) -> &[Expr] {
         &self.body.exprs
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Digest, Raw, Rule, wire};
 use crate::traffic::{Direction, Family, Span};
@@ -116,6 +116,15 @@ impl Ruleset {
             table.handle = live.table(&table.name).map_or(0, |live| live.handle);
         }
         self
+    }
+
+    /// Keeps no second copy of the rules that `other` has too.
+    pub fn share_rules_with(&mut self, other: &Self) {
+        let twins =
+            FxHashMap::from_iter(other.rules().map(|(.., rule)| (rule.fingerprint(), rule)));
+        for rule in self.tables.iter_mut().flat_map(Table::rules_mut) {
+            twins.get(&rule.fingerprint()).inspect(|twin| rule.share_with(twin));
+        }
     }
 
     /// Every rule outside anonymous chains, with its place.

@@ -2,44 +2,18 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::POLICY_TABLE;
 use super::wire::abi::{self, message};
 use super::wire::{self, Binding, Encoder, Purpose};
-use super::{Chain, Element, Object, ObjectKind, Rule, Ruleset, Set, Table};
-use super::{POLICY_TABLE, Raw};
+use super::{Chain, Element, Object, ObjectKind, Role, Rule, Ruleset, Set, Table};
 
 /// The kernel walks a chain to find each handle, so past this many edits it is quicker to refill it.
 const REFILL_FROM: usize = 2000;
 
-/// The kernel takes quadratic time to list a chain. So if a policy table with at least this many
-/// rules gains few, only those are read back.
-const ECHO_FROM: usize = 1000;
-/// The repeated rules must all fit in the socket's buffer.
-const MOST_ECHOES: usize = 16;
-
 /// The body of one kernel batch.
 pub struct Transaction {
     messages: Vec<u8>,
-    /// Whether the kernel is to repeat every rule that the policy table gains.
-    is_echoed: bool,
-}
-
-/// A new rule, as the kernel repeats it.
-pub struct Echo {
-    chain: String,
-    handle: u64,
-    userdata: Raw,
-}
-
-impl Echo {
-    pub fn of(answer: wire::Message<'_>) -> Option<Self> {
-        let attrs = Some(answer.attrs()).filter(|_| answer.kind == message::NEW_RULE)?;
-        let userdata = attrs.get(abi::rule::USERDATA).unwrap_or_default().into();
-        Some(Self {
-            chain: attrs.text(abi::rule::CHAIN)?,
-            handle: attrs.u64(abi::rule::HANDLE)?,
-            userdata,
-        })
-    }
+    moves_rules: bool,
 }
 
 impl Transaction {
@@ -51,14 +25,14 @@ impl Transaction {
                 delete_table(&mut encoder, old);
             }
         }
-        let mut is_echoed = false;
+        let mut moves_rules = false;
         for new in &next.tables {
             match live.table(&new.name).filter(|old| can_be_edited(old, new)) {
-                Some(old) => is_echoed |= edit_table(&mut encoder, old, new),
+                Some(old) => moves_rules |= edit_table(&mut encoder, old, new),
                 None => encoder.table(new),
             }
         }
-        Self { is_echoed, ..Self::of(encoder) }
+        Self { moves_rules, ..Self::of(encoder) }
     }
 
     /// Builds `next` afresh, as restoring it into an empty kernel would.
@@ -86,21 +60,12 @@ impl Transaction {
         if let Some((at, flags)) = last.map(|last| (last.sequence as usize + 6, last.flags)) {
             messages[at..at + 2].copy_from_slice(&(flags | abi::flag::ACK).to_ne_bytes());
         }
-        Self { messages, is_echoed: false }
+        Self { messages, moves_rules: false }
     }
 
-    /// Gives the new rules of the policy `table` their handles, if `echoes` are of exactly those.
-    pub fn confirm(&self, table: &mut Table, echoes: &[Echo]) -> bool {
-        let new = table.rules().filter(|(_, rule)| rule.handle.is_none());
-        let sent = new.map(|(chain, rule)| (&chain.name, rule.userdata()));
-        if !self.is_echoed || !sent.eq(echoes.iter().map(|echo| (&echo.chain, &*echo.userdata))) {
-            return false;
-        }
-        let rules = table.rules_mut();
-        for (rule, echo) in rules.filter(|rule| rule.handle.is_none()).zip(echoes) {
-            rule.handle = Some(echo.handle);
-        }
-        true
+    /// Whether it deletes a source rule and adds it elsewhere, with the count that it had when it was read.
+    pub fn moves_rules(&self) -> bool {
+        self.moves_rules
     }
 
     pub fn is_empty(&self) -> bool {
@@ -141,7 +106,7 @@ fn same_unkeyed(old: &Set, new: &Set) -> bool {
     !(unkeyed(old) || unkeyed(new)) || old.fingerprint() == new.fingerprint()
 }
 
-/// Encodes the edits from `old` to `new`, and says whether the kernel is to repeat the new rules.
+/// Encodes the edits from `old` to `new`, and says whether they move any rule.
 fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
     encoder.enter(new);
     let (old_chains, new_chains) =
@@ -181,13 +146,7 @@ fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
     for set in old.sets.iter().filter(|set| !new_sets.contains_key(&*set.name)) {
         encoder.message(message::DELETE_SET, 0, |out, _| out.text(abi::set::NAME, &set.name));
     }
-    let added: usize = edits.iter().map(|edits| edits.added.len()).sum();
-    let is_echoed =
-        new.name == POLICY_TABLE && added <= MOST_ECHOES && new.rules().count() >= ECHO_FROM;
-    encoder.wants_echo = is_echoed;
     edits.iter().for_each(|edits| edits.add(encoder));
-    encoder.wants_echo = false;
-
     old.objects
         .iter()
         .filter(|object| find_object(new, object).is_none())
@@ -195,7 +154,10 @@ fn edit_table(encoder: &mut Encoder, old: &Table, new: &Table) -> bool {
     for chain in gone_chains {
         encoder.message(message::DELETE_CHAIN, 0, |out, _| out.text(abi::chain::NAME, &chain.name));
     }
-    is_echoed
+    edits
+        .iter()
+        .flat_map(|edits| &edits.added)
+        .any(|(rule, _)| rule.handle.is_some() && rule.role().is_some_and(Role::is_named_in_source))
 }
 
 struct RuleEdits<'a> {

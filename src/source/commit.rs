@@ -6,10 +6,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use super::SourceError;
 use super::git::Git;
 use super::tree::{self, Kind, Tree};
+use super::{SourceError, signed};
 use crate::input::Problem;
+use crate::ruleset::Digest;
 
 /// Which files are lists is unknown until the YAML is parsed. Reading this many bytes of other
 /// files in case they are lists is cheaper than starting git again.
@@ -57,30 +58,18 @@ impl<'a> Commit<'a> {
         }
         let description =
             if at_top { short } else { format!("{} in {short}", directory.display()) };
-        let commit = Self { git, description, objects, blobs: RefCell::default() };
-        commit.read_blobs(commit.likely_needed())?;
-        Ok(commit)
+        Ok(Self { git, description, objects, blobs: RefCell::default() })
     }
 
     pub fn bytes_read(&self) -> usize {
         self.blobs.borrow().values().map(Vec::len).sum()
     }
 
-    /// The ids of the YAML files, the links and the small other files.
-    fn likely_needed(&self) -> BTreeSet<&str> {
-        let (mut yaml_room, mut other_room) = (tree::MAX_FILE_BYTES, READ_AHEAD_BYTES);
-        let fits = |(path, object): &(&PathBuf, &Object)| {
-            let room = match object.kind {
-                Kind::File if !tree::is_yaml(path) => &mut other_room,
-                Kind::File | Kind::Link => &mut yaml_room,
-                _ => return false,
-            };
-            room.checked_sub(object.size).map(|left| *room = left).is_some()
-        };
-        self.objects.iter().filter(fits).map(|(_, object)| object.id.as_str()).collect()
-    }
-
-    fn read_blobs(&self, ids: BTreeSet<&str>) -> Result<(), SourceError> {
+    fn read_blobs(&self, mut ids: BTreeSet<&str>) -> Result<(), SourceError> {
+        ids.retain(|id| !self.blobs.borrow().contains_key(*id));
+        if ids.is_empty() {
+            return Ok(());
+        }
         let request: String = ids.iter().flat_map(|id| [id, "\n"]).collect();
         let command = self.git.command(["cat-file", "--batch", "--buffer"]);
         let action = format!("read {}", self.description);
@@ -121,15 +110,44 @@ impl Tree for Commit<'_> {
 
     fn read(&self, file: &Path) -> Result<Vec<u8>, SourceError> {
         let id = self.object(file)?.id.as_str();
-        if !self.blobs.borrow().contains_key(id) {
-            self.read_blobs([id].into())?;
-        }
+        self.read_blobs([id].into())?;
         Ok(self.blobs.borrow()[id].clone())
     }
 
     fn link_target(&self, link: &Path) -> Result<PathBuf, SourceError> {
         tree::Allowance::default().admit(self, link)?;
         Ok(OsString::from_vec(self.read(link)?).into())
+    }
+
+    /// Takes the YAML files, the links and the small other files.
+    fn read_ahead(&self, needed: impl Fn(&Path) -> bool) -> Result<(), SourceError> {
+        let (mut yaml_room, mut other_room) = (tree::MAX_FILE_BYTES, READ_AHEAD_BYTES);
+        let fits = |(path, object): &(&PathBuf, &Object)| {
+            let room = match object.kind {
+                _ if !needed(path) => return false,
+                Kind::File if !tree::is_yaml(path) => &mut other_room,
+                Kind::File | Kind::Link => &mut yaml_room,
+                _ => return false,
+            };
+            room.checked_sub(object.size).map(|left| *room = left).is_some()
+        };
+        self.read_blobs(self.objects.iter().filter(fits).map(|(_, it)| it.id.as_str()).collect())
+    }
+
+    fn version(&self, file: &Path) -> Option<String> {
+        self.objects.get(file).filter(|it| it.kind == Kind::File).map(|it| it.id.clone())
+    }
+
+    /// Of any other file, only the name can matter, and only if a link may lead there.
+    fn content(&self, inputs: &BTreeSet<PathBuf>) -> Option<Digest> {
+        let has_links = self.objects.values().any(|object| object.kind == Kind::Link);
+        let parts = self.objects.iter().filter_map(|(path, Object { kind, id, .. })| {
+            let is_read =
+                inputs.contains(path) || tree::is_yaml(path) || path.starts_with(signed::FOLDER);
+            let id = if is_read || *kind != Kind::File { id } else { has_links.then_some("")? };
+            Some([path.as_os_str().as_bytes(), &[0, *kind as u8], id.as_bytes()].concat())
+        });
+        Some(Digest::of(parts))
     }
 }
 

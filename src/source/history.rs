@@ -20,14 +20,13 @@ pub enum Descent {
 
 /// Whether `ancestor` is `commit` or comes before it.
 pub fn descent(git: &Git, commit: &str, ancestor: &str) -> Result<Descent, SourceError> {
+    // After nearly every fetch, one run of git is enough.
+    if is_object_id(ancestor) && is_ancestor(git, ancestor, commit).is_ok_and(|is| is) {
+        return Ok(Descent::Yes);
+    }
     let found = git.find(ancestor)?;
-    let leads_to = |commit: &str| match &found {
-        Some(ancestor) => {
-            let command = git.command(["merge-base", "--is-ancestor", ancestor, commit]);
-            Ok(git.ask("compare two commits", command)?.is_some())
-        }
-        None => Ok::<_, SourceError>(false),
-    };
+    let leads_to =
+        |commit: &str| found.as_ref().map_or(Ok(false), |it| is_ancestor(git, it, commit));
     if leads_to(commit)? {
         return Ok(Descent::Yes);
     }
@@ -47,6 +46,11 @@ pub fn descent(git: &Git, commit: &str, ancestor: &str) -> Result<Descent, Sourc
         None => BTreeSet::new(),
     };
     Ok(if cuts.absent.is_subset(&older) { Descent::No } else { Descent::Unknown })
+}
+
+fn is_ancestor(git: &Git, ancestor: &str, commit: &str) -> Result<bool, SourceError> {
+    let command = git.command(["merge-base", "--is-ancestor", ancestor, commit]);
+    Ok(git.ask("compare two commits", command)?.is_some())
 }
 
 /// The parents that git does not walk to, because their children came from a shallow repository.

@@ -16,6 +16,7 @@ mod memory;
 mod mirror;
 mod nat;
 mod origin;
+mod outline;
 mod past;
 mod read;
 mod reference;
@@ -39,7 +40,8 @@ use std::time::Duration;
 pub use defaults::{Setting, StatedDefault};
 pub use error::{Errors, SourceError};
 pub use inventory::Inventory;
-pub use origin::{Fetched, Origin};
+pub use origin::{Fetched, Origin, Revision};
+pub use outline::{Extent, Outline};
 pub use past::{Past, Version};
 pub use sets::Set;
 pub use signed::FOLDER as SIGNED_FOLDER;
@@ -70,6 +72,9 @@ pub struct Source {
     pub warnings: Vec<Problem>,
     /// The commit that [`Source::at_revision`] has read.
     pub commit: Option<String>,
+    pub outline: Outline,
+    /// Only [`Origin::load_changes`] leaves anything out.
+    pub extent: Extent,
     defaults: Vec<Scoped<StatedDefault>>,
     /// The YAML files, kept to quote from.
     files: Vec<File>,

@@ -1,6 +1,5 @@
 //! Where a host's source comes from: a remote repository, a checkout or a plain folder.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use super::history::{Descent, descent};
 use super::mirror::Mirror;
 use super::reference::{Reference, Tip};
 use super::tree::{self, Tree};
-use super::{Past, Source, SourceError, read, signature};
+use super::{Outline, Past, Source, SourceError, read, signature};
 use crate::config::{Location, SourceConfig};
 use crate::input::without_credentials;
 
@@ -114,9 +113,14 @@ impl Origin {
     }
 
     pub fn load(&self) -> Result<Revision, SourceError> {
+        self.load_changes(None)
+    }
+
+    /// The source's [extent](Source::extent) tells what is left out, because it is as it was `earlier`.
+    pub fn load_changes(&self, earlier: Option<&Outline>) -> Result<Revision, SourceError> {
         match self.storage()? {
-            Storage::Mirror(mirror) => self.load_mirror(&mirror),
-            Storage::Checkout(git, path) => self.load_checkout(&git, path),
+            Storage::Mirror(mirror) => self.load_mirror(&mirror, earlier),
+            Storage::Checkout(git, path) => self.load_checkout(&git, path, earlier),
             Storage::Folder(path) => self.load_folder(path),
         }
     }
@@ -129,19 +133,29 @@ impl Origin {
         }
     }
 
-    fn load_mirror(&self, mirror: &Mirror) -> Result<Revision, SourceError> {
+    fn load_mirror(
+        &self,
+        mirror: &Mirror,
+        earlier: Option<&Outline>,
+    ) -> Result<Revision, SourceError> {
         let lease = mirror.lease()?;
-        let source = self.open(&lease.git, &lease.tip).and_then(|commit| read::source(&commit));
+        let source =
+            self.open(&lease.git, &lease.tip).and_then(|commit| read::changes(&commit, earlier));
         if let Err(SourceError::Git { .. }) = source {
             mirror.mark_damaged();
         }
         Ok(Revision { source: source?, commit: Some(lease.tip.commit), warnings: Vec::new() })
     }
 
-    fn load_checkout(&self, git: &Git, path: &Path) -> Result<Revision, SourceError> {
+    fn load_checkout(
+        &self,
+        git: &Git,
+        path: &Path,
+        earlier: Option<&Outline>,
+    ) -> Result<Revision, SourceError> {
         let tip = self.reference().tip_in(git)?;
         let commit = self.open(git, &tip)?;
-        let source = read::source(&commit)?;
+        let source = read::changes(&commit, earlier)?;
         let edits = match uncommitted(&commit, &source, &path.join(&self.config.directory)) {
             Ok(edited) if edited.is_empty() => None,
             Ok(edited) => Some(edited.join(", ")),
@@ -199,8 +213,8 @@ fn uncommitted(
     folder: &Path,
 ) -> Result<Vec<String>, SourceError> {
     let folder = Folder::open(folder)?;
-    let mut paths: BTreeSet<_> = &tree::yaml_files(commit)? | &tree::yaml_files(&folder)?;
-    paths.extend(source.lists.iter().cloned());
+    let paths = &source.outline.inputs | &tree::yaml_files(&folder)?;
+    commit.read_ahead(|file| paths.contains(file))?;
     // A checkout may have converted the line ends.
     let text = |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|&byte| byte != b'\r'));
     let present = |path: &Path| {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use super::commit::Commit;
 use super::git::{Git, is_object_id};
-use super::{Source, SourceError, read, tree};
+use super::tree::{self, Tree};
+use super::{Source, SourceError, read};
 use crate::text::printable;
 
 /// The most characters of an author or a subject that are shown.
@@ -55,7 +56,8 @@ impl Past {
 
     /// What `commit` holds, and how many bytes were read to find that out.
     pub fn read(&self, commit: &str) -> (Version, usize) {
-        match Commit::open(&self.git, commit, &self.directory) {
+        let tree = Commit::open(&self.git, commit, &self.directory);
+        match tree.and_then(|tree| tree.read_ahead(|_| true).map(|()| tree)) {
             Err(SourceError::Invalid(_)) => (Version::Absent, 0),
             Err(_) => (Version::Unavailable, 0),
             Ok(tree) if tree::yaml_files(&tree).is_ok_and(|files| files.is_empty()) => {

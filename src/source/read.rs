@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::error::Errors;
 use super::inventory::MAX_HOSTS;
+use super::outline::{Extent, Outline, SetTerms, Terms};
 use super::scopes::{self, Scopes};
 use super::tree::{self, Allowance, Tree};
 use super::{Scoped, Source, SourceError, defaults, nat, rule, signed};
@@ -32,21 +33,57 @@ pub fn source(tree: &impl Tree) -> Result<Source, SourceError> {
     noting(tree, &mut Errors::none())
 }
 
+/// The same, but what is as it was at an `earlier` reading may be left out.
+pub fn changes(tree: &impl Tree, earlier: Option<&Outline>) -> Result<Source, SourceError> {
+    let Some(earlier) = earlier else { return source(tree) };
+    if earlier.content.is_some() && tree.content(&earlier.inputs) == earlier.content {
+        return Ok(Source {
+            outline: earlier.clone(),
+            extent: Extent::Nothing,
+            ..Source::default()
+        });
+    }
+    let skipped = earlier.unchanged(|file| tree.version(file));
+    if skipped.rule_files.is_empty() {
+        return source(tree);
+    }
+    let is_sure = |source: &Source| {
+        source.outline.terms == earlier.terms && !source.outline.rule_files.is_empty()
+    };
+    without(tree, skipped, &mut Errors::none())
+        .ok()
+        .filter(is_sure)
+        .map_or_else(|| source(tree), Ok)
+}
+
 /// Leaves out what has an error, for as long as `errors` takes more.
 pub fn noting(tree: &impl Tree, errors: &mut Errors) -> Result<Source, SourceError> {
+    without(tree, Outline::default(), errors)
+}
+
+/// Reads all but the rule files of `outline`.
+fn without(
+    tree: &impl Tree,
+    mut outline: Outline,
+    errors: &mut Errors,
+) -> Result<Source, SourceError> {
+    tree.read_ahead(|file| !outline.has(file))?;
     let (listing, mut allowance) = (tree::list(tree)?, Allowance::default());
     listing.files.iter().try_for_each(|path| allowance.admit(tree, path))?;
     if listing.files.is_empty() {
         let problem = Problem::in_file(&tree.describe(), "there are no *.yaml or *.yml files here");
         return Err(problem.hint("check the source's location, `branch` and `directory`").into());
     }
+    outline.rule_files.retain(|name, _| listing.files.contains(Path::new(&**name)));
     let mut files = Vec::new();
-    for path in &listing.files {
+    for path in listing.files.iter().filter(|path| !outline.has(path)) {
         files.extend(errors.note(File::decode(&path.to_string_lossy(), tree.read(path)?))?);
     }
     let mut roots = Vec::new();
-    for documents in input::documents(&files) {
-        roots.extend(errors.note(documents)?.into_iter().flatten());
+    for file in &files {
+        roots.extend(
+            errors.note(input::documents(file, &mut outline.values))?.into_iter().flatten(),
+        );
     }
     let mut documents = Vec::new();
     for root in &roots {
@@ -65,15 +102,40 @@ pub fn noting(tree: &impl Tree, errors: &mut Errors) -> Result<Source, SourceErr
         members: 0,
         names: BTreeSet::new(),
         has_inventory: false,
+        skipped_rules: outline.rule_files.values().map(|file| file.rules).reduce(|a, b| a + b),
     };
     for file in files.iter().filter(|file| file.text().trim().is_empty()) {
         reader.scope.warnings.add(|| Problem::in_file(file.name(), "the file is empty"));
     }
     reader.fleet(&documents, &listing)?;
-    let source = reader.finish_with(&documents)?;
+    let (mut source, terms) = reader.finish_with(&documents)?;
+
+    let (skipped, selectors): (BTreeSet<_>, Vec<_>) = outline
+        .rule_files
+        .iter()
+        .map(|(name, file)| (name.clone(), file.selectors.clone()))
+        .unzip();
+    if !outline.add(&source, rule_files(&documents, tree)) {
+        outline.rule_files.clear();
+    }
+    source.selectors.extend(selectors.into_iter().flatten());
+    let inputs = &listing.files | &source.lists;
+    source.outline = Outline { content: tree.content(&inputs), inputs, terms, ..outline };
+    source.extent = if skipped.is_empty() { Extent::Whole } else { Extent::Without(skipped) };
     drop(documents);
     drop(roots);
     Ok(Source { files, approvals: signed::read_all(tree), ..source })
+}
+
+/// The files in which each of `documents` has `rules`, and at most `hosts` besides, with their versions.
+fn rule_files(documents: &[Fields], tree: &impl Tree) -> BTreeMap<Arc<str>, String> {
+    let has_only_rules = |document: &Fields| {
+        document.get("rules").is_some()
+            && document.entries().iter().all(|entry| entry.is("rules") || entry.is("hosts"))
+    };
+    let by_file = documents.chunk_by(|a, b| a.place().file == b.place().file);
+    let places = by_file.filter(|all| all.iter().all(has_only_rules)).map(|all| all[0].place());
+    places.filter_map(|place| Some((place.file.clone(), tree.version(place.path())?))).collect()
 }
 
 pub(super) struct Reader<'a, T> {
@@ -89,6 +151,8 @@ pub(super) struct Reader<'a, T> {
     pub members: usize,
     pub names: BTreeSet<HostName>,
     pub has_inventory: bool,
+    /// How many rules the files have that are not read, if there are such files.
+    skipped_rules: Option<usize>,
 }
 
 impl<'a, T: Tree> Reader<'a, T> {
@@ -138,7 +202,7 @@ impl<'a, T: Tree> Reader<'a, T> {
         Ok(())
     }
 
-    fn finish_with(mut self, documents: &[Fields<'a>]) -> Result<Source, SourceError> {
+    fn finish_with(mut self, documents: &[Fields<'a>]) -> Result<(Source, Terms), SourceError> {
         // Names come first, since a rule may use those of any file.
         let sets = self.definitions(documents, "sets")?;
         self.sets(&sets)?;
@@ -155,13 +219,29 @@ impl<'a, T: Tree> Reader<'a, T> {
             }
             self.document(document)?;
         }
-        if !self.errors.any() && documents.iter().all(|document| document.get("rules").is_none()) {
+        let has_rules =
+            self.skipped_rules.is_some() || documents.iter().any(|it| it.get("rules").is_some());
+        if !self.errors.any() && !has_rules {
             let problem = Problem::in_file(&self.tree.describe(), "no file has a `rules` key");
             return Err(problem.hint("to have no rules on purpose, write `rules: []`").into());
         }
         self.source.rules.sort_by(|a, b| a.item.key().cmp(&b.item.key()));
-        let services = self.services_for(Path::new(""));
-        Ok(Source { warnings: self.scope.warnings.finish(), services, ..self.source })
+        let (services, terms) = (self.services_for(Path::new("")), self.terms());
+        Ok((Source { warnings: self.scope.warnings.finish(), services, ..self.source }, terms))
+    }
+
+    fn terms(&self) -> Terms {
+        let sets = self.source.sets.iter().map(|(name, set)| SetTerms {
+            name: name.clone(),
+            file: set.place.file.clone(),
+            nested: set.nested.clone(),
+            names: set.names.keys().cloned().collect(),
+            has_addresses: set.has_addresses,
+        });
+        let services = self.services.iter();
+        let services =
+            services.map(|(name, (place, all))| (name.clone(), place.file.clone(), all.clone()));
+        Terms { sets: sets.collect(), services: services.collect(), scopes: self.scopes.all() }
     }
 
     fn document(&mut self, document: &Fields) -> Result<(), SourceError> {
@@ -175,7 +255,8 @@ impl<'a, T: Tree> Reader<'a, T> {
         let rules = self.errors.note(rules(document))?.unwrap_or_default();
         let list = |key| document.filled(key).map_or(Ok(&[][..]), Node::list);
         let entries = list("nat")?;
-        if let Some(excess) = rules.iter().chain(entries).nth(MAX_RULES - self.source.rules.len()) {
+        let room = MAX_RULES - self.source.rules.len() - self.skipped_rules.unwrap_or(0);
+        if let Some(excess) = rules.iter().chain(entries).nth(room) {
             return Err(excess
                 .problem(format!("the source has more than {MAX_RULES} rules"))
                 .into());

@@ -63,6 +63,10 @@ impl Scopes {
         self.missing.iter().map(judge).collect()
     }
 
+    pub fn all(&self) -> Vec<(PathBuf, Selector)> {
+        self.folders.iter().map(|(folder, (_, hosts))| (folder.clone(), hosts.clone())).collect()
+    }
+
     /// The hosts that `file` may reach.
     pub fn hosts_of(&self, file: &Path) -> Selector {
         let around = file.ancestors().filter_map(|folder| self.folders.get(folder));

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::SourceError;
 use crate::input::Problem;
+use crate::ruleset::Digest;
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// A list file counts each time that it is named.
@@ -22,6 +23,21 @@ pub trait Tree {
     fn size(&self, file: &Path) -> Result<u64, SourceError>;
     fn read(&self, file: &Path) -> Result<Vec<u8>, SourceError>;
     fn link_target(&self, link: &Path) -> Result<PathBuf, SourceError>;
+
+    /// Gets ready to read the files that are `needed`, if that is quicker than one by one.
+    fn read_ahead(&self, _needed: impl Fn(&Path) -> bool) -> Result<(), SourceError> {
+        Ok(())
+    }
+
+    /// What tells a file's content from any other without reading it, if the tree has that.
+    fn version(&self, _file: &Path) -> Option<String> {
+        None
+    }
+
+    /// The same for all that a source can depend on, given the files that are its `inputs`.
+    fn content(&self, _inputs: &BTreeSet<PathBuf>) -> Option<Digest> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::StoreError;
 
-pub const TEMPORARY: &str = ".fwagent-writing-";
+const TEMPORARY: &str = ".fwagent-writing-";
 
 /// Creates a folder that only its owner can enter.
 pub fn create_private_dir(path: &Path) -> Result<(), StoreError> {
@@ -29,8 +29,7 @@ pub fn create_subdir(path: &Path) -> Result<(), StoreError> {
         let owner = fs::metadata(parent_of(path)).map_err(StoreError::writing(path))?;
         // A failure does no harm: only root can give a folder away, and only root needs to.
         let _ = lchown(path, Some(owner.uid()), Some(owner.gid()));
-        let synced = File::open(parent_of(path)).and_then(|parent| parent.sync_all());
-        synced.map_err(StoreError::writing(path))?;
+        sync_folder_of(path)?;
     }
     Ok(())
 }
@@ -48,6 +47,19 @@ pub fn write_atomically(path: &Path, mode: u32, parts: &[&[u8]]) -> Result<(), S
         folder.sync_all()
     };
     write().map_err(StoreError::writing(path))
+}
+
+/// Replaces `path` with a second name for the file `original`.
+pub fn link_atomically(original: &Path, path: &Path) -> Result<(), StoreError> {
+    let link = path.with_file_name(format!("{TEMPORARY}link"));
+    remove_if_there(&link)?;
+    let linked = fs::hard_link(original, &link).and_then(|()| fs::rename(&link, path));
+    linked.map_err(StoreError::writing(path))
+}
+
+/// Makes the name `path` last through a power cut.
+pub fn sync_folder_of(path: &Path) -> Result<(), StoreError> {
+    File::open(parent_of(path)).and_then(|it| it.sync_all()).map_err(StoreError::writing(path))
 }
 
 /// What root writes must stay usable by a daemon that runs as the folder's owner.

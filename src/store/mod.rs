@@ -6,6 +6,7 @@ pub mod boot;
 mod files;
 mod image;
 mod json;
+mod pieces;
 mod snapshots;
 pub mod undelivered;
 mod usage;
@@ -22,9 +23,9 @@ use serde::{Deserialize, Serialize};
 
 pub use audit::Audit;
 pub use files::{create_private_dir, write_atomically};
-pub use image::Image;
 #[cfg(any(fuzzing, test))]
 pub use image::decode as decode_image;
+use pieces::Shelf;
 pub use snapshots::Snapshots;
 pub use usage::{Usage, Used};
 
@@ -37,7 +38,6 @@ use crate::ruleset::{Digest, Ruleset};
 
 const STATE: &str = "state.json";
 const BLAME: &str = "blame.json";
-const USAGE: &str = "usage.json";
 const FLOWS: &str = "flows.json";
 const RESOLVED: &str = "resolved.json";
 const LOOKUPS: &str = "lookups.json";
@@ -101,6 +101,7 @@ struct SeenHeader {
 pub struct Store {
     folder: PathBuf,
     run: PathBuf,
+    shelf: Shelf,
     pub snapshots: Snapshots,
     pub audit: Audit,
 }
@@ -112,8 +113,8 @@ impl Store {
     pub fn new(paths: &Paths) -> Self {
         let folder = paths.state.clone();
         let (snapshots, audit) =
-            (Snapshots { folder: folder.join("snapshots") }, Audit { folder: folder.clone() });
-        Self { folder, run: paths.run.clone(), snapshots, audit }
+            (Snapshots::in_folder(folder.join("snapshots")), Audit { folder: folder.clone() });
+        Self { shelf: Shelf::in_folder(&folder), folder, run: paths.run.clone(), snapshots, audit }
     }
 
     /// Locks the folder itself, which needs no space and no write. Without `patience`, it waits for
@@ -153,13 +154,13 @@ impl Store {
 
     /// Use that cannot be read is use that is not known.
     pub fn usage(&self) -> Usage {
-        let read = json::read(&self.folder.join(USAGE));
+        let read = Usage::read(&self.folder);
         let read = read.inspect_err(|error| tracing::warn!("{error}; use is counted afresh"));
         read.ok().flatten().unwrap_or_default()
     }
 
     pub fn save_usage(&self, usage: &Usage) -> Result<(), StoreError> {
-        json::write(&self.folder.join(USAGE), usage)
+        usage.write(&self.folder)
     }
 
     /// Searches that cannot be read are made again.
@@ -251,19 +252,29 @@ impl Store {
         let (header, spare) = (SeenHeader { boot: boot::id() }, self.spare_seen());
         let save_spare = || {
             files::create_private_dir(&self.run)
-                .and_then(|()| Image::new(&header, ruleset).write(&spare))
+                .and_then(|()| image::write(&spare, &header, ruleset, None))
         };
         // The spare is read first, so at no moment may it be the older one.
         if self.is_seen_only_spare() && save_spare().is_err() {
             files::remove_if_there(&spare)?;
         }
-        match Image::new(&header, ruleset).write(&self.folder.join(LAST_SEEN)) {
-            Ok(()) => files::remove_if_there(&spare),
+        match image::write(&self.folder.join(LAST_SEEN), &header, ruleset, Some(&self.shelf)) {
+            Ok(()) => {
+                // If this fails, the next snapshot only has more to write.
+                let _ = image::is_large(ruleset).then(|| self.snapshots.prepare(&self.shelf));
+                files::remove_if_there(&spare)
+            }
             Err(error) => {
                 let _ = save_spare();
                 Err(error)
             }
         }
+    }
+
+    /// Checks the last seen tables on disk, and has the packs checked before their next use.
+    pub fn is_seen_sound(&self) -> bool {
+        [&self.shelf, &self.snapshots.shelf].into_iter().for_each(Shelf::doubt);
+        image::is_sound(&self.folder.join(LAST_SEEN))
     }
 
     /// Whether a reboot would lose the last seen state.
@@ -305,11 +316,7 @@ impl Store {
 
     /// Makes a snapshot the last seen state. A second name for a file takes no space.
     pub fn link_seen_to(&self, snapshot: &str) -> Result<(), StoreError> {
-        let (seen, link) =
-            (self.folder.join(LAST_SEEN), self.folder.join(format!("{}link", files::TEMPORARY)));
-        fs::hard_link(self.snapshots.path_of(snapshot)?, &link)
-            .and_then(|()| fs::rename(&link, &seen))
-            .map_err(StoreError::writing(&seen))
+        image::link(&self.snapshots.path_of(snapshot)?, &self.folder.join(LAST_SEEN))
     }
 
     /// The commit that was being made when the last command died, if one was.
@@ -318,10 +325,10 @@ impl Store {
     }
 
     pub fn save_pending(&self, journal: &Journal, next: &Ruleset) -> Result<(), StoreError> {
-        Image::new(journal, next).write(&self.folder.join(PENDING))
+        image::write(&self.folder.join(PENDING), journal, next, Some(&self.shelf))
     }
 
     pub fn clear_pending(&self) -> Result<(), StoreError> {
-        files::remove_if_there(&self.folder.join(PENDING))
+        image::remove(&self.folder.join(PENDING))
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::Image;
+use super::pieces::Shelf;
 use super::{StoreError, files, image};
 use crate::plan::records::{Occasion, Snapshot};
 use crate::ruleset::Ruleset;
@@ -12,10 +12,15 @@ use crate::ruleset::Ruleset;
 const ROUTINE_KEPT: usize = 3;
 
 pub struct Snapshots {
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
+    pub(super) shelf: Shelf,
 }
 
 impl Snapshots {
+    pub(super) fn in_folder(folder: PathBuf) -> Self {
+        Self { shelf: Shelf::in_folder(&folder), folder }
+    }
+
     pub fn next_id(&self) -> String {
         self.numbers().first().map_or(1, |newest| newest.saturating_add(1)).to_string()
     }
@@ -25,11 +30,16 @@ impl Snapshots {
         self.numbers().into_iter().map(|number| image::read_header(&self.path(number))).collect()
     }
 
-    /// The header of `image` is a [`Snapshot`].
-    pub fn save(&self, id: &str, image: Image) -> Result<(), StoreError> {
+    pub fn save(&self, snapshot: &Snapshot, tables: &Ruleset) -> Result<(), StoreError> {
         files::create_subdir(&self.folder)?;
         files::remove_leftovers(&self.folder);
-        image.write(&self.path_of(id)?)
+        image::write(&self.path_of(&snapshot.id)?, snapshot, tables, Some(&self.shelf))
+    }
+
+    /// Takes in the pieces of a first large ruleset, so that its snapshot has little to write.
+    pub(super) fn prepare(&self, other: &Shelf) -> Result<(), StoreError> {
+        files::create_subdir(&self.folder)?;
+        self.shelf.start_like(other)
     }
 
     pub fn load(&self, id: &str) -> Result<(Snapshot, Ruleset), StoreError> {
@@ -37,7 +47,7 @@ impl Snapshots {
     }
 
     pub fn discard(&self, id: &str) -> Result<(), StoreError> {
-        files::remove_if_there(&self.path_of(id)?)
+        image::remove(&self.path_of(id)?)
     }
 
     /// Keeps the newest `retain` from before applies, as many of people's own, those in `needed`, and
@@ -65,7 +75,7 @@ impl Snapshots {
             };
             match room.checked_sub(1) {
                 Some(left) => *room = left,
-                None => files::remove_if_there(&self.path(number))?,
+                None => image::remove(&self.path(number))?,
             }
         }
         Ok(())

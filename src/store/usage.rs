@@ -1,14 +1,30 @@
 //! How much each rule is used, kept across restarts and rebuilt tables.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::{StoreError, files, json};
 use crate::plan::Drops;
 use crate::ruleset::Digest;
 use crate::traffic::Direction;
+
+const WHOLE: &str = "usage.json";
+const CHANGES: &str = "usage-changes.json";
+
+/// With more rules than this, only what has changed is written, until that is an eighth of them.
+const MOST_RULES_WHOLE: usize = 1000;
+
+/// How the use differs from that in the larger file.
+#[derive(Serialize, Deserialize)]
+struct Changes {
+    /// With only the rules that differ.
+    usage: Usage,
+    gone: Vec<Digest>,
+}
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -35,6 +51,39 @@ pub struct Used {
 }
 
 impl Usage {
+    pub(super) fn read(folder: &Path) -> Result<Option<Self>, StoreError> {
+        let Some(mut whole) = json::read::<Self>(&folder.join(WHOLE))? else { return Ok(None) };
+        let Some(Changes { mut usage, gone }) = json::read(&folder.join(CHANGES))? else {
+            return Ok(Some(whole));
+        };
+        for key in &gone {
+            whole.rules.remove(key);
+        }
+        whole.rules.append(&mut usage.rules);
+        Ok(Some(Self { rules: whole.rules, ..usage }))
+    }
+
+    pub(super) fn write(&self, folder: &Path) -> Result<(), StoreError> {
+        let read_whole = || json::read::<Self>(&folder.join(WHOLE)).ok().flatten();
+        let whole = (self.rules.len() > MOST_RULES_WHOLE).then(read_whole).flatten();
+        let changes = whole.map(|whole| self.changes_from(&whole));
+        match changes.filter(|it| 8 * (it.usage.rules.len() + it.gone.len()) <= self.rules.len()) {
+            Some(changes) => json::write(&folder.join(CHANGES), &changes),
+            None => {
+                // After a crash between the two, the lost packets are counted again as new ones.
+                files::remove_if_there(&folder.join(CHANGES))?;
+                json::write(&folder.join(WHOLE), self)
+            }
+        }
+    }
+
+    fn changes_from(&self, whole: &Self) -> Changes {
+        let mut usage = self.clone();
+        usage.rules.retain(|key, record| whole.rules.get(key) != Some(record));
+        let gone = whole.rules.keys().filter(|key| !self.rules.contains_key(key));
+        Changes { usage, gone: gone.copied().collect() }
+    }
+
     /// After a look at the kernel's `counters`. Rules that have gone are forgotten.
     pub fn updated(&self, counters: &BTreeMap<Digest, u64>, now: Timestamp) -> Self {
         let update = |(key, &counter): (&Digest, &u64)| {
@@ -134,6 +183,20 @@ mod tests {
             .of(key)
             .unwrap();
         assert_eq!((used.packets, used.since, used.last_used), (7, at(10), Some(at(20))));
+    }
+
+    #[test]
+    fn the_use_of_many_rules_is_saved_as_its_changes_until_those_are_many() {
+        let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp::UNIX_EPOCH);
+        let save = |rules: std::ops::Range<u32>, used: u32| {
+            let counters = rules.map(|at| (Digest::of([at.to_be_bytes()]), u64::from(at < used)));
+            let usage = Usage::default().updated(&counters.collect(), now);
+            usage.write(folder.path()).unwrap();
+            assert!(Usage::read(folder.path()).unwrap() == Some(usage));
+            folder.path().join(CHANGES).exists()
+        };
+        let has_changes = [save(0..2000, 0), save(5..2010, 50), save(5..2010, 900), save(0..9, 0)];
+        assert_eq!(has_changes, [false, true, false, false]);
     }
 
     #[test]

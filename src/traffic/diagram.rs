@@ -8,6 +8,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{BitAnd, BitOr, Not, Sub};
 use std::rc::Rc;
 
+use super::field::group;
+
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 /// One byte of a packet. Lower numbers are tested first.
@@ -32,6 +34,8 @@ enum Shape {
 struct Node {
     hash: u64,
     variable: Variable,
+    /// The [groups](group) of the variables that matter here or below.
+    groups: u64,
     edges: Box<[Edge]>,
 }
 
@@ -118,7 +122,8 @@ impl Traffic {
             first: Variable,
             memo: &mut FxHashMap<Traffic, Traffic>,
         ) -> Traffic {
-            let Some(node) = traffic.node() else { return traffic.clone() };
+            let node = traffic.node().filter(|node| node.groups >= group(first));
+            let Some(node) = node else { return traffic.clone() };
             if node.variable >= first {
                 return Traffic::EVERYTHING;
             }
@@ -134,17 +139,24 @@ impl Traffic {
     }
 
     /// The same tests on other variables. One that `rename` gives no new name no longer matters.
+    /// It leaves all variables outside these `groups` as they are.
     pub(super) fn renamed(
         &self,
+        groups: u64,
         rename: &impl Fn(Variable) -> Option<Variable>,
         memo: &mut FxHashMap<Self, Self>,
     ) -> Self {
-        let Some(node) = self.node() else { return self.clone() };
+        let Some(node) = self.node().filter(|it| it.groups & groups != 0) else {
+            return self.clone();
+        };
         if let Some(known) = memo.get(self) {
             return known.clone();
         }
-        let edges: Vec<_> =
-            node.edges.iter().map(|(last, then)| (*last, then.renamed(rename, memo))).collect();
+        let edges: Vec<_> = node
+            .edges
+            .iter()
+            .map(|(last, then)| (*last, then.renamed(groups, rename, memo)))
+            .collect();
         let result = match rename(node.variable) {
             Some(variable) => Self::select(variable, edges),
             None => Self::union_of(edges.into_iter().map(|(_, then)| then)),
@@ -165,6 +177,10 @@ impl Traffic {
         }
     }
 
+    pub(super) fn groups(&self) -> u64 {
+        self.node().map_or(0, |node| node.groups)
+    }
+
     fn node(&self) -> Option<&Node> {
         match &self.0 {
             Shape::Branch(shared) => Some(&shared.0),
@@ -178,7 +194,8 @@ impl Traffic {
             return only.clone();
         }
         let hash = FxBuildHasher.hash_one((variable, &edges));
-        let node = Node { hash, variable, edges: edges.into() };
+        let groups = edges.iter().fold(group(variable), |all, (_, then)| all | then.groups());
+        let node = Node { hash, variable, groups, edges: edges.into() };
         let known = NODES.with_borrow(|nodes| nodes.get(&node).cloned());
         Self(Shape::Branch(Shared(known.unwrap_or_else(|| {
             let node = Rc::new(node);

@@ -60,6 +60,23 @@ pub(super) const LOAD: Variable = 1 << 63;
 /// The first variable of the fields that say which host a packet meets.
 pub(super) const HOSTS: Variable = LOAD + 16;
 
+/// One bit for `variable` and its neighbours. Later variables never have a lower one.
+pub(super) fn group(variable: Variable) -> u64 {
+    1 << match variable {
+        ..8 => variable,
+        8..104 => 7 + variable / 8,
+        104..UNNAMED => 20 + (variable - 104).min(16),
+        UNNAMED..LOAD => 37 + (variable - UNNAMED).min(20),
+        LOAD..HOSTS => 58,
+        HOSTS.. => 59,
+    }
+}
+
+/// The groups of all the variables of `fields`.
+pub(super) fn groups<'f>(fields: impl IntoIterator<Item = &'f Field>) -> u64 {
+    fields.into_iter().flat_map(|field| field.first..field.end()).fold(0, |all, it| all | group(it))
+}
+
 impl Field {
     pub const DIRECTION: Self = Self::at(0, 1);
     pub const STATE: Self = Self::at(1, 1);
@@ -316,10 +333,10 @@ impl Traffic {
     /// The packets here that do not go over loopback. iptables compares a name only up to its end.
     pub fn without_loopback(&self) -> Self {
         thread_local! {
-            static LOOPBACK: [Traffic; 2] = [Field::IN_INTERFACE, Field::OUT_INTERFACE]
-                .map(|field| field.within(&[Span::interfaces(b"lo\0", true)]));
+            static LOOPBACK: Traffic = Traffic::union_of([Field::IN_INTERFACE, Field::OUT_INTERFACE]
+                .map(|field| field.within(&[Span::interfaces(b"lo\0", true)])));
         }
-        LOOPBACK.with(|[arriving, leaving]| &(self - arriving) - leaving)
+        LOOPBACK.with(|loopback| self - loopback)
     }
 }
 

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::diagram::Variable;
-use super::field::{HOSTS, LOAD, UNNAMED};
+use super::field::{HOSTS, LOAD, UNNAMED, groups};
 use super::translated::dialled_fields;
 use super::{Direction, Family, Field, Span, Traffic, largest};
 
@@ -49,7 +49,11 @@ impl Traffic {
     /// The packets that may be here with some value of `fields`.
     pub fn for_any(&self, fields: &[Field]) -> Self {
         let is_kept = |variable| fields.iter().all(|field| field.position(variable).is_none());
-        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
+        self.renamed(
+            groups(fields),
+            &|variable| is_kept(variable).then_some(variable),
+            &mut FxHashMap::default(),
+        )
     }
 
     /// What is left to test once `fields` are known to be as in `facts`.
@@ -64,21 +68,18 @@ impl Traffic {
                 |(from, to): &(Field, Field)| Some(to.first + from.position(variable)? as Variable);
             pairs.iter().find_map(moved).or(Some(variable))
         };
-        match self.tests(&Vec::from_iter(pairs.iter().map(|(from, _)| *from))) {
-            true => self.renamed(&rename, &mut FxHashMap::default()),
-            false => self.clone(),
-        }
+        self.renamed(groups(pairs.iter().map(|(from, _)| from)), &rename, &mut FxHashMap::default())
     }
 
     /// Whether any of `fields` matters here.
     pub fn tests(&self, fields: &[Field]) -> bool {
         let (mut left, mut seen) = (vec![self], FxHashSet::default());
-        let end = fields.iter().map(|field| field.end()).max().unwrap_or(0);
+        let groups = groups(fields);
         while let Some(traffic) = left.pop() {
             let variable = traffic.variable();
             if fields.iter().any(|field| field.position(variable).is_some()) {
                 return true;
-            } else if variable < end && seen.insert(traffic) {
+            } else if traffic.groups() & groups != 0 && seen.insert(traffic) {
                 left.extend(traffic.edges(variable).into_iter().flatten().map(|(_, then)| then));
             }
         }
@@ -88,12 +89,20 @@ impl Traffic {
     /// The packets that may be here, judging by `fields` alone.
     pub fn in_fields(&self, fields: &[Field]) -> Self {
         let is_kept = |variable| fields.iter().any(|field| field.position(variable).is_some());
-        self.renamed(&|variable| is_kept(variable).then_some(variable), &mut FxHashMap::default())
+        self.renamed(
+            u64::MAX,
+            &|variable| is_kept(variable).then_some(variable),
+            &mut FxHashMap::default(),
+        )
     }
 
     /// The hosts that some packet here meets.
     pub fn hosts(&self) -> Self {
-        self.renamed(&|variable| (variable >= HOSTS).then_some(variable), &mut FxHashMap::default())
+        self.renamed(
+            u64::MAX,
+            &|variable| (variable >= HOSTS).then_some(variable),
+            &mut FxHashMap::default(),
+        )
     }
 
     /// The packets that are here for some host.

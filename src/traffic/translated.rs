@@ -74,7 +74,7 @@ impl Traffic {
             let mut gone = dropped.iter().chain(moves.iter().map(|(_, to)| to));
             moved.or_else(|| gone.all(|it| it.position(variable).is_none()).then_some(variable))
         };
-        self.renamed(&rename, &mut FxHashMap::default())
+        self.renamed(u64::MAX, &rename, &mut FxHashMap::default())
     }
 }
 

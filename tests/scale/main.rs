@@ -3,10 +3,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod crowd;
+mod dispatch;
 #[allow(dead_code, unused_imports, reason = "the kernel tests use the rest")]
 #[path = "../kernel/harness/mod.rs"]
 mod harness;
 mod parts;
+mod pieces;
 
 use std::fmt::Write;
 

@@ -4,6 +4,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod approvals;
+#[path = "../scale/crowd.rs"]
+mod crowd;
 mod daemons;
 #[allow(dead_code, unused_imports, reason = "the kernel tests use the rest")]
 #[path = "../kernel/harness/mod.rs"]

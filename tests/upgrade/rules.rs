@@ -4,7 +4,8 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use crate::harness::*;
-use crate::machine::{serving_web, web};
+use crate::machine::{Release, install, reinstall, serving_web, web, without_a_gap};
+use crate::crowd::Crowd;
 use crate::takeover::across_upgrades;
 
 #[test]
@@ -135,5 +136,35 @@ fn a_split_set_keeps_its_parts_and_its_staged_removal() {
             host.approve(&old);
             host.assert_open(&banned);
         });
+    });
+}
+
+#[test]
+#[ignore = "needs the last release, and root or net.core.wmem_max of 16 MiB: make test-upgrade"]
+fn a_long_chain_becomes_a_tree_with_the_same_verdicts_and_its_old_snapshots_still_load() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        for seed in seeds(0..1) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            reinstall(host, Release::Old);
+            let first = Crowd::new(host, &mut rng);
+            let second = first.changed(&mut rng);
+            write(format!("{REPO}/web.yaml"), web().to_string());
+            host.deploy(&first);
+            host.commit(&second);
+            host.fwagent("sync --provision").exits(0);
+            let snapshot = host.snapshots().remove(0);
+            host.add_by_hand("input tcp dport 9000 accept");
+            let old = host.sync().waits(&["drift"]);
+            second.assert_on(host);
+
+            install(host, Release::New);
+            without_a_gap(host, || assert_eq!(host.sync().plan_id(), old.plan_id()));
+            assert!(host.ruleset().contains("chain _rules_input_"));
+            second.assert_on(host);
+            host.assert_open(&[inbound(9000)]);
+
+            host.fwagent(&format!("rollback {snapshot}")).exits(0);
+            first.assert_on(host);
+        }
     });
 }

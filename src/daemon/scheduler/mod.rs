@@ -54,7 +54,7 @@ pub enum Event<C> {
 }
 
 pub enum Action<C> {
-    /// Read the source in the background. `previous` serves if its commit is still the newest.
+    /// Read the source in the background. `previous` serves if that cannot be done.
     Pull { needs: Needs, previous: Wanted },
     /// Make a pass that nobody waits for.
     Pass(Wanted),
@@ -252,8 +252,9 @@ impl<C> Scheduler<C> {
         }
         // Before the first fetch there may be nothing to read, and that is no news.
         let is_readable = wanted.error.is_none() || known.desired.has_policy();
-        let is_news = wanted.fetch != Fetch::NotTried
-            || (is_readable && !Arc::ptr_eq(&wanted.desired, &known.desired));
+        let is_another =
+            wanted.commit != known.commit || !Arc::ptr_eq(&wanted.desired, &known.desired);
+        let is_news = wanted.fetch != Fetch::NotTried || (is_readable && is_another);
         if order < *latest {
             wanted = Wanted { fetch: wanted.fetch, ..known.clone() };
         } else if is_news {

@@ -109,7 +109,7 @@ fn a_config_that_disagrees_with_the_inventory_wins_and_gets_a_warning() {
     let host = |labels: &str| {
         let config = config(&format!("host: {{ labels: {{ {labels} }} }}"));
         let policy = admit(&source, &config).unwrap();
-        let warnings = misfits(&source, &config.labels, &policy);
+        let warnings = misfits(&source, &config.labels, !policy.rules.is_empty());
         (policy.rules.len(), String::from_iter(warnings.iter().map(ToString::to_string)))
     };
     assert_eq!(host("name: DB-01, role: DB, rack: 7"), (1, String::new()));

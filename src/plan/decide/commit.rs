@@ -159,7 +159,7 @@ impl Commit {
 }
 
 impl Draft<'_> {
-    /// A change to `next` that leaves the layout, and any probation, as they are.
+    /// A change to `next` that leaves the recorder, the parts of sets and any probation as they are.
     pub(super) fn propose(
         &self,
         next: Ruleset,
@@ -180,7 +180,7 @@ impl Draft<'_> {
         };
         Proposal {
             next,
-            layout: self.tables.layout.clone(),
+            layout: self.tables.layout.clone().dispatching_long_chains(),
             authority,
             probes: [].into(),
             bookkeeping,

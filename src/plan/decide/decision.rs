@@ -20,6 +20,15 @@ pub struct Decision {
     pub summary: Summary,
 }
 
+impl Decision {
+    pub fn moves_rules(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Try(_, Operation::Commit(commit)) => commit.write.transaction().moves_rules(),
+            _ => false,
+        })
+    }
+}
+
 /// What follows the steps.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending {

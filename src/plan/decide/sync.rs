@@ -235,7 +235,8 @@ fn conclude(draft: &mut Draft<'_>, goal: Goal<'_>, plan: Plan, rulings: &Rulings
     let recalled = (!has_policy).then(|| findings::recall_staged(draft, plan.staged.clone()));
     let waiting = recalled.as_ref().unwrap_or(&plan.staged);
     findings::note_staged(draft, waiting, goal.settings.alert_threshold);
-    draft.steps.push(Step::Monitor { needs_counters: !plan.staged.is_empty() });
+    let needs_counters = plan.staged.items.iter().any(|item| item.kind.removes());
+    draft.steps.push(Step::Monitor { needs_counters });
 
     let has_fetched = goal.error.is_none() && goal.wanted.fetch != Fetch::NotTried;
     if has_fetched && draft.summary.error.is_none() {

@@ -53,6 +53,10 @@ impl Key {
         parts.iter().map(next).collect()
     }
 
+    pub fn all(self) -> Span {
+        Span::all(self.len)
+    }
+
     fn padded(self) -> usize {
         self.len.next_multiple_of(4)
     }

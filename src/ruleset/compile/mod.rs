@@ -1,6 +1,7 @@
 //! From a policy and pins to the two tables that enforce them.
 
 mod cases;
+mod compiled;
 pub mod condition;
 pub mod dns_tap;
 mod emergency;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use compiled::Compiled;
 pub use emergency::rules as emergency_rules;
 pub use frame::share_of;
 pub use nat_guard::spare_pins;
@@ -39,11 +41,20 @@ const LOOPBACK: [u8; 16] = *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 /// Without a policy, the result is the pins in a frame that drops nothing.
 pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
+    assemble(policy, &policy.map(compile_rules).unwrap_or_default(), pins)
+}
+
+pub fn compile_rules(policy: &Policy) -> Vec<Arc<Compiled>> {
+    Compiled::all(policy.rules.iter().map(|rule| &**rule), policy.defaults.outbound)
+}
+
+/// The tables for the defaults and the sets of `policy`, with these `rules` in the place of its own.
+pub fn assemble(policy: Option<&Policy>, rules: &[Arc<Compiled>], pins: &[Pin]) -> Ruleset {
     let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
     for direction in Direction::NAMED {
-        tables[0].chain(names::base_chain(direction));
-        tables[0].chain(names::rule_chain(direction, Action::Deny));
-        tables[0].chain(names::rule_chain(direction, Action::Allow));
+        tables[0].chain(&names::base_chain(direction));
+        tables[0].chain(&names::rule_chain(direction, Action::Deny));
+        tables[0].chain(&names::rule_chain(direction, Action::Allow));
     }
 
     let frames = Direction::NAMED.into_iter().flat_map(|direction| {
@@ -51,11 +62,8 @@ pub fn compile(policy: Option<&Policy>, pins: &[Pin]) -> Ruleset {
         [frame::jump(direction, Action::Deny), frame::jump(direction, Action::Allow), default]
     });
     let frames = Direction::ALL.map(frame::baseline).into_iter().chain(frames);
-    let rules = policy.into_iter().flat_map(|policy| {
-        policy.rules.iter().flat_map(|rule| units(rule, policy.defaults.outbound))
-    });
-    let drafts = pins.iter().map(pin::compile).chain(frames).chain(rules);
-    drafts.for_each(|draft| draft.install(&mut tables));
+    pins.iter().map(pin::compile).chain(frames).for_each(|draft| draft.install(&mut tables));
+    rules.iter().for_each(|rule| rule.install(&mut tables[0]));
 
     let used: BTreeSet<_> =
         tables[0].table.rules().flat_map(|(_, rule)| rule.references()).collect();
@@ -76,23 +84,15 @@ pub fn compile_alone(
     outbound: Action,
     mut set: impl FnMut(&SetName, Family) -> Option<Set>,
 ) -> Table {
-    let mut tables = [TableBuilder::new(POLICY_TABLE), TableBuilder::new(PROTECTED_TABLE)];
-    units(rule, outbound).for_each(|draft| draft.install(&mut tables));
-    let [mut table, _] = tables.map(TableBuilder::finish);
+    let mut table = TableBuilder::new(POLICY_TABLE);
+    Compiled::all([rule], outbound).iter().for_each(|rule| rule.install(&mut table));
+    let mut table = table.finish();
     let used = BTreeSet::from_iter(table.rules().flat_map(|(_, rule)| rule.references()));
     for name in BTreeSet::from_iter(rule.sets()) {
         let is_used = |family: &Family| used.contains(&Name::Set(names::set_name(name, *family)));
         table.sets.extend(Family::ALL.into_iter().filter(is_used).filter_map(|it| set(name, it)));
     }
     table
-}
-
-fn units(rule: &crate::policy::Rule, outbound: Action) -> impl Iterator<Item = Draft> {
-    let drafts = match &rule.nat {
-        Some(action) => [Some(nat::compile(rule, action)), None],
-        None => [Some(rule::compile(rule, outbound)), helpers::compile(rule)],
-    };
-    drafts.into_iter().flatten()
 }
 
 pub fn address_set(name: &SetName, members: &[Span], family: Family) -> Set {
@@ -171,13 +171,25 @@ impl Draft {
         Digest::of(std::iter::once(self.unit.name.as_bytes()).chain(rules))
     }
 
-    fn install(self, [policy, protected]: &mut [TableBuilder; 2]) {
+    /// Its unit, its rules with that as their owner, and its sets.
+    fn finish(mut self) -> (Arc<Unit>, Vec<Placed>, Vec<Set>) {
+        self.unit.summary.shrink_to_fit();
         let unit = Arc::new(Unit { version: self.version(), ..self.unit });
-        for Placed { protected: is_protected, chain, slot, mut rule } in self.rules {
-            rule.owner = Some(Owner { unit: unit.clone(), slot });
-            if is_protected { &mut *protected } else { &mut *policy }.chain(chain).rules.push(rule);
+        for Placed { rule, slot, .. } in &mut self.rules {
+            rule.owner = Some(Owner { unit: unit.clone(), slot: *slot });
         }
-        policy.table.sets.extend(self.sets);
+        (unit, self.rules, self.sets)
+    }
+
+    fn install(self, [policy, protected]: &mut [TableBuilder; 2]) {
+        let (_, rules, sets) = self.finish();
+        for Placed { protected: is_protected, chain, rule, .. } in rules {
+            if is_protected { &mut *protected } else { &mut *policy }
+                .chain(&chain)
+                .rules
+                .push(rule);
+        }
+        policy.table.sets.extend(sets);
     }
 }
 
@@ -192,9 +204,10 @@ impl TableBuilder {
     }
 
     /// The table's chain of this name, which is added if it is new.
-    fn chain(&mut self, chain: Chain) -> &mut Chain {
-        let index = *self.chains.entry(chain.name.clone()).or_insert_with(|| {
-            self.table.chains.push(chain);
+    fn chain(&mut self, chain: &Chain) -> &mut Chain {
+        let index = self.chains.get(&chain.name).copied().unwrap_or_else(|| {
+            self.chains.insert(chain.name.clone(), self.table.chains.len());
+            self.table.chains.push(chain.clone());
             self.table.chains.len() - 1
         });
         &mut self.table.chains[index]

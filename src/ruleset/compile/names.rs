@@ -31,6 +31,9 @@ pub const STAGED_COMMENT: &str = "count only, for a staged change";
 pub const RECORDER_PREFIX: &str = "_flows_";
 pub const STAGED_PREFIX: &str = "_trial_";
 
+/// The comment of the jumps that dispatch a long chain, and the start of their targets' names.
+pub const DISPATCH_COMMENT: &str = "dispatch";
+pub const BRANCH_PREFIX: &str = "_rules_";
 /// Starts the name of the chain that each entry of `nat` has to itself.
 pub const NAT_PREFIX: &str = "_nat_";
 const DESTINATION_NAT: &str = "nat_destination";

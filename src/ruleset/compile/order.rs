@@ -64,18 +64,24 @@ pub fn sort_by_name(
         return;
     }
     let is_edited = chain.rules.iter().any(|rule| hand_edits.include(rule));
-    let name = |rule: &Rule| rule.unit().map(|unit| unit.name.clone());
+    fn name(rule: &Rule) -> Option<&str> {
+        rule.unit().map(|unit| &*unit.name)
+    }
     for run in chain.rules.split_mut(|rule| hand_edits.include(rule)) {
         let live_limits = run.iter().filter(|rule| leads_to(rule, limiting) && !is_new(rule));
         let (mut ranks, mut highest) = (FxHashMap::default(), None);
         for (at, rule) in live_limits.enumerate() {
             highest = highest.max(name(rule));
-            ranks.entry(name(rule)).or_insert((highest.clone(), at));
+            ranks.entry(name(rule)).or_insert((highest, at));
         }
-        run.sort_by_cached_key(|rule| match leads_to(rule, limiting) {
-            true => (true, ranks.get(&name(rule)).cloned().unwrap_or((name(rule), 0))),
+        let keys = run.iter().map(|rule| match leads_to(rule, limiting) {
+            true => (true, ranks.get(&name(rule)).copied().unwrap_or((name(rule), 0))),
             false => (false, (name(rule).filter(|_| !is_edited), 0)),
         });
+        let mut sorted = Vec::from_iter(keys.zip(&*run));
+        sorted.sort_by_key(|(key, _)| *key);
+        let sorted = Vec::from_iter(sorted.into_iter().map(|(_, rule)| rule.clone()));
+        run.iter_mut().zip(sorted).for_each(|(place, rule)| *place = rule);
     }
 }
 

@@ -17,12 +17,15 @@ pub mod xt;
 mod tests;
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::names::frame_direction;
-use super::{AddressType, Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Source, Table};
+use super::{
+    AddressType, Chain, Digest, Element, Hook, Rule, Ruleset, Set, SetRef, Source, Table, by_name,
+};
 use crate::policy::{Account, Resolvable};
 use crate::traffic::{Byte, Direction, Family, Field, Span, Traffic};
 pub use exit::Exit;
@@ -68,9 +71,10 @@ type MembersKey = (*const Vec<Element>, Vec<Byte>);
 pub struct Evaluator<'t> {
     table: &'t Table,
     cache: &'t Cache,
-    assumptions: Assumptions,
-    chains: FxHashMap<&'t str, &'t Chain>,
-    sets: FxHashMap<&'t str, &'t Set>,
+    /// Where both speak of a set, the first holds.
+    assumptions: [Rc<Assumptions>; 2],
+    chains: Rc<FxHashMap<&'t str, &'t Chain>>,
+    sets: Rc<FxHashMap<&'t str, &'t Set>>,
     aliases: Vec<&'t Set>,
     chain_outcomes: RefCell<FxHashMap<String, Outcome>>,
     calls: CallStack,
@@ -135,13 +139,27 @@ impl<'t> Evaluator<'t> {
         Self {
             table,
             cache,
-            assumptions,
-            chains: table.chains.iter().map(|chain| (chain.name.as_str(), chain)).collect(),
-            sets: table.sets.iter().map(|set| (set.name.as_str(), set)).collect(),
+            assumptions: [Rc::default(), assumptions.into()],
+            chains: by_name(&table.chains, |chain| &chain.name).into(),
+            sets: by_name(&table.sets, |set| &set.name).into(),
             aliases: table.sets.iter().filter(|set| set.alias.is_some()).collect(),
             chain_outcomes: RefCell::default(),
             calls: CallStack::default(),
             assumed: RefCell::default(),
+        }
+    }
+
+    /// The same, but with other `assumptions` for a few sets. It takes no work for the rest.
+    pub fn assuming_instead(&self, assumptions: Assumptions) -> Self {
+        Self {
+            assumptions: [assumptions.into(), self.assumptions[1].clone()],
+            chains: self.chains.clone(),
+            sets: self.sets.clone(),
+            aliases: self.aliases.clone(),
+            chain_outcomes: RefCell::default(),
+            calls: CallStack::default(),
+            assumed: RefCell::default(),
+            ..*self
         }
     }
 
@@ -308,7 +326,7 @@ impl<'t> Evaluator<'t> {
     }
 
     fn own_members(&self, set: &Set, key: Vec<Byte>) -> Traffic {
-        let Some(parts) = self.assumptions.get(&set.name) else {
+        let Some(parts) = self.assumptions.iter().find_map(|it| it.get(&set.name)) else {
             return self.cache.members(&set.elements, key);
         };
         let mut assumed = self.assumed.borrow_mut();

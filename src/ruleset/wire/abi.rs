@@ -8,7 +8,7 @@ macro_rules! numbers {
 
 numbers! {
     flag {
-        REQUEST = 0x1, ACK = 0x4, ECHO = 0x8, DUMP = 0x300,
+        REQUEST = 0x1, ACK = 0x4, DUMP = 0x300,
         EXCLUSIVE = 0x200, CREATE = 0x400, APPEND = 0x800
     }
     message {

@@ -5,6 +5,7 @@
 
 pub mod abi;
 mod attr;
+mod piece;
 mod read;
 mod read_expr;
 mod read_nat;
@@ -12,6 +13,7 @@ mod write;
 mod write_expr;
 
 pub use attr::{Attrs, Message, Writer, text};
+pub use piece::Piece;
 pub use read::{Reader, SetReader};
 pub use write::{Binding, Encoder, Purpose};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::abi::*;
 use super::{Attrs, Message, Writer, read_expr};
@@ -77,15 +77,35 @@ impl Reader {
         }
     }
 
-    /// Each set so far, as (family, table, set), since elements are dumped set by set.
-    pub fn sets(&self) -> Vec<(u8, String, String)> {
-        let of_table = |draft: &Draft| {
-            let names = draft.sets.items.iter().flatten().map(|draft| draft.set.name.clone());
-            names
-                .map(|name| (draft.table.family, draft.table.name.clone(), name))
-                .collect::<Vec<_>>()
-        };
-        self.tables.iter().flat_map(of_table).collect()
+    /// The tables so far, without their chains and sets.
+    pub fn tables(&self) -> Vec<Table> {
+        self.tables.iter().map(|draft| draft.table.clone()).collect()
+    }
+
+    pub fn chains_of(&self, table: &Table) -> Vec<String> {
+        let chains =
+            self.draft_of(table).into_iter().flat_map(|it| it.chains.items.iter().flatten());
+        chains.map(|draft| draft.chain.name.clone()).collect()
+    }
+
+    /// The named sets of `table`, and the anonymous ones of the rules so far.
+    pub fn sets_to_fill(&self, table: &Table) -> Vec<String> {
+        let Some(draft) = self.draft_of(table) else { return Vec::new() };
+        let rules = draft.chains.items.iter().flatten().flat_map(|chain| &chain.rules);
+        let used = rules.flat_map(|rule| &rule.exprs).filter_map(|expr| match expr.set()? {
+            SetRef::Named(name) => Some(name),
+            SetRef::Inline(_) => None,
+        });
+        let used = FxHashSet::from_iter(used);
+        let sets = draft.sets.items.iter().flatten().map(|reader| &reader.set);
+        let sets = sets.filter(|set| !set.has(Set::ANONYMOUS) || used.contains(&set.name));
+        sets.map(|set| set.name.clone()).collect()
+    }
+
+    fn draft_of(&self, table: &Table) -> Option<&Draft> {
+        self.tables
+            .iter()
+            .find(|it| (it.table.family, &it.table.name) == (table.family, &table.name))
     }
 
     pub fn finish(self) -> Ruleset {

@@ -27,8 +27,6 @@ pub struct Binding {
 
 pub struct Encoder {
     pub out: Writer,
-    /// Whether to have the kernel repeat each new rule, with its handle.
-    pub wants_echo: bool,
     purpose: Purpose,
     family: u8,
     table: String,
@@ -58,7 +56,7 @@ impl Encoder {
     pub fn new(purpose: Purpose) -> Self {
         Self {
             out: Writer::default(),
-            wants_echo: false,
+
             purpose,
             family: 0,
             table: String::new(),
@@ -145,7 +143,7 @@ impl Encoder {
         let unit =
             rule.unit().filter(|_| self.purpose == Purpose::Storage).map(|unit| self.unit(unit));
         let place = if before.is_none() { flag::APPEND } else { 0 };
-        let flags = flag::CREATE | place | if self.wants_echo { flag::ECHO } else { 0 };
+        let flags = flag::CREATE | place;
         self.rule_message(chain, rule.exprs(), rule.userdata(), flags, |out, purpose| {
             if let Some(handle) = before {
                 out.u64(rule::POSITION, handle);

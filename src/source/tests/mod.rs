@@ -1,5 +1,6 @@
 //! Sources in real folders and real repositories.
 
+mod changes;
 mod files;
 mod fleets;
 mod language;

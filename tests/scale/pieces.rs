@@ -1,0 +1,93 @@
+//! A large ruleset is stored in pieces, and a change adds only its own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use crate::harness::*;
+
+fn many() -> String {
+    let rule = |port| format!("- {{ name: port-{port}, match: {{ port: {port} }} }}\n");
+    format!("rules:\n{}", String::from_iter((20_000..23_000).map(rule)))
+}
+
+/// The files of the state folder and of its snapshots.
+fn files() -> Vec<PathBuf> {
+    let folders = [STATE.into(), format!("{STATE}/snapshots")].map(|it| fs::read_dir(it).unwrap());
+    let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// The bytes that `work` adds to those files, or writes to new ones.
+fn written(work: impl FnOnce()) -> u64 {
+    // An open file keeps its inode from being used again.
+    let open = Vec::from_iter(files().iter().map(|path| fs::File::open(path).unwrap()));
+    let size = |file: fs::Metadata| (file.ino(), file.len());
+    let before = BTreeMap::from_iter(open.iter().map(|file| size(file.metadata().unwrap())));
+    work();
+    let after = BTreeMap::from_iter(files().iter().map(|path| size(path.metadata().unwrap())));
+    after.iter().map(|(inode, len)| len - before.get(inode).unwrap_or(&0)).sum()
+}
+
+fn add(host: &Host, port: u16) {
+    write(format!("{REPO}/more-{port}.yaml"), format!("rules: [{{ name: more-{port}, match: {{ port: {port} }} }}]"));
+    host.commit_work_tree();
+    host.sync().settled();
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_pass_writes_in_proportion_to_its_change() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.deploy(many());
+        let whole = fs::metadata(format!("{STATE}/current.pieces")).unwrap().len();
+        assert!(written(|| add(host, 80)) < whole / 8);
+        host.assert_open(&[inbound(80), inbound(20_001)]);
+        assert!(written(|| drop(host.sync().settled())) < 4096);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn any_one_snapshot_restores_by_itself() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(81), inbound(82)]);
+        host.deploy(many());
+        add(host, 80);
+        let expected = host.contents();
+        add(host, 81);
+        let id = host.snapshots().remove(0);
+        add(host, 82);
+
+        let is_other = |path: &PathBuf| !path.to_str().unwrap().contains(&format!("/{id:0>6}."));
+        files().into_iter().filter(is_other).for_each(|path| fs::remove_file(path).unwrap());
+        host.reboot();
+        host.fwagent(&format!("rollback {id}")).exits(0);
+        host.assert_contents(&expected);
+        host.assert_open(&[inbound(80), inbound(22_999)]);
+        host.assert_closed(&[inbound(81), inbound(82)]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_spoiled_pack_is_never_loaded_and_the_next_snapshot_does_without_it() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(81)]);
+        host.deploy(many());
+        add(host, 80);
+        let path = format!("{STATE}/snapshots/current.pieces");
+        let mut pack = fs::read(&path).unwrap();
+        let middle = pack.len() / 2;
+        pack[middle] ^= 1;
+        fs::write(&path, pack).unwrap();
+        let id = host.snapshots().remove(0);
+        host.assert_untouched(|| host.fwagent(&format!("rollback {id}")).exits(1).says("spoiled"));
+
+        add(host, 81);
+        host.fwagent("rollback").exits(0);
+        host.assert_open(&[inbound(80), inbound(21_500)]);
+        host.assert_closed(&[inbound(81)]);
+    });
+}
