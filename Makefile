@@ -47,11 +47,13 @@ bench: build
 	@scripts/unpack-firewalls
 	benches/compare $(TARGET)/release/fwagent
 	benches/daemon $(TARGET)/release/fwagent
+	benches/growth $(TARGET)/release/fwagent
 	benches/review $(TARGET)/release/fwagent
 	benches/names $(TARGET)/release/fwagent
 	benches/import $(TARGET)/release/fwagent
 	cargo build --locked --release --example traffic
 	benches/flows $(TARGET)/release/fwagent $(TARGET)/release/examples/traffic
+	benches/packets $(TARGET)/release/fwagent $(TARGET)/release/examples/traffic
 
 FUZZ_SECONDS ?= 600
 

@@ -9,18 +9,19 @@ bench_fwagent() {
     write_source
     measure fwagent.load first_load
     figures["$work fwagent.peak"]=$(mebibytes <peak)
-    nft list ruleset >saved.nft
+    fwagent sync --provision >/dev/null
     measure fwagent.alone sync_unchanged
-    figures["$work fwagent.packet"]=$(first_packet)
 
     rm -rf run
     start "$binary" --config config.yaml run
     until [ -S run/control.sock ]; do sleep 0.1; done
     await_rest
-    measure fwagent.idle sync_unchanged
-    measure fwagent.add add_one
+    measure_writes fwagent.idle sync_unchanged
+    measure fwagent.readme edit_readme
+    measure_writes fwagent.add add_one
     await_rest
     figures["$work fwagent.rest"]=$(awk '/VmRSS/ { print $2 }' "/proc/${started[0]}/status" | mebibytes)
+    measure fwagent.repair repair
 
     start sh -c 'exec nft --interactive <churn'
     start churn
@@ -29,12 +30,24 @@ bench_fwagent() {
     measure fwagent.rollback roll_back
 }
 
+# Also notes the KiB that the daemon and its git write in a round, on average.
+measure_writes() {
+    local before
+    before=$(written)
+    measure "$@"
+    figures["$work $1_bytes"]=$((($(written) - before) / rounds / 1024))
+}
+
+written() {
+    awk '/^write_bytes/ { print $2 }' "/proc/${started[0]}/io"
+}
+
 write_source() {
     rm -rf repo churn
     git init --quiet repo
     mkfifo churn
     case $kind in
-    rules) rules "$count" >repo/policy.yaml ;;
+    rules) rules "$count" | into_files ;;
     prefixes)
         cp work.txt repo/list.txt
         cat >repo/policy.yaml <<EOF
@@ -52,11 +65,31 @@ EOF
 first_load() {
     nft flush ruleset
     rm -rf state
-    weighed "$binary" --config config.yaml sync --provision
+    # The closed default waits, which is exit code 3.
+    weighed sh -c '"$@"; [ $? = 3 ]' - "$binary" --config config.yaml sync
 }
 
 sync_unchanged() {
     timed fwagent sync
+}
+
+edit_readme() {
+    echo "Edit $1" >>repo/README.md
+    commit
+    timed fwagent sync
+}
+
+# From the deletion of the pins' rules in one chain until the daemon has put them back.
+repair() {
+    await_rest
+    sleep 2
+    local never
+    exec {never}<> <(:)
+    rm -f state/audit.jsonl
+    nft flush chain inet fwagent_protected before_input
+    local start=${EPOCHREALTIME/./}
+    until grep -qs '"repair"' state/audit.jsonl; do read -r -t 0.002 -u "$never" || true; done
+    echo $(((${EPOCHREALTIME/./} - start) / 1000))
 }
 
 # A source has at most 100,000 rules, so at that size one of them gains a port instead.
@@ -105,27 +138,4 @@ churn() {
             read -r -t 0.01 -u "$never" || true
         done
     done >churn
-}
-
-# Microseconds for a refused connection from another namespace. Its SYN matches the last rule, or
-# is looked for in the whole list.
-first_packet() {
-    unshare --net sleep 600 >/dev/null &
-    local client=$! from=203.0.113.255 port=443
-    until [ "$(readlink "/proc/$client/ns/net")" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
-    if [ "$kind" = rules ]; then
-        read -r from port < <(awk '/comment "r[0-9]+"/ { last = $3 " " $6 } END { print last }' saved.nft)
-        from=${from%.0/24}.1
-    fi
-    ip link add outside type veth peer name eth0 netns "$client"
-    ip address add 192.0.2.1 peer "$from" dev outside
-    ip link set outside up
-    timeout 60 nsenter --net --target "$client" bash -s "$from" "$port" <<'EOF'
-ip address add "$1" peer 192.0.2.1 dev eth0 && ip link set eth0 up && sleep 0.2
-start=${EPOCHREALTIME/./}
-for ((i = 0; i < 500; i++)); do true <>"/dev/tcp/192.0.2.1/$2"; done 2>/dev/null
-echo $(((${EPOCHREALTIME/./} - start) / 500))
-EOF
-    ip link delete outside
-    kill "$client"
 }

@@ -16,8 +16,8 @@ fresh_peer() {
     cp -r "$benches/../target/tools/firewalls" "$peer"
 }
 
-# It loads the listing of what fwagent made, so TOOLS has fwagent first.
 bench_nft() {
+    as_nft_script <work.txt >saved.nft
     measure nft.load nft_load || return
     figures["$work nft.peak"]=$(mebibytes <peak)
     { echo 'flush ruleset' && cat saved.nft; } >reload.nft
@@ -30,7 +30,7 @@ nft_load() {
 }
 
 nft_reload() {
-    echo "add rule inet fwagent input tcp dport $((1000 + $1)) counter accept" >>reload.nft
+    echo "add rule inet plain input tcp dport $((1000 + $1)) counter accept" >>reload.nft
     timed nft -f reload.nft
 }
 

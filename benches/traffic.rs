@@ -1,4 +1,4 @@
-//! Makes the traffic for `benches/flows`, which runs it in a namespace of its own.
+//! Makes the traffic for `benches/flows` and `benches/packets`, which run it in a namespace of their own.
 
 #![expect(clippy::unwrap_used, reason = "a benchmark that fails should stop at once")]
 
@@ -15,10 +15,8 @@ const BATCH: u32 = 300;
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["compare", plain, plain_address, recording, address] => {
-            compare([(plain, plain_address), (recording, address)])
-        }
-        ["flood", address, flows] => flood(address.parse().unwrap(), flows.parse().unwrap()),
+        ["compare", first, first_address, second, address] => compare([(first, first_address), (second, address)]),
+["flood", address, flows] => flood(address.parse().unwrap(), flows.parse().unwrap()),
         ["listen", address] => {
             let socket = UdpSocket::bind(address).unwrap();
             while socket.recv(&mut [0]).is_ok() {}
@@ -65,8 +63,8 @@ fn report(what: &str, mut work: impl FnMut(usize)) {
         values.sort_by(f64::total_cmp);
         values[ROUNDS / 2]
     };
-    let extra = median(|[plain, recording]| 100.0 * (recording / plain - 1.0));
-    print!("  {what} {:5.1} µs {extra:+5.1}%", median(|[plain, _]| *plain));
+    let extra = median(|[first, second]| 100.0 * (second / first - 1.0));
+    print!("  {what} {:5.1} µs {extra:+5.1}%", median(|[first, _]| *first));
 }
 
 /// Each datagram has its own sender. Half go to the port of `target`, and half to all ports.
