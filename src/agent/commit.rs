@@ -20,9 +20,14 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 /// If a commit leaves fewer rules alone than this, those are read back too, for their counters.
 const MOST_LISTED_AGAIN: usize = 1000;
 
+/// Ahead of one with more bytes than this, what planning has freed is given back, to lower the peak.
+const LARGE_TRANSACTION: usize = 1 << 20;
+
 impl Executor<'_> {
     pub(super) fn commit(&mut self, commit: Commit, host: &mut Host) -> Result<(), AgentError> {
-        heap::release_unused();
+        if commit.write.transaction().messages().len() > LARGE_TRANSACTION {
+            heap::release_unused();
+        }
         let passing = self.passing(&commit.probes);
         let store = &self.books.agent.store;
         let (snapshot, mut journal) =
@@ -141,7 +146,7 @@ impl Executor<'_> {
         progress::step("reading back");
         let untouched = untouched(&host.tables.live, &next);
         let known = untouched.as_ref().map(|table| {
-            let is_large = table.rules().count() >= MOST_LISTED_AGAIN;
+            let is_large = table.rule_count() >= MOST_LISTED_AGAIN;
             Known {
                 generation,
                 table,

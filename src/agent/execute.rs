@@ -237,6 +237,7 @@ impl<'a> Executor<'a> {
                 generation,
                 stamp,
                 depth: Depth::Changes,
+                desired: None,
             });
         }
     }

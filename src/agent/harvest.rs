@@ -128,6 +128,9 @@ impl Harvest {
         let seen = observed.records.seen.as_ref().and_then(|it| it.ruleset.table(POLICY_TABLE));
         let left = tables.live.table(POLICY_TABLE).zip(tables.base.table(POLICY_TABLE));
         let Some((seen, (live, logical))) = seen.zip(left) else { return };
+        if shadows::keeps_all_of(seen, live) {
+            return;
+        }
         let freed = shadows::freed(&layout::flattened(seen), &layout::flattened(live));
         if !freed.is_empty() {
             self.record.unshadow(shadows::counters_accepting(logical, &freed), observed.now);

@@ -1,18 +1,20 @@
 //! Reading all that a decision depends on. Nothing is written.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::threads::both_at_once;
-use super::{Agent, AgentError, origin, signatures};
+use super::{Agent, AgentError, heap, origin, signatures};
 use crate::config::Config;
 use crate::kernel::{Depth, Known, Reading, routes, sockets};
 use crate::plan::records::Stamp;
 use crate::plan::{
-    self, Needs, Observed, Pending, Records, Request, Seen, Settings, Shortfall, Snapshots, Wanted,
+    self, Desired, Needs, Observed, Pending, Records, Request, Seen, Settings, Shortfall,
+    Snapshots, Wanted,
 };
 use crate::ruleset::{Generation, POLICY_TABLE, Ruleset};
 use crate::store::{Lock, StoreError, approvals, boot};
@@ -30,6 +32,8 @@ pub(super) struct Recent {
     pub stamp: Stamp,
     /// How much of them the next pass lists all the same.
     pub depth: Depth,
+    /// What that pass asked for, until the two share their rules.
+    pub desired: Option<Arc<Desired>>,
 }
 
 impl Agent {
@@ -107,6 +111,18 @@ impl Agent {
     pub fn look_closely(&mut self) {
         self.recent.take_if(|_| !self.store.is_seen_sound());
         self.recent.iter_mut().for_each(|recent| recent.depth = Depth::Everything);
+    }
+
+    pub fn forget_tables(&mut self) {
+        self.recent = None;
+    }
+
+    /// Gives back the memory that the daemon does not need between passes.
+    pub fn rest(&mut self) {
+        if let Some(Recent { tables, desired, .. }) = &mut self.recent {
+            desired.take().inspect(|desired| tables.share_rules_with(&desired.ruleset));
+        }
+        heap::release_unused();
     }
 
     /// Our tables as they are, without counting rules and ended rules, and everyone else's.

@@ -62,9 +62,7 @@ impl Agent {
         };
         self.settle_harvest(&mut harvest, &observed, &mut outcome);
         self.settle_resolved(asked.request, &mut outcome);
-        if let Some(recent) = self.recent.as_mut().filter(|_| !observed.has_old_counters) {
-            recent.tables.share_rules_with(&wanted.desired.ruleset);
-        }
+        self.recent.iter_mut().for_each(|recent| recent.desired = Some(wanted.desired.clone()));
         let report = self.report(asked.request, &observed, &outcome, &harvest.record, effects);
         Ok((report, Aftermath { lookup_pause: self.resolved.pause(), ..Aftermath::of(outcome) }))
     }

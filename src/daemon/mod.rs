@@ -111,6 +111,8 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), source, "started");
     // The pins and the last seen rules come first, and wait for no git server.
     daemon.perform(Action::Pass(pins));
+    // The source's rules outlive these, and would leave the heap full of holes if they came to lie between them.
+    daemon.agent.forget_tables();
     daemon.update_warnings();
     daemon.supervisor.ready();
     daemon.handle(Event::Started);
@@ -126,7 +128,7 @@ impl Daemon {
         self.handle(Event::Tick);
         self.listen();
         if std::mem::take(&mut self.has_worked) {
-            heap::release_unused();
+            self.agent.rest();
         }
         let next_bind = self.metrics.keep_serving(self.config.metrics.listen);
         self.update_warnings();

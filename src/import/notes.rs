@@ -122,8 +122,7 @@ pub fn dropped_replies(
     let back = opposite(opening.direction);
     let scope = Scope::following(ways.firewall, back);
     let walk = ways.walk(back, &scope.all, &|_, test| scope.assumed(test))?;
-    let allowed =
-        LazyCell::new(|| &opening.all & &(&after.allow - &Traffic::after_dnat()).possibly());
+    let allowed = LazyCell::new(|| &opening.all & &after.allow.possibly_without_dnat());
     for (_, visit) in walk.decisions().iter().filter(|(action, _)| *action != Action::Allow) {
         let requests = Pattern::all_of(&visit.taken, back).into_iter().filter_map(request);
         let broken = &*allowed & &Traffic::union_of(requests.map(|pattern| pattern.traffic()));

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::socket::{Socket, outcome};
-use super::{Generation, KernelError};
+use super::{Generation, KernelError, features};
 use crate::ruleset::Transaction;
 use crate::ruleset::wire::abi::{any, chain, flag, message, rule, set};
 use crate::ruleset::wire::{Message, Writer};
@@ -63,22 +63,26 @@ pub fn send(socket: &mut Socket, transaction: &Transaction, mode: Mode) -> Resul
 
 /// An error comes with a copy of the message that caused it.
 fn refused(errno: Errno, answer: Message<'_>) -> KernelError {
-    let what =
-        Message::all_in(answer.payload.get(4..).unwrap_or_default()).next().and_then(|request| {
-            let (thing, name) = match request.kind {
-                message::NEW_TABLE | message::DELETE_TABLE => ("table", any::TABLE),
-                message::NEW_CHAIN | message::DELETE_CHAIN => ("chain", chain::NAME),
-                message::NEW_RULE | message::DELETE_RULE => ("a rule in chain", rule::CHAIN),
-                message::NEW_SET..=message::DELETE_ELEMENTS => ("set", set::NAME),
-                message::NEW_OBJECT..=message::DELETE_FLOWTABLE => ("object", set::NAME),
-                _ => return None,
-            };
-            Some(format!("{thing} {}", request.attrs().text(name)?.escape_debug()))
-        });
+    let request = Message::all_in(answer.payload.get(4..).unwrap_or_default()).next();
+    let what = request.and_then(|request| {
+        let (thing, name) = match request.kind {
+            message::NEW_TABLE | message::DELETE_TABLE => ("table", any::TABLE),
+            message::NEW_CHAIN | message::DELETE_CHAIN => ("chain", chain::NAME),
+            message::NEW_RULE | message::DELETE_RULE => ("a rule in chain", rule::CHAIN),
+            message::NEW_SET..=message::DELETE_ELEMENTS => ("set", set::NAME),
+            message::NEW_OBJECT..=message::DELETE_FLOWTABLE => ("object", set::NAME),
+            _ => return None,
+        };
+        Some(format!("{thing} {}", request.attrs().text(name)?.escape_debug()))
+    });
     match errno {
         Errno::ERESTART => KernelError::Stale,
         Errno::EPERM if what.is_some() => KernelError::Locked,
         Errno::EPERM => errno.into(),
-        _ => KernelError::Refused { what: what.unwrap_or_else(|| "the transaction".into()), errno },
+        _ => KernelError::Refused {
+            what: what.unwrap_or_else(|| "the transaction".into()),
+            errno,
+            lacking: request.and_then(|it| features::lacking(errno, it)).unwrap_or_default(),
+        },
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 pub mod conntrack;
 mod dump;
+mod features;
 mod monitor;
 mod reset;
 pub mod routes;
@@ -53,8 +54,8 @@ pub enum KernelError {
         "the change is too large for this user's netlink buffer; run as root, or raise net.core.wmem_max"
     )]
     TooLarge,
-    #[error("the kernel refused {what}: {}", errno.desc())]
-    Refused { what: String, errno: Errno },
+    #[error("the kernel refused {what}: {}{lacking}", errno.desc())]
+    Refused { what: String, errno: Errno, lacking: String },
     #[error("the kernel did not say whether it made the change")]
     Unclear,
     #[error("cannot talk to the kernel: {}", .0.desc())]

@@ -96,7 +96,10 @@ pub fn differ_only_in_upkeep(live: &Ruleset, next: &Ruleset, now: Timestamp) -> 
         bare.without_ended(now).unresolved()
     };
     let has_hand_edit = live.tables.iter().flat_map(|table| &table.chains).any(counting::is_edited);
-    !has_hand_edit && Transaction::between(&bare(live), &bare(next)).is_empty()
+    let [live, next] = [live, next].map(bare);
+    !has_hand_edit
+        && live.rules().count() == next.rules().count()
+        && Transaction::between(&live, &next).is_empty()
 }
 
 impl Layout {

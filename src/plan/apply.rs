@@ -1,5 +1,6 @@
 //! The ruleset that results from making some changes.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -128,12 +129,8 @@ impl<'a> Edits<'a> {
         let (mut arriving, mut new_chains) = (FxHashMap::default(), Vec::new());
         for chain in &wanted.chains {
             let old = present.get(&*chain.name);
-            let rules = absent(&chain.rules, old.map_or(&[], |old| &old.rules));
-            let rules: Vec<_> = rules
-                .filter(|rule| {
-                    rule.unit().is_some_and(|unit| self.installs.contains_key(&unit.version))
-                })
-                .collect();
+            let [wanted, live] = [Some(chain), old.copied()].map(|it| self.to_install(it));
+            let rules = Vec::from_iter(absent(&wanted, &live).cloned());
             if !rules.is_empty() {
                 new_chains.extend(old.is_none().then(|| chain.emptied()));
                 arriving.insert(&chain.name, rules);
@@ -151,19 +148,26 @@ impl<'a> Edits<'a> {
         }
     }
 
-    fn insert(&self, chain: &mut Chain, arriving: Vec<&Rule>) {
-        let places: FxHashSet<_> = chain.rules.iter().map(Rule::place).collect();
+    /// The rules of `chain` whose units are being installed.
+    fn to_install(&self, chain: Option<&Chain>) -> Vec<Rule> {
+        let is_installed = |rule: &&Rule| {
+            rule.unit().is_some_and(|unit| self.installs.contains_key(&unit.version))
+        };
+        chain.into_iter().flat_map(|chain| &chain.rules).filter(is_installed).cloned().collect()
+    }
+
+    fn insert(&self, chain: &mut Chain, arriving: Vec<Rule>) {
+        let places = LazyCell::new(|| FxHashSet::from_iter(chain.rules.iter().map(Rule::place)));
         let mut in_place: FxHashMap<Digest, Vec<Rule>> = FxHashMap::default();
         let mut by_slot: BTreeMap<u32, Vec<Rule>> = BTreeMap::new();
-        for (rule, owner) in
-            arriving.into_iter().filter_map(|rule| Some((rule, rule.owner.as_ref()?)))
-        {
+        for (rule, owner) in arriving.iter().filter_map(|rule| Some((rule, rule.owner.as_ref()?))) {
             let replacing = self.installs.get(&owner.unit.version).copied().flatten();
             match replacing.filter(|old| owner.slot == 0 && places.contains(old)) {
                 Some(old) => in_place.entry(old).or_default().push(rule.clone()),
                 None => by_slot.entry(owner.slot).or_default().push(rule.clone()),
             }
         }
+        drop(places);
         for old in std::mem::take(&mut chain.rules) {
             chain.rules.extend(in_place.remove(&old.place()).unwrap_or_default());
             chain.rules.push(old);

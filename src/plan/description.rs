@@ -49,6 +49,9 @@ pub fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> Strin
 
 /// Beside other inbound connections, those that are not diverted need no words of their own.
 fn with_undiverted(exact: &Traffic) -> Traffic {
+    if !exact.depends_on_nat() {
+        return exact.clone();
+    }
     let inbound = exact & &Traffic::going(Direction::Inbound);
     let undiverted = (&inbound & &Translated::Not.mark()).for_any_nat();
     let has_others = !(&inbound - &inbound.with_other_nat().for_any_nat()).is_empty();
@@ -79,8 +82,8 @@ pub(super) fn other_packets(effects: &[[&Traffic; 2]], baseline: &Traffic) -> Op
     let unexpected = unexpected.map(|&[packets, connections]| {
         let (dnat, packets, connections) =
             (Traffic::after_dnat(), &packets.for_any_nat(), &connections.for_any_nat());
-        let published = &(connections & &dnat).possibly() & &dnat;
-        packets - &(&in_any_state(&(connections - &dnat).possibly()) | &published)
+        let published = &connections.possibly_among(&dnat) & &dnat;
+        packets - &(&in_any_state(&connections.possibly_without_dnat()) | &published)
     });
     let rest = Traffic::union_of(unexpected).without_loopback();
     if rest.is_empty() {

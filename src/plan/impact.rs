@@ -162,7 +162,9 @@ impl Background<'_> {
                 .then(|| connections(exact, &(most & &self.new), &baseline))
         };
         let own = alone.unwrap_or(at_most);
-        let (closes, own_closes) = (&at_most.closes | &denied, &own.closes | &denied);
+        let closes = &at_most.closes | &denied;
+        let own_closes =
+            if own.closes == at_most.closes { closes.clone() } else { &own.closes | &denied };
         let own_packets = own_packets.as_ref().unwrap_or(&packets);
         let others = |effects: [[&Traffic; 2]; 2]| {
             let distinct = if effects[0] == effects[1] { &effects[..1] } else { &effects };
@@ -180,9 +182,10 @@ impl Background<'_> {
             unhelps: (!unhelped.is_empty()).then(|| unhelped.in_words()),
             crowds_a_limit: items.iter().any(|item| item.crowds_a_limit()),
             is_share: alone.is_none(),
-            is_diverted: !(&closes & &Traffic::diverted())
-                .for_any_nat()
-                .is_within(&(&closes - &Traffic::diverted()).for_any_nat()),
+            is_diverted: closes.depends_on_nat()
+                && !(&closes & &Traffic::diverted())
+                    .for_any_nat()
+                    .is_within(&(&closes - &Traffic::diverted()).for_any_nat()),
         };
         let closes = &closes - &baseline;
         let mut names = items.iter().filter_map(|item| item.line.name.as_ref());

@@ -112,7 +112,7 @@ struct Entry {
 }
 
 fn entries(ours: &Ruleset, cache: &Cache) -> Vec<Entry> {
-    let Some(table) = ours.table(POLICY_TABLE) else { return Vec::new() };
+    let Some(table) = ours.table(POLICY_TABLE).filter(|it| it.has_nat()) else { return Vec::new() };
     let (evaluator, all) =
         (Evaluator::new(table, cache), Traffic::union_of(Direction::ALL.map(ordinary)));
     let units = Units::of(ours).all.into_iter().filter(|it| it.unit.role == Role::Nat);

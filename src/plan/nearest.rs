@@ -98,7 +98,7 @@ fn candidates(ruleset: &Ruleset, packet: &Packet, cache: &Cache) -> Vec<Candidat
 fn outline(traffic: &Traffic, packet: &Packet) -> Traffic {
     match packet.direction {
         Direction::Published => traffic.new_connections().as_dialled().possibly(),
-        _ => (&traffic.new_connections() - &Traffic::after_dnat()).possibly(),
+        _ => traffic.new_connections().possibly_without_dnat(),
     }
 }
 

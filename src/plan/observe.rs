@@ -103,13 +103,15 @@ pub fn rule_counts(ruleset: &Ruleset) -> BTreeMap<Direction, usize> {
     let mut counts = BTreeMap::from(Direction::NAMED.map(|direction| (direction, 0)));
     let Some(table) = ruleset.table(POLICY_TABLE) else { return counts };
     let (directions, mut counted) = (table.chain_directions(), FxHashSet::default());
-    for (chain, rule) in table.rules() {
+    counted.reserve(table.rule_count());
+    for chain in &table.chains {
         for direction in directions.get(&chain.name).into_iter().flatten() {
-            if rule.unit().is_none_or(|unit| {
-                unit.role == Role::Rule && counted.insert((*direction, &unit.name))
-            }) {
-                *counts.entry(*direction).or_default() += 1;
-            }
+            let new = chain.rules.iter().filter(|rule| {
+                rule.unit().is_none_or(|unit| {
+                    unit.role == Role::Rule && counted.insert((*direction, &unit.name))
+                })
+            });
+            *counts.entry(*direction).or_default() += new.count();
         }
     }
     counts

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::impact::counted_rules;
 use crate::policy::Action;
 use crate::ruleset::names::frame_direction;
-use crate::ruleset::{Cache, Digest, Evaluator, Name, Role, Rule, Set, Table};
+use crate::ruleset::{Cache, Chain, Digest, Evaluator, Name, Role, Rule, Set, Table, by_name};
 use crate::traffic::Traffic;
 
 /// The connections that rules allowed in the policy table `before`, and that go on to later rules in
@@ -19,6 +19,17 @@ pub fn freed(before: &Table, after: &Table) -> Traffic {
     } else {
         (&lost - &accepted_only_in(after, before)).new_connections()
     }
+}
+
+/// Whether `after` has all the rules and members of `before`, so that nothing can have been freed.
+pub fn keeps_all_of(before: &Table, after: &Table) -> bool {
+    let chains = by_name(&after.chains, |chain| &chain.name);
+    let keeps = |chain: &Chain| {
+        let mut rest = chains.get(&*chain.name).into_iter().flat_map(|twin| &twin.rules);
+        chain.rules.iter().all(|rule| rest.any(|twin| twin.fingerprint() == rule.fingerprint()))
+    };
+    before.chains.iter().all(keeps)
+        && !before.sets.iter().any(|set| has_more_than(set, after.set(&set.name)))
 }
 
 /// The keys of the [counters](super::counters) of the rules that accept some of `traffic`.

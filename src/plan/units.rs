@@ -26,7 +26,9 @@ pub struct Units<'a> {
 
 impl<'a> Units<'a> {
     pub fn of(ruleset: &'a Ruleset) -> Self {
-        let (mut all, mut by_version) = (Vec::new(), FxHashMap::default());
+        let most = ruleset.tables.iter().map(Table::rule_count).sum();
+        let (mut all, mut by_version) = (Vec::with_capacity(most), FxHashMap::default());
+        by_version.reserve(most);
         for (table, chain, rule) in ruleset.rules() {
             let Some(unit) =
                 rule.unit().filter(|unit| !matches!(unit.role, Role::Guard | Role::Counting))
@@ -35,7 +37,7 @@ impl<'a> Units<'a> {
             };
             let at = *by_version.entry(unit.version).or_insert(all.len());
             if at == all.len() {
-                all.push(UnitRules { unit, rules: Vec::new() });
+                all.push(UnitRules { unit, rules: Vec::with_capacity(1) });
             }
             all[at].rules.push((table, chain, rule));
         }

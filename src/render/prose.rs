@@ -252,23 +252,27 @@ pub fn clause(clause: &Clause, direction: Direction) -> String {
 impl InWords for Traffic {
     /// Only the named fields are described.
     fn in_words(&self) -> String {
-        if let Some((translated, rest)) = by_translation(self) {
-            return if rest.is_empty() {
-                translated
-            } else {
-                format!("{translated}; {}", rest.in_words())
-            };
-        }
-        let own = |traffic: &Traffic| headed(traffic, Heading::OwnDirections);
-        let plain = self - &Traffic::after_dnat();
-        let published = self & &Traffic::going(Direction::Published);
-        // Published traffic gets words of its own only where nothing is forwarded without DNAT.
-        if published.is_empty() || plain.overlaps(&Traffic::going(Direction::Forward)) {
-            return own(if plain.is_empty() { self } else { &plain });
-        }
-        let published = headed(&published.as_dialled(), Heading::Direction(Direction::Published));
-        if plain.is_empty() { published } else { format!("{}; {published}", own(&plain)) }
+        described(self, &self.possibly_without_dnat())
     }
+}
+
+/// `plain` is what may be in `traffic` without DNAT.
+fn described(traffic: &Traffic, plain: &Traffic) -> String {
+    if let Some((translated, rest)) = by_translation(traffic) {
+        return if rest.is_empty() {
+            translated
+        } else {
+            format!("{translated}; {}", rest.in_words())
+        };
+    }
+    let own = |traffic: &Traffic| headed(traffic, Heading::OwnDirections);
+    let published = traffic & &Traffic::going(Direction::Published);
+    // Published traffic gets words of its own only where nothing is forwarded without DNAT.
+    if published.is_empty() || plain.overlaps(&Traffic::going(Direction::Forward)) {
+        return own(if plain.is_empty() { traffic } else { plain });
+    }
+    let published = headed(&published.as_dialled(), Heading::Direction(Direction::Published));
+    if plain.is_empty() { published } else { format!("{}; {published}", own(plain)) }
 }
 
 /// Words for the packets of `traffic` that are in it only with some NAT, or only without. Also gives
@@ -310,13 +314,13 @@ pub fn by_translation(traffic: &Traffic) -> Option<(String, Traffic)> {
 
 /// `traffic` in words, but as `whole` with exceptions if that is shorter or leaves out less.
 pub fn within(traffic: &Traffic, whole: &Traffic) -> String {
-    let plain = |traffic: &Traffic| traffic - &Traffic::after_dnat();
-    let direct = traffic.in_words();
+    let plain = traffic.possibly_without_dnat();
+    let direct = described(traffic, &plain);
     if traffic == whole {
         return direct;
     }
-    let rest = &plain(whole).possibly() - &plain(traffic).possibly();
-    if rest.is_empty() || !traffic.is_within(whole) || plain(traffic).is_empty() {
+    let rest = &whole.possibly_without_dnat() - &plain;
+    if rest.is_empty() || plain.is_empty() || !traffic.is_within(whole) {
         return direct;
     }
     let all = whole.in_words();

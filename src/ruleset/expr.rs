@@ -166,6 +166,17 @@ impl Expr {
         }
     }
 
+    /// Whether it only tests the packet, counts it or gives a verdict.
+    pub fn only_filters(&self) -> bool {
+        match self {
+            Self::Load { source, .. } => *source != Source::TIME,
+            Self::Mask { .. } | Self::Compare { .. } | Self::Range { .. } | Self::Lookup { .. } => {
+                true
+            }
+            other => matches!(other, Self::Counter { .. } | Self::Verdict(_)),
+        }
+    }
+
     pub fn logs(&self) -> bool {
         matches!(self, Self::Log { .. })
             || matches!(self, Self::Other { name, .. } if name == "log")

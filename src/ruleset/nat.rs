@@ -93,7 +93,7 @@ pub(super) fn in_usual_form(name: &str, mut values: Vec<u32>) -> Raw {
 
 impl Rule {
     pub fn translation(&self) -> Option<&Translation> {
-        self.exprs().iter().find_map(|expr| match expr {
+        self.unusual_exprs().iter().find_map(|expr| match expr {
             Expr::Nat(nat) => Some(&nat.translation),
             _ => None,
         })

@@ -28,6 +28,7 @@ struct Body {
     fingerprint: Digest,
     /// Kept because every pass asks for them. Most rules name nothing.
     references: Box<[Name]>,
+    only_filters: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,9 +93,16 @@ const COMMENT: u8 = 0;
 impl Rule {
     pub fn new(exprs: Vec<Expr>, userdata: Raw) -> Self {
         let fingerprint = wire::rule_fingerprint(&exprs, &userdata);
-        let references = references::named_by(&exprs).into();
+        let (references, only_filters) =
+            (references::named_by(&exprs).into(), exprs.iter().all(Expr::only_filters));
         Self {
-            body: Arc::new(Body { exprs: exprs.into(), userdata, fingerprint, references }),
+            body: Arc::new(Body {
+                exprs: exprs.into(),
+                userdata,
+                fingerprint,
+                references,
+                only_filters,
+            }),
             handle: None,
             owner: None,
             is_partial: false,
@@ -135,6 +143,12 @@ impl Rule {
 
     pub fn exprs(&self) -> &[Expr] {
         &self.body.exprs
+    }
+
+    /// Its expressions, or none if they [only filter](Expr::only_filters), as those of most rules do.
+    /// A search for an end, a limit or NAT need not fetch those from memory.
+    pub fn unusual_exprs(&self) -> &[Expr] {
+        if self.body.only_filters { &[] } else { self.exprs() }
     }
 
     /// What it names, directly or through its anonymous sets and chains.
@@ -191,7 +205,9 @@ impl Rule {
 
     /// Whose its limit is, if it accepts what is within one.
     pub fn accepts_within(&self) -> Option<LimitScope> {
-        let [tests @ .., Expr::Verdict(Verdict::Accept)] = self.exprs() else { return None };
+        let [tests @ .., Expr::Verdict(Verdict::Accept)] = self.unusual_exprs() else {
+            return None;
+        };
         let limits = |exprs: &[Expr]| exprs.iter().any(Expr::limits);
         if limits(tests) {
             return Some(LimitScope::Shared);
@@ -215,6 +231,8 @@ impl Rule {
 
     /// The chain that it jumps or goes to by name.
     pub fn target(&self) -> Option<&str> {
+        // Most rules name nothing, and their expressions need not be fetched.
+        self.body.references.first()?;
         match self.exprs().last()?.chain()? {
             ChainRef::Named(name) => Some(name),
             ChainRef::Inline(_) => None,

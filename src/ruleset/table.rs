@@ -163,6 +163,10 @@ impl Table {
         self.chains.iter().any(|chain| chain.hook.as_ref().is_some_and(Hook::is_nat))
     }
 
+    pub fn rule_count(&self) -> usize {
+        self.chains.iter().map(|chain| chain.rules.len()).sum()
+    }
+
     pub fn is_dormant(&self) -> bool {
         self.flags & Self::DORMANT != 0
     }

@@ -34,6 +34,16 @@ impl Traffic {
         self.for_any_from(UNNAMED)
     }
 
+    /// The same for those that are also in `other`.
+    pub fn possibly_among(&self, other: &Self) -> Self {
+        self.for_any_among(other, UNNAMED)
+    }
+
+    /// The same for those whose destination has not been rewritten.
+    pub fn possibly_without_dnat(&self) -> Self {
+        self.possibly_among(&!&Self::after_dnat())
+    }
+
     /// The published packets here, as inbound ones with the address and port that the client dialled.
     pub fn as_dialled(&self) -> Self {
         let rewritten = [Field::DIRECTION, Field::STATUS, Field::OUT_INTERFACE];

@@ -37,6 +37,11 @@ impl Traffic {
         self.for_any(&[Field::NAT, Field::NAT_TARGET])
     }
 
+    /// Whether it makes a difference here what NAT makes of a packet.
+    pub fn depends_on_nat(&self) -> bool {
+        self.tests(&[Field::NAT, Field::NAT_TARGET])
+    }
+
     /// The same packets with any other NAT, or with none.
     pub fn with_other_nat(&self) -> Self {
         &self.for_any_nat() - self

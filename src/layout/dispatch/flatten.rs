@@ -12,8 +12,7 @@ use super::{Dispatch, Held, is_long};
 use crate::ruleset::names::{BRANCH_PREFIX, DISPATCH_COMMENT};
 use crate::ruleset::order::holds_source_rules;
 use crate::ruleset::{
-    Cache, Chain, ChainRef, Evaluator, Expr, Name, Raw, Rule, Set, SetRef, Table, VERDICT_REGISTER,
-    Verdict,
+    Cache, Chain, Evaluator, Expr, Name, Raw, Rule, Set, SetRef, Table, VERDICT_REGISTER, Verdict,
 };
 use crate::traffic::Traffic;
 
@@ -54,12 +53,10 @@ impl Dispatch {
 /// The branch that `rule` jumps to, if it does no more than that. It need not be on record as ours,
 /// since `nft` compiles a listing in its own way.
 pub fn branch_of(rule: &Rule) -> Option<&str> {
-    let [tests @ .., Expr::Verdict(Verdict::Jump(ChainRef::Named(branch)))] = rule.exprs() else {
-        return None;
-    };
-    let is_ours = branch.starts_with(BRANCH_PREFIX)
-        && tests.iter().all(is_fixed_test)
-        && rule.comment().as_deref() == Some(DISPATCH_COMMENT);
+    let branch = rule.target().filter(|it| it.starts_with(BRANCH_PREFIX))?;
+    let [tests @ .., Expr::Verdict(Verdict::Jump(_))] = rule.exprs() else { return None };
+    let is_ours =
+        tests.iter().all(is_fixed_test) && rule.comment().as_deref() == Some(DISPATCH_COMMENT);
     is_ours.then_some(branch)
 }
 

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 
-use crate::ruleset::Digest;
 use super::*;
 use crate::agent::wanted::{self, Reader};
 use crate::config::Config;
 use crate::plan::{Fetch, Wanted};
+use crate::ruleset::Digest;
 
 /// A file, and all that it may come to hold. The first is what it starts with.
 const FILES: [(&str, &[&str]); 9] = [
@@ -41,13 +41,20 @@ const FILES: [(&str, &[&str]); 9] = [
         ],
     ),
     ("web/c.yaml", &["rules: [{ name: c, match: { port: 83 } }]", "rules: [{ name: c", ""]),
-    ("web/d.yaml", &["rules: [{ name: d, match: { port: 84 } }]", "rules: [{ name: d, match: {} }]"]),
-    ("hosts.yaml", &["inventory: { h1: { labels: { role: web } } }", "inventory: { h1: { role: db } }"]),
+    (
+        "web/d.yaml",
+        &["rules: [{ name: d, match: { port: 84 } }]", "rules: [{ name: d, match: {} }]"],
+    ),
+    (
+        "hosts.yaml",
+        &["inventory: { h1: { labels: { role: web } } }", "inventory: { h1: { role: db } }"],
+    ),
 ];
 
 fn outcome(wanted: &Wanted) -> impl PartialEq + Debug + use<> {
     let desired = &wanted.desired;
-    let places = Vec::from_iter(desired.places().into_iter().map(|(key, at)| format!("{key} {at}")));
+    let places =
+        Vec::from_iter(desired.places().into_iter().map(|(key, at)| format!("{key} {at}")));
     let tables = Digest::of([crate::ruleset::wire::store(&desired.ruleset)]).to_string();
     (wanted.error.clone(), wanted.warnings.clone(), wanted.labels.clone(), places, tables)
 }
@@ -62,9 +69,8 @@ fn project() -> Project {
 fn one_commit_after_another_reads_as_each_does_alone() {
     let (project, state) = (project(), tempdir().unwrap());
     let (path, state) = (project.path().display(), state.path().display());
-    let text = format!(
-        "source: {{ path: {path} }}\npaths: {{ state: {state} }}\nlabels: {{ name: h1 }}"
-    );
+    let text =
+        format!("source: {{ path: {path} }}\npaths: {{ state: {state} }}\nlabels: {{ name: h1 }}");
     let config = Config::parse("config.yaml", &text).unwrap();
     let (mut rng, reader, mut usable) = (Rng::with_seed(5), Reader::default(), 0);
     for step in 0..80 {
@@ -89,7 +95,7 @@ fn only_the_files_that_a_commit_touches_are_parsed() {
     let (project, state) = (project(), tempdir().unwrap());
     let origin = Origin::new(&project.as_path(), state.path());
     let outline = origin.load().unwrap().source.outline;
-    let after = |name, text| {
+    let after = |name: &str, text: &str| {
         project.write(name, text);
         project.commit();
         origin.load_changes(Some(&outline)).unwrap().source

@@ -3,14 +3,16 @@
 //! Equal sets share one node, so comparing them is comparing pointers. A byte to a level keeps the
 //! diagram shallow, and lets a small change to a large set copy only a few nodes.
 
+mod variables;
+
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{BitAnd, BitOr, Not, Sub};
 use std::rc::Rc;
 
-use super::field::group;
-
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use super::field::group;
 
 /// One byte of a packet. Lower numbers are tested first.
 pub(super) type Variable = u64;
@@ -113,56 +115,6 @@ impl Traffic {
     /// The edges for `variable`, or none if its value does not matter here.
     pub(super) fn edges(&self, variable: Variable) -> Option<&[Edge]> {
         self.node().filter(|node| node.variable == variable).map(|node| &*node.edges)
-    }
-
-    /// The packets that are in the set for some value of `first` and all later variables.
-    pub(super) fn for_any_from(&self, first: Variable) -> Self {
-        fn cut(
-            traffic: &Traffic,
-            first: Variable,
-            memo: &mut FxHashMap<Traffic, Traffic>,
-        ) -> Traffic {
-            let node = traffic.node().filter(|node| node.groups >= group(first));
-            let Some(node) = node else { return traffic.clone() };
-            if node.variable >= first {
-                return Traffic::EVERYTHING;
-            }
-            if let Some(known) = memo.get(traffic) {
-                return known.clone();
-            }
-            let edges = node.edges.iter().map(|(last, then)| (*last, cut(then, first, memo)));
-            let result = Traffic::branch(node.variable, edges.collect());
-            memo.insert(traffic.clone(), result.clone());
-            result
-        }
-        cut(self, first, &mut FxHashMap::default())
-    }
-
-    /// The same tests on other variables. One that `rename` gives no new name no longer matters.
-    /// It leaves all variables outside these `groups` as they are.
-    pub(super) fn renamed(
-        &self,
-        groups: u64,
-        rename: &impl Fn(Variable) -> Option<Variable>,
-        memo: &mut FxHashMap<Self, Self>,
-    ) -> Self {
-        let Some(node) = self.node().filter(|it| it.groups & groups != 0) else {
-            return self.clone();
-        };
-        if let Some(known) = memo.get(self) {
-            return known.clone();
-        }
-        let edges: Vec<_> = node
-            .edges
-            .iter()
-            .map(|(last, then)| (*last, then.renamed(groups, rename, memo)))
-            .collect();
-        let result = match rename(node.variable) {
-            Some(variable) => Self::select(variable, edges),
-            None => Self::union_of(edges.into_iter().map(|(_, then)| then)),
-        };
-        memo.insert(self.clone(), result.clone());
-        result
     }
 
     /// Whether the set holds a packet with the bytes that `known` gives, whatever its other bytes.
@@ -412,74 +364,4 @@ impl Drop for Shared {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::traffic::{Field, Span};
-
-    const SIDE: u128 = 600;
-
-    /// A union of random boxes over two fields, and the boxes themselves.
-    fn random(rng: &mut fastrand::Rng) -> (Traffic, Vec<[Span; 2]>) {
-        let count = rng.usize(..5);
-        let mut span = || {
-            let (a, b) = (rng.u128(..SIDE), rng.u128(..SIDE));
-            Span::new(a.min(b), a.max(b))
-        };
-        let boxes: Vec<_> = (0..count).map(|_| [span(), span()]).collect();
-        let parts = boxes
-            .iter()
-            .map(|[x, y]| &Field::PORT.within(&[*x]) & &Field::SOURCE_PORT.within(&[*y]));
-        (Traffic::union_of(parts), boxes)
-    }
-
-    #[test]
-    fn the_algebra_agrees_with_testing_each_point() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let ((a, a_boxes), (b, b_boxes)) = (random(&mut rng), random(&mut rng));
-            let c = random(&mut rng).0;
-            assert_eq!(a.is_within_among(&b, &c), (&a & &b).is_within(&c));
-            assert!(a.is_within_among(&b, &(&(&a & &b) | &c)));
-            let results = [&a | &b, &a & &b, &a - &b, !&a];
-            let corners = a_boxes.iter().chain(&b_boxes).flat_map(|[x, y]| {
-                [
-                    (x.first, y.last),
-                    (x.last + 1, y.first),
-                    (x.last, y.last + 1),
-                    (x.first.saturating_sub(1), y.first),
-                ]
-            });
-            for (x, y) in corners {
-                let holds = |boxes: &[[Span; 2]]| {
-                    boxes.iter().any(|[p, q]| {
-                        (p.first..=p.last).contains(&x) && (q.first..=q.last).contains(&y)
-                    })
-                };
-                let (in_a, in_b) = (holds(&a_boxes), holds(&b_boxes));
-                let point = &Field::PORT.is(x) & &Field::SOURCE_PORT.is(y);
-                let found = results.each_ref().map(|result| point.is_within(result));
-                assert_eq!(found, [in_a || in_b, in_a && in_b, in_a && !in_b, !in_a]);
-            }
-        }
-    }
-
-    #[test]
-    fn equal_sets_are_equal_however_they_were_built() {
-        let mut rng = fastrand::Rng::with_seed(2);
-        for _ in 0..200 {
-            let (a, b) = (random(&mut rng).0, random(&mut rng).0);
-            assert_eq!(!&(&a | &b), &!&a & &!&b);
-            assert_eq!(&(&a - &b) | &(&a & &b), a);
-        }
-    }
-
-    #[test]
-    fn nodes_are_freed_with_their_last_user() {
-        let before = NODES.with_borrow(FxHashSet::len);
-        let mut rng = fastrand::Rng::with_seed(3);
-        let all = Traffic::union_of((0..20).map(|_| random(&mut rng).0));
-        assert!(NODES.with_borrow(FxHashSet::len) > before);
-        drop(all);
-        assert_eq!(NODES.with_borrow(FxHashSet::len), before);
-    }
-}
+mod tests;
