@@ -118,7 +118,9 @@ fn test(source: Source, left: Value, exprs: &[Expr]) -> (Value, &[Expr]) {
                 (matching("in", left, bit_names(source, mask)), rest)
             }
             Source::TCP_FLAGS => {
-                (matching(symbol(*op), json!({ "&": [left, ["syn", "ack"]] }), json!("syn")), rest)
+                // nft 0.9.8 takes no list here.
+                let flags = json!({ "&": [left, { "|": ["syn", "ack"] }] });
+                (matching(symbol(*op), flags, json!("syn")), rest)
             }
             _ => {
                 let block =

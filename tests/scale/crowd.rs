@@ -42,7 +42,7 @@ impl Crowd {
     /// Also shows that all of its flows are open on `host`, which must have no firewall yet.
     pub fn new(host: &Host, rng: &mut Rng) -> Self {
         let mut crowd = Self { rules: Vec::new(), made: 0, flows: Vec::new() };
-        crowd.add(rng, 1000);
+        crowd.add(rng, 'r', 1000);
         for rule in rng.choose_multiple(crowd.rules.iter(), 24) {
             let (first, last) = (*rule.ports.start(), *rule.ports.end());
             for port in [first - 1, first, last, last + 1] {
@@ -54,11 +54,11 @@ impl Crowd {
         crowd
     }
 
-    /// With about a tenth of the rules replaced.
-    pub fn changed(&self, rng: &mut Rng) -> Self {
+    /// With about a tenth of the rules replaced. The first ones' names start with `r`.
+    pub fn changed(&self, rng: &mut Rng, initial: char) -> Self {
         let mut next = self.clone();
         next.rules.retain(|_| rng.u8(..10) > 0);
-        next.add(rng, 100);
+        next.add(rng, initial, 100);
         next
     }
 
@@ -85,7 +85,7 @@ impl Crowd {
         outcomes.min_by_key(|it| *it == Outcome::Answered).unwrap_or(Outcome::Dropped)
     }
 
-    fn add(&mut self, rng: &mut Rng, count: usize) {
+    fn add(&mut self, rng: &mut Rng, initial: char, count: usize) {
         for number in self.made..self.made + count {
             let protocol = if rng.u8(..4) == 0 { Protocol::Udp } else { Protocol::Tcp };
             let outcome = match rng.u8(..10) {
@@ -95,13 +95,13 @@ impl Crowd {
             };
             let (port, known) = (rng.u16(2001..2800), Sender::Only(SENDERS[rng.usize(..3)]));
             let (ports, sender) = match rng.u8(..40) {
-                0 => (443..=443, known),
-                1..12 => (443..=443, Sender::Absent(rng.u8(..), rng.u8(..))),
+                0 => (1443..=1443, known),
+                1..12 => (1443..=1443, Sender::Absent(rng.u8(..), rng.u8(..))),
                 12..16 => (port..=port + rng.u16(1..70), known),
                 16..28 => (port..=port, known),
                 _ => (port..=port, Sender::Any),
             };
-            let name = format!("r{:03}-{number}", rng.u16(..1000));
+            let name = format!("{initial}{:03}-{number}", rng.u16(..1000));
             self.rules.push(Rule { name, protocol, ports, sender, outcome });
         }
         self.made += count;

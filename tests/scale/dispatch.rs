@@ -1,5 +1,7 @@
 //! A long chain is held as a tree, and every packet fares as it would in the plain chain.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 
 use crate::crowd::{Crowd, LONE_PORTS};
@@ -19,7 +21,7 @@ fn change(host: &Host, crowd: &Crowd) {
     let report = host.sync();
     let items = report.items().iter().filter(|item| item.kind != "drift");
     let flags = String::from_iter(items.map(|item| format!(" --item {}", item.id)));
-    host.fwagent(&format!("approve{flags}")).exits(0);
+    host.fwagent(&format!("approve --max-removals 1000{flags}")).exits(0);
 }
 
 /// Runs `story` for each seed, on a host with a new crowd of rules.
@@ -43,7 +45,7 @@ fn verdicts_are_those_of_the_source_through_changes_rollbacks_reloads_and_reboot
         host.deploy(&first);
         assert!(branches(host) > 10);
         first.assert_on(host);
-        let (second, tree) = (first.changed(rng), host.contents());
+        let (second, tree) = (first.changed(rng, 'r'), host.contents());
         host.deploy(&second);
         second.assert_on(host);
 
@@ -62,10 +64,10 @@ fn verdicts_are_those_of_the_source_through_changes_rollbacks_reloads_and_reboot
         host.deploy(&first);
         host.assert_contents(&tree);
         let _daemon = host.start_daemon();
-        host.commit(&second);
-        host.fwagent("sync --provision").exits(0);
+        host.deploy(&second);
         second.assert_on(host);
-        host.fwagent("rollback").exits(0);
+        // The additions and the approved rest have a snapshot each.
+        host.fwagent(&format!("rollback --to {}", host.snapshots()[1])).exits(0);
         first.assert_on(host);
     });
 }
@@ -85,7 +87,10 @@ fn hand_edits_in_the_trunk_and_the_branches_keep_their_effect_until_they_are_app
 
         host.delete_rules_named(&format!("lone-{deleted}"));
         host.sync().settled();
-        host.nft(&format!("flush chain inet fwagent {}", chain_of(host, &format!("lone-{flushed}"))));
+        host.nft(&format!(
+            "flush chain inet fwagent {}",
+            chain_of(host, &format!("lone-{flushed}"))
+        ));
         host.sync().settled();
         let branch = chain_of(host, &format!("lone-{cut}"));
         assert!(branch.starts_with("_rules_input_"));
@@ -102,10 +107,12 @@ fn hand_edits_in_the_trunk_and_the_branches_keep_their_effect_until_they_are_app
             host.assert_closed(&[&blocked[..], &unreached].concat());
         };
         assert_edited(&first);
-        let ids = |report: Report| Vec::from_iter(report.items().iter().map(|it| it.id.clone()));
+        let ids =
+            |report: Report| BTreeSet::from_iter(report.items().iter().map(|it| it.id.clone()));
         let drift = ids(host.sync().waits(&["drift"; 4]));
 
-        let second = first.changed(rng);
+        // In a chain with a hand rule, new rules go last whatever their names.
+        let second = first.changed(rng, 's');
         change(host, &second);
         assert_edited(&second);
         let report = host.sync();

@@ -31,7 +31,10 @@ fn written(work: impl FnOnce()) -> u64 {
 }
 
 fn add(host: &Host, port: u16) {
-    write(format!("{REPO}/more-{port}.yaml"), format!("rules: [{{ name: more-{port}, match: {{ port: {port} }} }}]"));
+    write(
+        format!("{REPO}/more-{port}.yaml"),
+        format!("rules: [{{ name: more-{port}, match: {{ port: {port} }} }}]"),
+    );
     host.commit_work_tree();
     host.sync().settled();
 }
@@ -63,7 +66,7 @@ fn any_one_snapshot_restores_by_itself() {
         let is_other = |path: &PathBuf| !path.to_str().unwrap().contains(&format!("/{id:0>6}."));
         files().into_iter().filter(is_other).for_each(|path| fs::remove_file(path).unwrap());
         host.reboot();
-        host.fwagent(&format!("rollback {id}")).exits(0);
+        host.fwagent(&format!("rollback --to {id}")).exits(0);
         host.assert_contents(&expected);
         host.assert_open(&[inbound(80), inbound(22_999)]);
         host.assert_closed(&[inbound(81), inbound(82)]);
@@ -83,7 +86,9 @@ fn a_spoiled_pack_is_never_loaded_and_the_next_snapshot_does_without_it() {
         pack[middle] ^= 1;
         fs::write(&path, pack).unwrap();
         let id = host.snapshots().remove(0);
-        host.assert_untouched(|| host.fwagent(&format!("rollback {id}")).exits(1).says("spoiled"));
+        host.assert_untouched(|| {
+            host.fwagent(&format!("rollback --to {id}")).exits(1).says("spoiled")
+        });
 
         add(host, 81);
         host.fwagent("rollback").exits(0);

@@ -3,9 +3,9 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
+use crate::crowd::Crowd;
 use crate::harness::*;
 use crate::machine::{Release, install, reinstall, serving_web, web, without_a_gap};
-use crate::crowd::Crowd;
 use crate::takeover::across_upgrades;
 
 #[test]
@@ -147,12 +147,11 @@ fn a_long_chain_becomes_a_tree_with_the_same_verdicts_and_its_old_snapshots_stil
             let mut rng = fastrand::Rng::with_seed(seed);
             reinstall(host, Release::Old);
             let first = Crowd::new(host, &mut rng);
-            let second = first.changed(&mut rng);
+            let second = first.changed(&mut rng, 'r');
             write(format!("{REPO}/web.yaml"), web().to_string());
             host.deploy(&first);
-            host.commit(&second);
-            host.fwagent("sync --provision").exits(0);
-            let snapshot = host.snapshots().remove(0);
+            host.deploy(&second);
+            let snapshot = host.snapshots().remove(1);
             host.add_by_hand("input tcp dport 9000 accept");
             let old = host.sync().waits(&["drift"]);
             second.assert_on(host);
@@ -163,7 +162,7 @@ fn a_long_chain_becomes_a_tree_with_the_same_verdicts_and_its_old_snapshots_stil
             second.assert_on(host);
             host.assert_open(&[inbound(9000)]);
 
-            host.fwagent(&format!("rollback {snapshot}")).exits(0);
+            host.fwagent(&format!("rollback --to {snapshot}")).exits(0);
             first.assert_on(host);
         }
     });
