@@ -230,12 +230,12 @@ impl<'a> Executor<'a> {
         }
         books.tolerate(saved);
         if books.agent.runner != Runner::Command && !books.has_failed_to_write {
-            let on_disk = self.freshness.exact.take().zip(books.agent.store.seen_stamp());
+            let on_disk = self.freshness.exact.take().zip(books.agent.store.seen_stamps());
             let generation = self.freshness.generation;
-            books.agent.recent = on_disk.map(|(tables, stamp)| Recent {
+            books.agent.recent = on_disk.map(|(tables, stamps)| Recent {
                 tables,
                 generation,
-                stamp,
+                stamps,
                 depth: Depth::Changes,
                 desired: None,
             });

@@ -28,8 +28,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(45);
 pub(super) struct Recent {
     pub tables: Ruleset,
     pub generation: Generation,
-    /// The stamp of the file that has them, in case another command has written it since.
-    pub stamp: Stamp,
+    /// The stamps of the files that have them, in case anyone has touched those since.
+    pub stamps: [Option<Stamp>; 2],
     /// How much of them the next pass lists all the same.
     pub depth: Depth,
     /// What that pass asked for, until the two share their rules.
@@ -139,7 +139,7 @@ impl Agent {
         warnings: &mut Vec<String>,
     ) -> Result<(Reading, Option<Seen>), AgentError> {
         progress::step("reading the kernel");
-        let recent = self.recent.take().filter(|it| self.store.seen_stamp() == Some(it.stamp));
+        let recent = self.recent.take().filter(|it| self.store.seen_stamps() == Some(it.stamps));
         let Some(Recent { tables, generation, depth, .. }) = recent else {
             let (reading, seen) = both_at_once(|| self.kernel.read(None), || self.store.seen());
             return Ok((reading?, salvage(seen, warnings)?));

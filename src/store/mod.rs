@@ -82,6 +82,11 @@ impl StoreError {
     }
 }
 
+fn stamp(path: &Path) -> Option<Stamp> {
+    let file = fs::metadata(path).ok()?;
+    Some(Stamp(file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
 fn plain(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "the disk is full".into(),
@@ -242,9 +247,12 @@ impl Store {
     }
 
     pub fn seen_stamp(&self) -> Option<Stamp> {
-        let file = fs::metadata(self.folder.join(LAST_SEEN)).ok()?;
-        let stamp = Stamp(file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-        (!self.is_seen_only_spare()).then_some(stamp)
+        stamp(&self.folder.join(LAST_SEEN)).filter(|_| !self.is_seen_only_spare())
+    }
+
+    /// That, and the stamp of the pack that large tables are in.
+    pub fn seen_stamps(&self) -> Option<[Option<Stamp>; 2]> {
+        Some([Some(self.seen_stamp()?), stamp(&self.shelf.path)])
     }
 
     /// If this fails, a spare copy in the run folder serves until the disk takes it or the host stops.

@@ -35,7 +35,7 @@ pub struct Manifest {
 
 /// The current pack of one folder.
 pub struct Shelf {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Kept so that the daemon need not read the pack for each change.
     index: Mutex<Option<Index>>,
 }

@@ -150,3 +150,29 @@ fn a_rule_keeps_its_count_when_it_moves_and_few_rules_are_a_plain_chain() {
         assert_eq!((branches(host), packets()), (0, Some(4)));
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn g11_a_branch_that_is_moved_to_another_chain_is_drift_and_its_rules_are_missing() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(2100), forwarded(2100)]);
+        let deny =
+            |source: Source, port| source.deny(&format!("d{port}"), &format!("port: {port}"));
+        host.deploy((2000..2250).fold(Source::open(), deny));
+        for other in ["forward_deny", "input"] {
+            let branch = chain_of(host, "d2100");
+            let listing = host.run("nft --handle list chain inet fwagent input_deny").stdout;
+            let jump = listing.lines().find(|line| line.contains(&branch)).unwrap();
+            let (rule, handle) = jump.split_once('#').unwrap();
+            host.nft(&format!("delete rule inet fwagent input_deny {handle}"));
+            host.add_by_hand(&format!("{other} {rule}"));
+
+            let report = host.sync();
+            assert!(report.items().iter().any(|item| item.kind == "drift"), "in {other}");
+            host.approve(&report);
+            host.sync().settled();
+            host.assert_closed(&[inbound(2100)]);
+            host.assert_open(&[forwarded(2100)]);
+        }
+    });
+}

@@ -96,3 +96,26 @@ fn a_spoiled_pack_is_never_loaded_and_the_next_snapshot_does_without_it() {
         host.assert_closed(&[inbound(81)]);
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_sync_through_the_daemon_replaces_a_lost_pack() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(81)]);
+        host.configure("source.interval", "1h");
+        host.deploy(many());
+        let daemon = host.start_daemon();
+        add(host, 80);
+        let is_pack = |path: &PathBuf| {
+            path.to_str().unwrap().contains("/last-seen.") && path.extension().unwrap() == "pieces"
+        };
+        fs::remove_file(files().into_iter().find(is_pack).unwrap()).unwrap();
+        host.sync();
+        daemon.stop(nix::sys::signal::Signal::SIGTERM);
+
+        host.reboot();
+        host.fwagent("restore").exits(0);
+        host.assert_open(&[inbound(80)]);
+        host.assert_closed(&[inbound(81)]);
+    });
+}

@@ -32,12 +32,17 @@ impl Dispatch {
         let mut all = FxHashMap::default();
         for chain in table.chains.iter_mut().filter(|chain| holds_source_rules(chain)) {
             let trunk = chain.rules.clone();
-            let mut walk =
-                Walk { unvisited: &mut branches, visited: Vec::new(), rules: Vec::new() };
+            let mut walk = Walk {
+                trunk: &chain.name,
+                unvisited: &mut branches,
+                visited: Vec::new(),
+                rules: Vec::new(),
+            };
             walk.through(&trunk, &mut Vec::new());
-            chain.rules = walk.rules;
-            if !walk.visited.is_empty() || is_long(chain) {
-                let held = Held { logical: chain.rules.clone(), trunk, branches: walk.visited };
+            let Walk { rules, visited, .. } = walk;
+            chain.rules = rules;
+            if !visited.is_empty() || is_long(chain) {
+                let held = Held { logical: chain.rules.clone(), trunk, branches: visited };
                 all.insert(chain.name.clone(), held);
             }
         }
@@ -61,6 +66,7 @@ pub fn branch_of(rule: &Rule) -> Option<&str> {
 }
 
 struct Walk<'a> {
+    trunk: &'a str,
     unvisited: &'a mut FxHashMap<String, Chain>,
     visited: Vec<Chain>,
     rules: Vec<Rule>,
@@ -76,7 +82,9 @@ impl Walk<'_> {
     fn through(&mut self, rules: &[Rule], path: &mut Vec<Turn>) {
         let is_our_path = path.iter().all(|turn| !turn.jump.is_by_hand());
         for rule in rules {
-            if let Some(branch) = branch_of(rule).and_then(|name| self.unvisited.remove(name)) {
+            // The rules of another trunk's branch are not meant for these packets, whoever added them.
+            let own = branch_of(rule).filter(|name| trunk_of(name) == Some(self.trunk));
+            if let Some(branch) = own.and_then(|name| self.unvisited.remove(name)) {
                 path.push(Turn { jump: rule.clone(), packets: OnceCell::new() });
                 self.through(&branch.rules, path);
                 path.pop();
@@ -142,6 +150,10 @@ fn may_leave(rule: &Rule) -> bool {
             Expr::Lookup { into, .. } => *into == Some(VERDICT_REGISTER),
             _ => false,
         })
+}
+
+fn trunk_of(branch: &str) -> Option<&str> {
+    Some(branch.strip_prefix(BRANCH_PREFIX)?.rsplit_once('_')?.0)
 }
 
 fn is_branch(chain: &Chain) -> bool {
