@@ -15,8 +15,10 @@ const BATCH: u32 = 300;
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["compare", first, first_address, second, address] => compare([(first, first_address), (second, address)]),
-["flood", address, flows] => flood(address.parse().unwrap(), flows.parse().unwrap()),
+        ["compare", first, first_address, second, address] => {
+            compare([(first, first_address), (second, address)])
+        }
+        ["flood", address, flows] => flood(address.parse().unwrap(), flows.parse().unwrap()),
         ["listen", address] => {
             let socket = UdpSocket::bind(address).unwrap();
             while socket.recv(&mut [0]).is_ok() {}
