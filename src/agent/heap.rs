@@ -2,12 +2,13 @@
 
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix does not wrap these two calls"))]
 
-/// Has all threads share one heap, since glibc never trims the end of the others.
-pub fn use_one_heap() {
+/// Has the free end of every thread's heap given back, which [`release_unused`] does only for the first.
+/// With one heap for all, the source's rules would lie scattered among what a pass soon frees.
+pub fn trim_every_heap() {
     // SAFETY: It takes no pointer, and no other thread has started yet.
     #[cfg(target_env = "gnu")]
     unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1)
+        nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 1 << 20)
     };
 }
 

@@ -64,7 +64,7 @@ struct Daemon {
 
 /// Runs until SIGTERM or SIGINT, which leave the rules as they are.
 pub fn run(setup: Setup) -> Result<(), AgentError> {
-    heap::use_one_heap();
+    heap::trim_every_heap();
     let hostname = nix::unistd::gethostname().unwrap_or_default();
     let config = setup.load()?;
     crate::kernel::Kernel::open()?;
