@@ -17,7 +17,7 @@ const FILES: [(&str, &[&str]); 9] = [
         &[
             "sets: { some: { file: list.txt } }\nservices: { shop: { port: 8080 } }",
             "sets: { some: [10.9.0.0/16] }\nservices: { shop: { port: 8080 } }",
-            "sets: { some: [db.example.org] }\nservices: { shop: { port: 8081 } }",
+            "sets: { some: { dns: db.example.org } }\nservices: { shop: { port: 8081 } }",
             "sets: { some: { file: list.txt } }",
         ],
     ),
@@ -69,8 +69,9 @@ fn project() -> Project {
 fn one_commit_after_another_reads_as_each_does_alone() {
     let (project, state) = (project(), tempdir().unwrap());
     let (path, state) = (project.path().display(), state.path().display());
-    let text =
-        format!("source: {{ path: {path} }}\npaths: {{ state: {state} }}\nlabels: {{ name: h1 }}");
+    let text = format!(
+        "source: {{ path: {path} }}\npaths: {{ state: {state} }}\nhost: {{ labels: {{ name: h1 }} }}"
+    );
     let config = Config::parse("config.yaml", &text).unwrap();
     let (mut rng, reader, mut usable) = (Rng::with_seed(5), Reader::default(), 0);
     for step in 0..80 {
