@@ -65,7 +65,7 @@ const RULES: [&str; 46] = [
     "input tcp dport 9035 meta mark set ip saddr map @marks",
     "input tcp dport 9036 ct mark set ct mark | 0x4",
     "input udp dport 9037 @th,64,16 0xbeef drop",
-    "input udp dport 9038 ip saddr != @counted reject with icmpx admin-prohibited",
+    "input udp dport 9038 ip saddr != @counted reject with icmpx type admin-prohibited",
     "input iifname @links meta pkttype multicast accept",
     "input tcp dport 9039 socket transparent 1 accept",
     "input_deny ip saddr @blocked log prefix \"blocked \" flags all drop",
