@@ -15,7 +15,7 @@ table inet fwagent {
     set links { type ifname; elements = { "wg0", "tun1" }; }
     map verdicts { type inet_service : verdict; elements = { 7001 : accept, 7002 : jump audit }; }
     map marks { type ipv4_addr : mark; elements = { 10.5.0.1 : 0x10 }; }
-    map tallies { type inet_service : counter; elements = { 7003 : "hits" }; }
+    map meters { type inet_service : counter; elements = { 7003 : "hits" }; }
     counter hits { comment "by hand"; }
     quota monthly { over 500 mbytes; }
     limit gentle { rate 5/second burst 10 packets; }
@@ -50,7 +50,7 @@ const RULES: [&str; 46] = [
     "input tcp dport 9021 quota until 10 mbytes accept",
     "input tcp dport 9022 quota name \"monthly\" drop",
     "input tcp dport 9023 counter name \"hits\"",
-    "input counter name tcp dport map @tallies",
+    "input counter name tcp dport map @meters",
     "input tcp dport 9024 ct helper set \"ftp-data\"",
     "input udp dport 9025 ct timeout set \"brief\"",
     "input tcp dport 9026 ct expectation set \"callback\"",
@@ -65,7 +65,7 @@ const RULES: [&str; 46] = [
     "input tcp dport 9035 meta mark set ip saddr map @marks",
     "input tcp dport 9036 ct mark set ct mark | 0x4",
     "input udp dport 9037 @th,64,16 0xbeef drop",
-    "input udp dport 9038 ip saddr != @counted reject with icmpx type admin-prohibited",
+    "input udp dport 9038 ip saddr != @counted reject with icmpx admin-prohibited",
     "input iifname @links meta pkttype multicast accept",
     "input tcp dport 9039 socket transparent 1 accept",
     "input_deny ip saddr @blocked log prefix \"blocked \" flags all drop",
@@ -83,10 +83,7 @@ fn write_by_hand(host: &Host) -> (Vec<String>, Vec<String>) {
     host.deploy(Source::closed().allow("web", "port: 80"));
     let clean = host.contents();
     host.nft(OBJECTS);
-    // Debian 11's nft and kernel do not know this one.
-    let is_old = host.run("nft --version").stdout.contains("v0.");
-    let rules = RULES.iter().filter(|rule| !is_old || !rule.contains("reset tcp option"));
-    host.nft(&String::from_iter(rules.map(|rule| format!("add rule inet fwagent {rule}\n"))));
+    host.nft(&RULES.map(|rule| format!("add rule inet fwagent {rule}\n")).concat());
     (clean, host.contents())
 }
 
