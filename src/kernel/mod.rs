@@ -78,7 +78,8 @@ pub struct Kernel {
     socket: Socket,
     /// Tells other programs' commits from edits of our tables.
     watch: Option<Watch>,
-    /// A listener makes the kernel describe all that it commits, so the watch is otherwise closed.
+    /// A listener makes the kernel describe all that it commits. So on a quiet host, the watch is
+    /// otherwise closed ahead of a large commit.
     keeps_watch: bool,
 }
 
@@ -204,7 +205,7 @@ impl Kernel {
     pub fn commit(&mut self, write: Write) -> Result<Generation, KernelError> {
         tracing::debug!(authority = ?write.authority(), "committing");
         let (transaction, mut read_at) = (write.transaction(), write.generation());
-        self.watch.take_if(|watch| !self.keeps_watch && !watch.has_heard_any());
+        self.watch.take_if(|it| transaction.is_large() && !self.keeps_watch && !it.has_heard_any());
         for _ in 0..COMMIT_ATTEMPTS {
             match batch::send(&mut self.socket, transaction, Mode::Commit(read_at)) {
                 Err(KernelError::Stale) => {

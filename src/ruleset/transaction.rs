@@ -10,10 +10,16 @@ use super::{Chain, Element, Object, ObjectKind, Role, Rule, Ruleset, Set, Table}
 /// The kernel walks a chain to find each handle, so past this many edits it is quicker to refill it.
 const REFILL_FROM: usize = 2000;
 
+/// A transaction is large from this many bytes, or if it leaves this many fewer rules.
+const LARGE_BYTES: usize = 256 << 10;
+const LARGE_REMOVAL: usize = 1000;
+
 /// The body of one kernel batch.
 pub struct Transaction {
     messages: Vec<u8>,
     moves_rules: bool,
+    /// One short message can delete a whole table.
+    fewer_rules: usize,
 }
 
 impl Transaction {
@@ -32,7 +38,9 @@ impl Transaction {
                 None => encoder.table(new),
             }
         }
-        Self { moves_rules, ..Self::of(encoder) }
+        let [before, after] =
+            [live, next].map(|it| it.tables.iter().map(Table::rule_count).sum::<usize>());
+        Self { moves_rules, fewer_rules: before.saturating_sub(after), ..Self::of(encoder) }
     }
 
     /// Builds `next` afresh, as restoring it into an empty kernel would.
@@ -60,12 +68,17 @@ impl Transaction {
         if let Some((at, flags)) = last.map(|last| (last.sequence as usize + 6, last.flags)) {
             messages[at..at + 2].copy_from_slice(&(flags | abi::flag::ACK).to_ne_bytes());
         }
-        Self { messages, moves_rules: false }
+        Self { messages, moves_rules: false, fewer_rules: 0 }
     }
 
     /// Whether it deletes a source rule and adds it elsewhere, with the count that it had when it was read.
     pub fn moves_rules(&self) -> bool {
         self.moves_rules
+    }
+
+    /// Whether the kernel would have much to tell a listener about it.
+    pub fn is_large(&self) -> bool {
+        self.messages.len() >= LARGE_BYTES || self.fewer_rules >= LARGE_REMOVAL
     }
 
     pub fn is_empty(&self) -> bool {

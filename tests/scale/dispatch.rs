@@ -176,3 +176,30 @@ fn g11_a_branch_that_is_moved_to_another_chain_is_drift_and_its_rules_are_missin
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_repair_does_not_wait_for_the_end_of_a_long_reading() {
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.configure("source.interval", "1h");
+        host.deploy(Source::closed().allow_each(20_000..26_000));
+        let (chains, pins) = (branches(host), "chain inet fwagent_protected before_input");
+        let daemon = host.start_daemon();
+        host.sync().settled();
+
+        // Each request to the kernel now takes 0.1 s, so that a whole reading takes over ten.
+        let slowly = "-o requests -e trace=sendmsg -e inject=sendmsg:delay_enter=100ms";
+        let requests = || read("requests").matches("sendmsg(").count();
+        write("requests", "");
+        host.start(&format!("strace -p {} {slowly}", daemon.pid()));
+        let status = format!("/proc/{}/status", daemon.pid());
+        eventually("strace has attached", || !read(&status).contains("TracerPid:\t0\n"));
+        host.drop_approval("stale.yaml", "plan: 0123456789abcdef");
+        eventually("a reading has begun", || requests() > 10);
+
+        host.nft(&format!("flush {pins}"));
+        eventually("the pin is back", || host.list(pins).contains("dport 22"));
+        // A whole reading would have taken one for each chain.
+        assert!(requests() < chains, "{} requests for {chains} chains", requests());
+    });
+}

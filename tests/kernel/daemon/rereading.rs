@@ -33,6 +33,25 @@ fn another_tables_churn_causes_no_second_reading() {
 }
 
 #[test]
+fn nor_does_a_first_commit_to_another_table_just_ahead_of_ours() {
+    scenario(|host| {
+        host.deploy(with_web());
+        host.commit(with_web().allow_each([81]));
+        let mut transactions = 0;
+        let sync = host.fwagent_stepwise_under(VERBOSE, "sync", |step| {
+            transactions += usize::from(step == Step::Transaction);
+            if step == Step::Transaction && transactions == 1 {
+                host.nft("add table inet busy");
+            }
+            Then::Continue
+        });
+        assert_eq!(sync.exits(0).output().matches(LISTING).count(), 2);
+        assert_eq!(transactions, 2);
+        host.assert_open(&[inbound(81)]);
+    });
+}
+
+#[test]
 fn under_churn_the_daemon_lists_the_rules_only_to_read_back() {
     scenario(|host| {
         let daemon = start_settled(host, &with_web());

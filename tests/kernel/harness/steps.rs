@@ -47,8 +47,18 @@ impl Host {
         arguments: &str,
         before: impl FnMut(Step) -> Then + Send,
     ) -> Run {
+        self.fwagent_stepwise_under("", arguments, before)
+    }
+
+    /// The wrapper must leave its process id to fwagent.
+    pub fn fwagent_stepwise_under(
+        &self,
+        wrapper: &str,
+        arguments: &str,
+        before: impl FnMut(Step) -> Then + Send,
+    ) -> Run {
         write("gate", "read -r _; exec \"$@\"");
-        let mut command = self.fwagent_command("sh gate", arguments);
+        let mut command = self.fwagent_command(&format!("sh gate {wrapper}"), arguments);
         let run = self.enter(|| {
             #[expect(clippy::zombie_processes, reason = "`follow` waits for it")]
             let mut child = spawn(command.stdin(Stdio::piped()));
