@@ -1,17 +1,10 @@
-//! Traffic, matches and rules in plain words, such as `inbound tcp 80, 443 from 192.0.2.0/24`.
+//! Any set of packets in words, as a few phrases.
 
-use std::fmt;
-
-use jiff::Timestamp;
-
-use super::pattern::Region;
-use super::term::{self, Term};
-use super::{Clause, Key, Pattern, Value};
-use crate::policy::{
-    Cap, Endpoint, Helper, Interface, Limit, Match, NatAction, NatKind, Rule, Service, Translation,
-};
-use crate::text::{at_most, count, listing};
-use crate::traffic::{Direction, Family, Field, Protocol, Span, State, Traffic, Translated};
+use super::{Condition, InWords, directions, sentence};
+use crate::render::Key;
+use crate::render::pattern::Region;
+use crate::text::at_most;
+use crate::traffic::{Direction, Family, Field, State, Traffic, Translated};
 
 /// How many phrases one description of traffic has at most.
 const MOST_PHRASES: usize = 5;
@@ -21,10 +14,6 @@ const MOST_REGIONS: usize = 25;
 const MOST_COMPARED: usize = 200;
 const CUT_SHORT: &str = "; and more";
 
-pub trait InWords {
-    fn in_words(&self) -> String;
-}
-
 /// What each phrase about traffic starts with.
 #[derive(Clone, Copy)]
 pub enum Heading {
@@ -32,221 +21,6 @@ pub enum Heading {
     /// For inbound traffic that stands for what clients dial.
     Direction(Direction),
     Nothing,
-}
-
-/// What a phrase says about one key. All prose about packets is made of these.
-#[derive(PartialEq)]
-struct Condition {
-    key: Key,
-    is_negated: bool,
-    listed: String,
-}
-
-impl Condition {
-    /// `None` for an empty list, which asks for nothing.
-    fn new(key: Key, words: impl ExactSizeIterator<Item = String>) -> Option<Self> {
-        (words.len() > 0).then(|| Self { key, is_negated: false, listed: listing(words) })
-    }
-
-    /// The values, or those that are left out if these are fewer.
-    fn shortest(key: Key, values: &[Value], is_icmp: bool) -> Option<Self> {
-        let others = key.others(values);
-        let is_negated = match key {
-            Key::InIpsec | Key::OutIpsec | Key::Time => false,
-            // No symbol is the highest value, so that one stands for all the rest.
-            _ if key.is_symbolic() => values.last()?.1.last == key.field(None).all().last,
-            _ => others.len() < values.len(),
-        };
-        let values = if is_negated { &others } else { values }.iter();
-        let condition = match key {
-            Key::Protocol => {
-                let each = Vec::from_iter(values.flat_map(|(_, span)| span.first..=span.last));
-                Self::new(key, each.into_iter().map(|number| Protocol(number as u8).to_string()))
-            }
-            // An ICMP type lies where the top byte of a source port would.
-            Key::SourcePort if is_icmp => {
-                let types = values.map(|(_, span)| Span::new(span.first >> 8, span.last >> 8));
-                Self::new(Key::IcmpType, types.map(term::range))
-            }
-            Key::InIpsec | Key::OutIpsec => Self::new(key, values.map(|it| ipsec(it.1.first > 0))),
-            Key::Time => Self::new(key, values.map(|(_, span)| period(*span))),
-            _ if key.is_symbolic() => {
-                Self::new(key, term::symbols(key, values.as_slice()).into_iter())
-            }
-            _ => Self::new(key, values.map(|value| term::word(key, *value))),
-        };
-        condition.map(|condition| Self { is_negated, ..condition })
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = match self.key {
-            Key::Family | Key::Protocol | Key::Port | Key::InIpsec | Key::OutIpsec | Key::Time => {
-                ""
-            }
-            Key::SourcePort => "source port ",
-            Key::IcmpType => "type ",
-            Key::From | Key::FromName | Key::FromNetwork => "from ",
-            Key::To | Key::ToName => "to ",
-            Key::InInterface => "on ",
-            Key::OutInterface => "out of ",
-            Key::User => "by user ",
-            Key::Group => "by group ",
-        };
-        write!(f, "{label}{}{}", if self.is_negated { "any but " } else { "" }, self.listed)
-    }
-}
-
-fn ipsec(is_set: bool) -> String {
-    format!("{} IPsec", if is_set { "over" } else { "without" })
-}
-
-/// Some values of the time: `until 2027-01-01T17:00:00Z`.
-fn period(span: Span) -> String {
-    let time = |second: u128| Timestamp::from_second(second.try_into().ok()?).ok();
-    let start = time(span.first).filter(|_| span.first > 0).map(|it| format!("after {it}"));
-    sentence(start.into_iter().chain(time(span.last + 1).map(|it| format!("until {it}"))))
-}
-
-/// What ends the words for a rule that has this `end`.
-pub fn until(end: Option<Timestamp>) -> String {
-    end.map_or(String::new(), |end| format!(" until {end}"))
-}
-
-/// `ftp helper for inbound tcp 21`
-pub fn helpers(rule: &Rule) -> String {
-    let helped = &rule.matches.helped;
-    let mut names =
-        Vec::from_iter(helped.iter().filter_map(|it| Some(Helper::of(it.protocol)?.name())));
-    names.dedup();
-    let matches = Match { services: helped.clone(), ..rule.matches.clone() };
-    format!("{} helper for {}{}", names.join(" and "), matches.in_words(), until(rule.expires))
-}
-
-/// A rule's limits, if it has any: `at most 10/minute`.
-pub fn limits(rule: &Rule) -> Option<String> {
-    let each = rule.limit.iter().map(Limit::in_words).chain(rule.cap.iter().map(Cap::in_words));
-    rule.is_limited().then(|| format!("at most {}", Vec::from_iter(each).join(" and ")))
-}
-
-fn sentence(parts: impl IntoIterator<Item = impl ToString>) -> String {
-    let parts = Vec::from_iter(parts.into_iter().map(|part| part.to_string()));
-    if parts.is_empty() { "anything".into() } else { parts.join(" ") }
-}
-
-fn directions(directions: &[Direction]) -> String {
-    listing(directions.iter().map(Direction::to_string))
-}
-
-/// Ports or ICMP types: `80, 8000-8100`.
-pub fn numbers(spans: &[Span]) -> String {
-    listing(spans.iter().copied().map(term::range))
-}
-
-impl InWords for Rule {
-    fn in_words(&self) -> String {
-        let except = self.except.iter().map(|one| format!(" except {}", conditions(one)));
-        let limit = limits(self).map(|limits| format!(", {limits}"));
-        let rest = String::from_iter(except.chain([until(self.expires)]).chain(limit));
-        match &self.nat {
-            Some(action) => nat(action, &self.matches, &rest),
-            None => format!("{} {}{rest}", self.action, self.matches.in_words()),
-        }
-    }
-}
-
-/// `dnat inbound tcp 8443 on eth0, sent to 10.0.0.2:443`, with `rest` behind the match.
-fn nat(action: &NatAction, matches: &Match, rest: &str) -> String {
-    let is_source = !action.kind.rewrites_destination();
-    let matched = match is_source && matches.directions == action.kind.directions() {
-        true => conditions(matches),
-        false => matches.in_words(),
-    };
-
-    // The words start with the kind, so a redirect need not say so again.
-    let kind = if is_source { action.kind } else { NatKind::Dnat };
-    let is_plain = action.addresses.is_empty() && action.ports.is_none();
-    let results = action.translations().into_iter().filter(|_| !is_plain);
-    let results = results.map(|it| Translation { kind, ..it }.to_string());
-    let translations = results.reduce(|one, other| format!("{one} or {other}"));
-    let hairpin = action.hairpin.as_ref().map(|clients| match end(Key::From, clients) {
-        Some(listed) => format!("with hairpin {listed}"),
-        None => "with hairpin".into(),
-    });
-    let results = translations.into_iter().chain(hairpin).map(|it| format!(", {it}"));
-    format!("{} {matched}{rest}{}", action.kind, String::from_iter(results))
-}
-
-impl InWords for Limit {
-    fn in_words(&self) -> String {
-        let bursts = (self.burst != self.count).then(|| format!("in bursts of {}", self.burst));
-        let per_source = self.per_source.then(|| "per source".into());
-        sentence([Some(self.rate()), bursts, per_source].into_iter().flatten())
-    }
-}
-
-impl InWords for Cap {
-    fn in_words(&self) -> String {
-        let per_source = if self.per_source { " per source" } else { "" };
-        count(self.connections as usize, "open connection") + per_source
-    }
-}
-
-impl InWords for Match {
-    fn in_words(&self) -> String {
-        format!("{} {}", directions(&self.directions), conditions(self))
-    }
-}
-
-/// All of a match but its directions.
-fn conditions(matches: &Match) -> String {
-    let service = |service: &Service| {
-        let numbers =
-            |key, spans: &[Span]| Condition::new(key, spans.iter().copied().map(term::range));
-        let conditions = [
-            Condition::new(Key::Protocol, std::iter::once(service.protocol.to_string())),
-            numbers(Key::Port, &service.ports),
-            numbers(Key::SourcePort, &service.source_ports),
-            numbers(Key::IcmpType, &service.icmp_types),
-        ];
-        sentence(conditions.iter().flatten())
-    };
-    let names =
-        |key, names: &[Interface]| Condition::new(key, names.iter().map(Interface::to_string));
-    let conditions = [
-        Condition::new(Key::Family, matches.family.iter().map(Family::to_string)),
-        Condition::new(Key::Protocol, matches.services.iter().map(service)),
-        matches.from.as_ref().and_then(|from| end(Key::From, from)),
-        matches.to.as_ref().and_then(|to| end(Key::To, to)),
-        names(Key::InInterface, &matches.interfaces),
-        names(Key::OutInterface, &matches.out_interfaces),
-        Condition::new(Key::User, matches.users.iter().map(ToString::to_string)),
-        Condition::new(Key::Group, matches.groups.iter().map(ToString::to_string)),
-        Condition::new(Key::InIpsec, matches.ipsec.into_iter().map(ipsec)),
-    ];
-    sentence(conditions.iter().flatten())
-}
-
-fn end(key: Key, Endpoint { addresses, sets, names, .. }: &Endpoint) -> Option<Condition> {
-    let mut words = Vec::from_iter(sets.iter().map(ToString::to_string));
-    words.extend(names.iter().map(ToString::to_string));
-    words.extend(addresses.members().map(|(family, span)| family.describe(span)));
-    Condition::new(key, words.into_iter())
-}
-
-/// A clause with the values that a source would give it: `inbound tcp port 22 except from 192.0.2.7`.
-pub fn clause(clause: &Clause, direction: Direction) -> String {
-    let words = |pattern: &Pattern| {
-        let terms = Term::all_of(pattern, direction).into_iter();
-        let conditions = terms.filter_map(|term| Condition::new(term.key, term.values.into_iter()));
-        sentence(conditions.map(|condition| match condition.key {
-            Key::Port => format!("port {condition}"),
-            _ => condition.to_string(),
-        }))
-    };
-    let except = clause.except.iter().map(|pattern| format!(" except {}", words(pattern)));
-    format!("{direction} {}{}", words(&clause.pattern), String::from_iter(except))
 }
 
 impl InWords for Traffic {
@@ -319,11 +93,12 @@ pub fn within(traffic: &Traffic, whole: &Traffic) -> String {
     if traffic == whole {
         return direct;
     }
-    let rest = &whole.possibly_without_dnat() - &plain;
+    let whole_plain = whole.possibly_without_dnat();
+    let rest = &whole_plain - &plain;
     if rest.is_empty() || plain.is_empty() || !traffic.is_within(whole) {
         return direct;
     }
-    let all = whole.in_words();
+    let all = described(whole, &whole_plain);
     let by_exception = format!("{all}, except {}", rest.in_words());
     let leaves_out_less = direct.ends_with(CUT_SHORT) && !all.ends_with(CUT_SHORT);
     let is_better = by_exception.len() < direct.len() || leaves_out_less;
