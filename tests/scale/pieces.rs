@@ -119,3 +119,27 @@ fn a_sync_through_the_daemon_replaces_a_lost_pack() {
         host.assert_closed(&[inbound(81)]);
     });
 }
+
+/// The archive, which keeps the hard links, was written by 0.2.0 and is never regenerated.
+#[test]
+#[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
+fn a_state_folder_of_format_2_is_restored_understood_and_rolled_back() {
+    let saved = include_bytes!("../formats/2/state.tar.gz");
+    scenario_with(Privilege::RootIfPossible, |host| {
+        host.assert_open(&[inbound(81)]);
+        write("state.tar.gz", saved);
+        fs::create_dir_all(STATE).unwrap();
+        run(&format!("tar --extract --no-same-owner --file state.tar.gz --directory {STATE}"));
+        host.commit(Source::closed().allow_each(20_000..21_100).allow("more-80", "port: 80"));
+
+        host.fwagent("restore").exits(0);
+        host.assert_open(&[inbound(22), inbound(80), inbound(9000), inbound(21_099)]);
+        host.assert_closed(&[inbound(81)]);
+        assert_eq!(host.status().waits(&["drift"]).item_id("9000"), "9d9d45f1bfd452cf");
+        assert!(!host.sync().changed);
+
+        host.fwagent("rollback --to 2").exits(0);
+        host.assert_open(&[inbound(9000), inbound(20_000)]);
+        host.assert_closed(&[inbound(80)]);
+    });
+}
