@@ -64,7 +64,7 @@ impl Differences {
     /// Has the evaluator treat each member that may come or go as undecided, so both outcomes count.
     pub fn assumptions(&self) -> Assumptions {
         let of_set = |(name, sets): (&String, &Vec<_>)| {
-            assuming(sets, |group| Traffic::undecided((name, group)))
+            assuming(sets, Traffic::EVERYTHING, |group| Traffic::undecided((name, group)))
         };
         self.0.iter().flat_map(of_set).collect()
     }
@@ -89,14 +89,12 @@ impl Differences {
     }
 }
 
-/// The members of `sets`, with each group where its `guard` holds.
-fn assuming(sets: &[Difference], guard: impl Fn(Group) -> Traffic) -> Assumptions {
+/// The members of `sets`: those that stay where `steady` holds, and each group where its `guard` does.
+fn assuming(sets: &[Difference], steady: Traffic, guard: impl Fn(Group) -> Traffic) -> Assumptions {
     let assumed = sets.iter().map(|set| {
         let groups = GROUPS.map(|group| (set.groups[group as usize].clone(), guard(group)));
-        (
-            set.wanted.name.clone(),
-            [&[(set.steady.clone(), Traffic::EVERYTHING)], &groups[..]].concat(),
-        )
+        let parts = groups.into_iter().chain([(set.steady.clone(), steady.clone())]);
+        (set.wanted.name.clone(), parts.filter(|(_, guard)| !guard.is_empty()).collect())
     });
     assumed.collect()
 }
@@ -144,21 +142,28 @@ impl<'t> Users<'t> {
 
     /// What changing one group of the source's set `name` can do, through every rule that reaches it.
     fn scope(&self, name: &str, sets: &[Difference], group: Group) -> Scope {
-        let evaluator = |present: bool| {
-            self.evaluator.assuming_instead(assuming(sets, |other| match other == group {
-                true if present => Traffic::EVERYTHING,
-                true => Traffic::NOTHING,
-                false => Traffic::undecided((name, other)),
-            }))
+        let before_and_after = |steady: Traffic| {
+            [group != Group::Gained, group == Group::Gained].map(|is_present| {
+                let guard = |other| match other == group {
+                    true if is_present => Traffic::EVERYTHING,
+                    true => Traffic::NOTHING,
+                    false => Traffic::undecided((name, other)),
+                };
+                self.evaluator.assuming_instead(assuming(sets, steady.clone(), guard))
+            })
         };
-        let (before, after) =
-            (evaluator(group != Group::Gained), evaluator(group == Group::Gained));
+        let [whole, changing] = [Traffic::EVERYTHING, Traffic::NOTHING].map(before_and_after);
         let users =
             self.leading_to(sets.iter().flat_map(|it| self.table.names_of(&it.wanted)).collect());
         let rules = users.iter().filter_map(|name| self.rules.get(name)).flatten();
         let by_rules = rules.map(|(direction, rule)| {
-            let passing = Traffic::going(*direction);
-            Scope::between(&before.rule(rule).within(&passing), &after.rule(rule).within(&passing))
+            // A single lookup answers differently only for the group, so a large set need not be evaluated.
+            let ways = Vec::from_iter(rule.references().into_iter().filter(|it| users.contains(it)));
+            let is_single = matches!(&ways[..], [Name::Set(name)] if sets.iter().any(|it| it.wanted.name == *name));
+            let sides = if is_single { &changing } else { &whole };
+            let [before, after] =
+                sides.each_ref().map(|it| it.rule(rule).within(&Traffic::going(*direction)));
+            Scope::between(&before, &after)
         });
         let others = self.table.chains.iter().filter(|chain| {
             chain.hook.is_some()
@@ -171,7 +176,7 @@ impl<'t> Users<'t> {
                 translated: evaluator.translated_by(chain),
                 ..Outcome::default()
             };
-            Scope::between(&dropping(&before), &dropping(&after))
+            Scope::between(&dropping(&whole[0]), &dropping(&whole[1]))
         });
         Scope::of_all(by_rules.chain(by_others))
     }

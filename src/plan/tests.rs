@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::policy::{Action, Addresses, Defaults, Endpoint, Match, Pin, Policy, Rule, Service};
-use crate::ruleset::Cache;
-use crate::ruleset::{Transaction, compile, wire};
+use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Transaction, compile, wire};
 use crate::traffic::{Direction, Protocol, Span, Traffic};
 
 fn inbound(ports: &[u16]) -> Match {
@@ -247,5 +246,29 @@ fn what_a_rule_loses_includes_the_members_that_its_set_is_losing_too() {
         let plan = plan(&old, &version(from_set("s", inbound(ports)), &[4]));
         let summaries = Vec::from_iter(plan.staged.items.iter().map(|it| &it.line.summary));
         assert!(summaries.iter().any(|it| it.contains(words)), "{summaries:?}");
+    }
+}
+
+#[test]
+fn a_new_member_closes_exactly_what_its_set_comes_to_deny_however_often_a_rule_looks_in_it() {
+    let from = from_set("listed", inbound(&[80]));
+    let to = Match { to: from.from.clone(), ..inbound(&[80]) };
+    let deny = |matches: &Match| rule("deny", Action::Deny, matches.clone());
+    let both = Match { to: to.to.clone(), ..from.clone() };
+    for rule in [deny(&from), deny(&both), Rule { except: vec![to], ..deny(&from) }] {
+        let [old, new] = [&[1, 5][..], &[1, 3, 5]].map(|members| {
+            Desired::new(Some(&policy(vec![rule.clone()], &[("listed", members)])), &[])
+        });
+        let cache = Cache::default();
+        let [change] = &planner::differences(&old.ruleset, &new, &cache)[..] else { panic!() };
+        let [before, after] = [&old, &new].map(|it| {
+            let table = it.ruleset.table(POLICY_TABLE).unwrap();
+            let rules = table.chain("input_deny").unwrap().rules.iter();
+            let dropped = rules.map(|rule| Evaluator::new(table, &cache).rule(rule).drop);
+            &Traffic::union_of(dropped) & &Traffic::going(Direction::Inbound)
+        });
+        assert!(!change.scope.closes.is_empty());
+        assert!(change.scope.closes == &after - &before, "{rule:?}");
+        assert!(change.scope.opens == &before - &after, "{rule:?}");
     }
 }
