@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::evidence::{self, History};
 use super::execute::Outcome;
+use super::harvest::Harvest;
 use super::report::{Effect, Report, StagedReport};
 use super::{Agent, host_name};
-use crate::flows::Record;
 use crate::kernel::routes;
 use crate::plan::{Item, Observed, Request, Review, advice, nat_advice, pin_advice};
 use crate::progress;
@@ -18,7 +18,7 @@ impl Agent {
         request: &Request,
         observed: &Observed,
         outcome: &Outcome,
-        flows: &Record,
+        harvest: &Harvest,
         effects: &BTreeSet<Effect>,
     ) -> Report {
         let mut report = Report::new(host_name(self.config.as_deref().ok()), observed, outcome);
@@ -40,7 +40,7 @@ impl Agent {
             _ => {}
         }
         if let Some(review) = &outcome.summary.review {
-            self.advise(&mut report, request, review, observed, outcome, flows);
+            self.advise(&mut report, request, review, observed, outcome, harvest);
         }
         report
     }
@@ -52,7 +52,7 @@ impl Agent {
         review: &Review,
         observed: &Observed,
         Outcome { host, health, .. }: &Outcome,
-        flows: &Record,
+        harvest: &Harvest,
     ) {
         let (plan, desired, cache) = match review {
             Review::Emergency { rule, matches, is_new } => {
@@ -64,7 +64,7 @@ impl Agent {
                     false => report.notes.push("That rule is there already.".into()),
                 };
             }
-            Review::Plan { plan, recalled, desired, cache } => {
+            Review::Plan { plan, recalled, desired, cache, .. } => {
                 let threshold = observed.settings.as_ref().map_or(0, |it| it.alert_threshold);
                 let since = |item: &Item| host.state.staged.get(&item.id).map(|it| it.since);
                 let waiting = recalled.as_ref().unwrap_or(&plan.staged);
@@ -73,8 +73,7 @@ impl Agent {
                 (plan, desired, cache)
             }
         };
-        // Nobody reads the report of the daemon's own passes.
-        if matches!(request, Request::Apply { file: None }) {
+        if !request.has_a_reader() {
             return;
         }
         let (others, warnings) =
@@ -92,16 +91,15 @@ impl Agent {
             let services = evidence::services();
             warnings.extend(pin_advice::opened(&desired.ruleset, &others, &services, cache));
         }
-        if let Some(staged) = &mut report.staged {
-            progress::step("gathering evidence");
-            let impacts = plan.impacts(desired, cache);
+        report.staged.iter().for_each(|_| progress::step("gathering evidence"));
+        if let Some((staged, impacts)) = report.staged.as_mut().zip(review.impacts()) {
             let head = report.commit.as_deref().filter(|_| desired.has_policy());
             let blame = &self.blame(head, plan, desired, cache);
             let keep = self.config.as_ref().map_or(Duration::MAX, |config| config.flows.keep);
             let (usage, now) = (&health.usage, observed.now);
             let (others, resolved) = (&others, &observed.resolved);
-            let history = History { host, usage, flows, keep, others, resolved, blame, now };
-            staged.describe(&impacts);
+            let history = History { host, usage, harvest, keep, others, resolved, blame, now };
+            staged.describe(impacts);
             staged.add_evidence(history.evidence(&plan.staged.items, &impacts.items));
         }
     }

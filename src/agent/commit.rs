@@ -1,15 +1,16 @@
 //! The way into the kernel: journal, snapshot, commit, read back, record.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::execute::{DAEMON_PATIENCE, Executor};
 use super::report::Effect;
+use super::threads::both_at_once;
 use super::{AgentError, connections, heap, probes};
-use crate::kernel::{Depth, KernelError, Known};
+use crate::kernel::{Depth, Kernel, KernelError, Known};
 use crate::plan::records::{Journal, Snapshot, State};
-use crate::plan::{Commit, Host, Write, distance, has_landed, recall, rule_counts};
+use crate::plan::{Commit, Host, Review, Write, distance, has_landed, recall, rule_counts};
 use crate::ruleset::{Generation, POLICY_TABLE, Rule, Ruleset, Table, by_name};
 use crate::store::StoreError;
 use crate::{layout, progress};
@@ -24,7 +25,12 @@ const MOST_LISTED_AGAIN: usize = 1000;
 const LARGE_TRANSACTION: usize = 1 << 20;
 
 impl Executor<'_> {
-    pub(super) fn commit(&mut self, commit: Commit, host: &mut Host) -> Result<(), AgentError> {
+    pub(super) fn commit(
+        &mut self,
+        commit: Commit,
+        host: &mut Host,
+        review: Option<&Review>,
+    ) -> Result<(), AgentError> {
         if commit.write.transaction().messages().len() > LARGE_TRANSACTION {
             heap::release_unused();
         }
@@ -43,7 +49,7 @@ impl Executor<'_> {
         progress::step("committing");
         let is_remembered = commit.is_remembered();
         let Commit { write, next, starts_conntrack, .. } = commit;
-        let generation = match self.write(write, &next, &host.tables.live) {
+        let generation = match self.write(write, &next, &host.tables.live, review) {
             Ok(generation) => generation,
             // The next pass finds out from the journal.
             Err(error @ KernelError::Unclear) => {
@@ -81,7 +87,7 @@ impl Executor<'_> {
         next: Ruleset,
         host: &mut Host,
     ) -> Result<(), AgentError> {
-        let generation = self.write(write, &next, &host.tables.live)?;
+        let generation = self.write(write, &next, &host.tables.live, None)?;
         let seen = self.read_back(next, generation, host);
         self.books.tolerate(self.books.agent.store.save_seen(&seen));
         Ok(())
@@ -126,9 +132,14 @@ impl Executor<'_> {
         write: Write,
         next: &Ruleset,
         live: &Ruleset,
+        review: Option<&Review>,
     ) -> Result<Generation, KernelError> {
         let (kernel, read_at) = (&mut self.books.agent.kernel, write.generation());
-        let reading = match kernel.commit(write) {
+        let answer = match review.filter(|_| write.transaction().is_large()) {
+            Some(review) => commit_while_describing(kernel, write, review),
+            None => kernel.commit(write),
+        };
+        let reading = match answer {
             Err(KernelError::Unclear) => kernel.read(None).map_err(|_| KernelError::Unclear)?,
             answer => return answer,
         };
@@ -205,6 +216,18 @@ impl Executor<'_> {
         let needed: Vec<_> = on_probation.chain(&newest.restored).collect();
         self.books.tolerate(agent.store.snapshots.prune(retain, &needed));
     }
+}
+
+/// The kernel takes about as long over a large transaction as it takes to describe what waits.
+fn commit_while_describing(
+    kernel: &mut Kernel,
+    write: Write,
+    review: &Review,
+) -> Result<Generation, KernelError> {
+    let job = Mutex::new(Some((kernel, write)));
+    let commit = || job.lock().ok()?.take().map(|(kernel, write)| kernel.commit(write));
+    let (_, answer) = both_at_once(|| review.impacts(), commit);
+    answer.unwrap_or(Err(KernelError::Unclear))
 }
 
 /// The policy table of `next`, with only those chains and sets that the commit has not touched.

@@ -9,6 +9,7 @@ use crate::kernel::sockets::{self, OpenSocket};
 use crate::kernel::{self, KernelError};
 use crate::plan::Cut;
 use crate::plan::records::Resolved;
+use crate::ruleset::{Ruleset, diverted};
 use crate::text::count;
 use crate::traffic::{Direction, Field, Packet, PeerNames, Probe, Protocol, Traffic, Translated};
 
@@ -36,8 +37,24 @@ pub struct Open {
     dialled_as: Option<Direction>,
 }
 
+/// The sockets and the connections of one moment. Listing them walks two large tables of the kernel.
+pub struct Census {
+    pub sockets: Vec<OpenSocket>,
+    /// Those that have had a reply.
+    pub answered: Result<Vec<Open>, KernelError>,
+}
+
+impl Census {
+    pub fn take(resolved: &Resolved, tables: &Ruleset) -> Self {
+        let sockets = sockets::list();
+        let mut answered = list(&sockets, resolved, &diverted(tables));
+        answered.iter_mut().for_each(|open| open.retain(|it| it.connection.is_answered));
+        Self { sockets, answered }
+    }
+}
+
 /// `diverted` is what our own NAT sends elsewhere.
-pub fn list(
+fn list(
     open: &[OpenSocket],
     resolved: &Resolved,
     diverted: &Traffic,
@@ -92,10 +109,6 @@ pub fn list(
 }
 
 impl Open {
-    pub fn is_answered(&self) -> bool {
-        self.connection.is_answered
-    }
-
     /// Whether `traffic` may hold it, as the rules of its direction see it or as it was dialled.
     pub fn may_be_in(&self, traffic: &Traffic) -> bool {
         self.probes().any(|probe| probe.may_be_in(traffic))

@@ -7,13 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::connections;
+use super::connections::Census;
+use super::harvest::Harvest;
 use crate::config::init::ssh_ports;
-use crate::flows::{Counted, Counters, Doubt, Passed, Record, Signs};
+use crate::flows::{Counted, Counters, Doubt, Passed, Signs};
 use crate::kernel::sockets::{self, OpenSocket};
 use crate::plan::records::{Blame, Resolved};
 use crate::plan::{Host, Id, Impact, Item, Kind, advice};
-use crate::ruleset::{Ruleset, diverted};
+use crate::ruleset::Ruleset;
 use crate::store::Usage;
 use crate::text::at_most;
 use crate::traffic::{Direction, Packet, Probe, Protocol, State, Traffic, Translated};
@@ -67,25 +68,24 @@ pub struct Listener {
 }
 
 /// What is going on at this moment.
-pub struct Surroundings {
+struct Surroundings {
     listeners: Vec<(Listener, Probe)>,
     /// The open connections that some item is about, by peer. `None` if conntrack cannot be read.
     flows: Option<Vec<(IpAddr, Vec<Probe>)>>,
 }
 
 impl Surroundings {
-    pub fn new(impacts: &[Impact], resolved: &Resolved, tables: &Ruleset) -> Self {
+    fn new<'c>(impacts: &[Impact], census: impl FnOnce() -> &'c Census) -> Self {
         let concerned = Traffic::union_of(impacts.iter().map(|impact| impact.admits.clone()));
         if concerned.is_empty() {
             return Self { listeners: Vec::new(), flows: Some(Vec::new()) };
         }
-        let open = sockets::list();
-        let flows = connections::list(&open, resolved, &diverted(tables)).ok().map(|flows| {
-            let flows = flows.into_iter().filter(|it| it.is_answered() && it.may_be_in(&concerned));
+        let Census { sockets, answered } = census();
+        let flows = answered.as_ref().ok().map(|flows| {
+            let flows = flows.iter().filter(|it| it.may_be_in(&concerned));
             flows.map(|flow| (flow.peer(), flow.probes().collect())).collect()
         });
-        let listeners = listeners(&open, &concerned);
-        Self { listeners, flows }
+        Self { listeners: listeners(sockets, &concerned), flows }
     }
 }
 
@@ -141,7 +141,7 @@ fn listener(socket: &OpenSocket) -> (Listener, Probe) {
 pub(super) struct History<'a> {
     pub host: &'a Host,
     pub usage: &'a Usage,
-    pub flows: &'a Record,
+    pub harvest: &'a Harvest,
     /// For how long a rule's last packet counts as use.
     pub keep: Duration,
     pub others: &'a Ruleset,
@@ -153,9 +153,12 @@ pub(super) struct History<'a> {
 impl History<'_> {
     /// The evidence for each of `items`.
     pub fn evidence(&self, items: &[Item], impacts: &[Impact]) -> Vec<Evidence> {
-        let surroundings = Surroundings::new(impacts, self.resolved, &self.host.tables.base);
-        let passed =
-            self.flows.passed(&Traffic::union_of(impacts.iter().map(|it| it.stops.clone())));
+        let take = || Census::take(self.resolved, &self.host.tables.base);
+        let surroundings = Surroundings::new(impacts, || self.harvest.census.get_or_init(take));
+        let passed = self
+            .harvest
+            .record
+            .passed(&Traffic::union_of(impacts.iter().map(|it| it.stops.clone())));
         let gather = |(at, (item, impact)): (usize, (&Item, &Impact))| {
             let mut evidence = self.of(item, impact);
             evidence.look_around(&impact.admits, &surroundings);
@@ -195,8 +198,10 @@ impl History<'_> {
         {
             evidence.packets = Some(uses.iter().map(|used| used.packets).sum());
             evidence.last_used = uses.iter().filter_map(|used| used.last_used).max();
-            let unshadowed =
-                counters.into_iter().flatten().filter_map(|key| self.flows.unshadowed_since(*key));
+            let unshadowed = counters
+                .into_iter()
+                .flatten()
+                .filter_map(|key| self.harvest.record.unshadowed_since(*key));
             evidence.watched_since = uses.iter().map(|used| used.since).chain(unshadowed).max();
         }
         evidence
@@ -207,10 +212,10 @@ impl History<'_> {
         let age = |time| Duration::try_from(self.now.duration_since(time)).unwrap_or_default();
         // The recorder shows only what an item would stop, so not the use of one that only opens.
         let can_stop = !impact.stops.is_empty() || !impact.admits.is_empty();
-        let watched = self.flows.watched(item.id).filter(|_| can_stop);
+        let watched = self.harvest.record.watched(item.id).filter(|_| can_stop);
         let closeness = watched.map(|it| it.closeness);
         let mut sightings = passed.sightings(&impact.stops, item.is_default(), closeness);
-        sightings.counted = self.flows.with_inherited(item.id, sightings.counted);
+        sightings.counted = self.harvest.record.with_inherited(item.id, sightings.counted);
         let signs = Signs {
             open_connections: evidence.connections,
             counters: evidence.watched_since.map(|since| Counters {

@@ -14,8 +14,8 @@ use super::{Agent, AgentError, connections};
 use crate::kernel::{Depth, KernelError};
 use crate::plan::records::{Alert, Event, Hold};
 use crate::plan::{
-    Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Operation, Routed, Runner,
-    Step, Summary,
+    Alerts, Attempt, Cause, Decision, Ending, Failure, Host, Observed, Operation, Request, Review,
+    Routed, Runner, Step, Summary,
 };
 use crate::ruleset::{Generation, Ruleset};
 use crate::store::StoreError;
@@ -33,6 +33,8 @@ pub(super) struct Executor<'a> {
     pub now: Timestamp,
     /// The last good sync before this pass.
     pub last_synced: Option<Timestamp>,
+    /// Whether the report will describe what waits.
+    is_read: bool,
     /// The active alerts, if some have been sent ahead of the end.
     alerted: Option<Vec<Alert>>,
 }
@@ -69,6 +71,7 @@ impl From<StoreError> for Interruption {
 impl<'a> Executor<'a> {
     pub fn new(
         agent: &'a mut Agent,
+        request: &Request,
         observed: &Observed,
         effects: &'a mut BTreeSet<Effect>,
     ) -> Self {
@@ -77,6 +80,7 @@ impl<'a> Executor<'a> {
             books: Books::new(agent, observed.records.state.clone().unwrap_or_default()),
             freshness: Freshness { generation, has_old_counters, exact: None },
             last_synced: observed.records.latest_state().and_then(|state| state.last_good_sync),
+            is_read: request.has_a_reader(),
             alerted: None,
             effects,
             now,
@@ -141,7 +145,8 @@ impl<'a> Executor<'a> {
             }
             Step::Try(attempt, operation) => {
                 let previous = hold_before.take();
-                if let Err(error) = self.attempt(operation, host) {
+                let review = summary.review.as_deref().filter(|_| self.is_read);
+                if let Err(error) = self.attempt(operation, host, review) {
                     return Err(self.give_up(attempt, error, previous)?);
                 }
             }
@@ -157,7 +162,12 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    fn attempt(&mut self, operation: Operation, host: &mut Host) -> Result<(), AgentError> {
+    fn attempt(
+        &mut self,
+        operation: Operation,
+        host: &mut Host,
+        review: Option<&Review>,
+    ) -> Result<(), AgentError> {
         match operation {
             Operation::Check { change, way_back } => {
                 let kernel = &mut self.books.agent.kernel;
@@ -166,7 +176,7 @@ impl<'a> Executor<'a> {
             }
             Operation::SetHold(hold) => Ok(self.set_hold(&hold)?),
             Operation::Upkeep(write, next) => self.keep_up(write, next, host),
-            Operation::Commit(commit) => self.commit(*commit, host),
+            Operation::Commit(commit) => self.commit(*commit, host, review),
         }
     }
 

@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::connections;
-use crate::kernel::sockets;
+use super::connections::Census;
 use crate::plan::records::{Alert, AlertKind, Resolved};
-use crate::ruleset::diverted;
 use crate::ruleset::{Cache, Evaluator, POLICY_TABLE, Ruleset};
 use crate::store::Usage;
 use crate::traffic::Traffic;
@@ -40,13 +38,12 @@ pub fn alerts(
             *allowed = &*allowed | &evaluator.let_through_by(chain, rule);
         }
     }
-    let open = std::cell::LazyCell::new(|| {
-        connections::list(&sockets::list(), resolved, &diverted(tables)).unwrap_or_default()
-    });
+    let open =
+        std::cell::LazyCell::new(|| Census::take(resolved, tables).answered.unwrap_or_default());
     let oldest = now.checked_sub(keep).unwrap_or(Timestamp::MIN);
     let used = due.into_values().filter(|(unit, _, allowed)| {
         usage.of(unit.version).and_then(|used| used.last_used).is_some_and(|last| last > oldest)
-            || open.iter().any(|it| it.is_answered() && it.may_be_in(allowed))
+            || open.iter().any(|it| it.may_be_in(allowed))
     });
     let alerts = used.map(|(unit, end, _)| {
         let message = format!("rule {} is in use, and ends at {end}: {}", unit.name, unit.summary);

@@ -3,21 +3,24 @@
 //! This comes before a pass changes anything: the rules that are live say what became of each flow,
 //! and a commit may replace the recorder's pages.
 
-use super::connections::{self, Open};
+use std::cell::{LazyCell, OnceCell};
+
+use super::connections::Census;
 use super::execute::Outcome;
 use super::{Agent, AgentError};
 use crate::flows::{Fates, Reading, Record};
-use crate::kernel::sockets;
 use crate::layout::{self, Layout};
 use crate::plan::{self, Observation, Observed, Review, Wanted, shadows};
 use crate::ruleset::tally::Page;
-use crate::ruleset::{POLICY_TABLE, Table, diverted};
+use crate::ruleset::{POLICY_TABLE, Table};
 use crate::store::StoreError;
 use crate::traffic::Flow;
 
 pub(super) struct Harvest {
     pub record: Record,
     pub warnings: Vec<String>,
+    /// Taken after the pass, for both the record and the evidence.
+    pub census: OnceCell<Census>,
     /// `false` if the file is one that must not be replaced.
     may_save: bool,
 }
@@ -143,14 +146,11 @@ impl Harvest {
         if plan.staged.is_empty() {
             return;
         }
-        match connections::list(&sockets::list(), &observed.resolved, &diverted(&plan.next)) {
-            Ok(mut open) => {
-                open.retain(Open::is_answered);
-                if !open.is_empty() {
-                    let stops = plan.stops(desired, cache);
-                    open.retain(|it| it.may_be_in(&stops));
-                }
-                self.record.note_open(open.iter().map(|it| Flow::from(&it.packet())), observed.now);
+        match &self.census.get_or_init(|| Census::take(&observed.resolved, &plan.next)).answered {
+            Ok(open) => {
+                let stops = LazyCell::new(|| plan.stops(desired, cache));
+                let stopped = open.iter().filter(|it| it.may_be_in(&stops));
+                self.record.note_open(stopped.map(|it| Flow::from(&it.packet())), observed.now);
             }
             Err(error) => {
                 self.warnings.push(format!("the open connections could not be read: {error}"))
@@ -164,6 +164,6 @@ impl Harvest {
         let warning = stored.as_ref().err().map(|error| format!("{error}; going on without it"));
         let mut record = stored.ok().flatten().unwrap_or_default();
         record.is_new = is_damaged;
-        Self { record, warnings: Vec::from_iter(warning), may_save }
+        Self { record, warnings: Vec::from_iter(warning), census: OnceCell::new(), may_save }
     }
 }

@@ -3,13 +3,18 @@
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix does not wrap these two calls"))]
 
 /// Has the free end of every thread's heap given back, which [`release_unused`] does only for the first.
-/// With one heap for all, the source's rules would lie scattered among what a pass soon frees.
 pub fn trim_every_heap() {
     // SAFETY: It takes no pointer, and no other thread has started yet.
     #[cfg(target_env = "gnu")]
     unsafe {
         nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 1 << 20)
     };
+}
+
+/// Runs `work` on a thread, and so a heap, of its own. What it makes to last then shares no page
+/// with what is about to be freed here.
+pub fn apart<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    super::threads::both_at_once(|| (), work).1
 }
 
 /// Hands the heap's free pages back to the kernel.

@@ -113,10 +113,6 @@ impl Agent {
         self.recent.iter_mut().for_each(|recent| recent.depth = Depth::Everything);
     }
 
-    pub fn forget_tables(&mut self) {
-        self.recent = None;
-    }
-
     /// Gives back the memory that the daemon does not need between passes.
     pub fn rest(&mut self) {
         if let Some(Recent { tables, desired, .. }) = &mut self.recent {

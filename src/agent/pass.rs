@@ -46,7 +46,7 @@ impl Agent {
         let (mut observed, _lock) = self.observe(asked.request, wanted)?;
         self.resolve(&mut observed, asked.request);
         let mut harvest = self.harvest(&mut observed, wanted);
-        let mut executor = Executor::new(self, &observed, effects);
+        let mut executor = Executor::new(self, asked.request, &observed, effects);
         let mut outcome = loop {
             progress::step("planning");
             let decision = plan::decide(&observed, wanted, asked);
@@ -63,7 +63,7 @@ impl Agent {
         self.settle_harvest(&mut harvest, &observed, &mut outcome);
         self.settle_resolved(asked.request, &mut outcome);
         self.recent.iter_mut().for_each(|recent| recent.desired = Some(wanted.desired.clone()));
-        let report = self.report(asked.request, &observed, &outcome, &harvest.record, effects);
+        let report = self.report(asked.request, &observed, &outcome, &harvest, effects);
         Ok((report, Aftermath { lookup_pause: self.resolved.pause(), ..Aftermath::of(outcome) }))
     }
 

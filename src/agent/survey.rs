@@ -71,10 +71,11 @@ impl Agent {
         let review = decision.summary.review.as_deref();
         harvest.note_open(review, &observed);
         let (record, mut warnings, mut stakes) = (harvest.record, harvest.warnings, Stakes::none());
-        if let Some(Review::Plan { plan, desired, cache, .. }) = review
+        if let Some(Review::Plan { plan, .. }) = review
+            && let Some(impacts) = review.and_then(Review::impacts)
             && !plan.staged.is_empty()
         {
-            stakes = Stakes::new(&plan.staged.items, &plan.impacts(desired, cache));
+            stakes = Stakes::new(&plan.staged.items, impacts);
             let unwatched = plan.staged.in_plan().filter(|item| record.watched(item.id).is_none());
             warnings.extend(Some(unwatched.count()).filter(|it| *it > 0).map(|items| {
                 let items = count(items, "staged item");

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Agent;
+use super::{Agent, heap};
 use crate::config::Config;
 use crate::fleet;
 use crate::plan::{Desired, Fetch, History, Wanted};
@@ -44,7 +44,8 @@ pub fn load(config: &Config, fetch: Fetch) -> Wanted {
 /// Reads one commit after another under one config, and parses and compiles only what has changed.
 #[derive(Default)]
 pub struct Reader {
-    last: Mutex<Option<Arc<Reading>>>,
+    /// Held while reading, or two threads would each compile a copy of the same commit.
+    last: Mutex<Option<Reading>>,
 }
 
 /// A commit that could be used.
@@ -57,18 +58,17 @@ struct Reading {
 
 impl Reader {
     pub fn load(&self, config: &Config, fetch: Fetch) -> Wanted {
-        let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = last().clone();
-        let is_current = |it: &&Arc<Reading>| {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_current = |it: &&Reading| {
             it.wanted.commit.is_some()
                 && origin(config).head().ok().as_ref() == Some(&it.wanted.commit)
         };
-        if let Some(current) = earlier.as_ref().filter(is_current) {
+        if let Some(current) = last.as_ref().filter(is_current) {
             return Wanted { fetch, ..current.wanted.clone() };
         }
         progress::step("reading the source");
-        match read(config, earlier.as_deref()) {
-            Ok(reading) => Wanted { fetch, ..last().insert(reading.into()).wanted.clone() },
+        match read(config, last.as_ref()) {
+            Ok(reading) => Wanted { fetch, ..last.insert(reading).wanted.clone() },
             Err(error) => {
                 Wanted { fetch, error: Some(error.to_string()), ..pins_only(Some(config)) }
             }
@@ -96,7 +96,10 @@ fn read(config: &Config, earlier: Option<&Reading>) -> Result<Reading, SourceErr
             };
             desired
         }
-        _ => Desired::new(Some(&fleet::admit(&source, config)?), &config.pins),
+        _ => {
+            let policy = fleet::admit(&source, config)?;
+            heap::apart(|| Desired::new(Some(&policy), &config.pins))
+        }
     };
     let problems = config.warnings.iter().chain(&source.warnings).cloned();
     let problems = problems.chain(fleet::misfits(&source, &config.labels, desired.has_rules()));

@@ -111,8 +111,6 @@ pub fn run(setup: Setup) -> Result<(), AgentError> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), source, "started");
     // The pins and the last seen rules come first, and wait for no git server.
     daemon.perform(Action::Pass(pins));
-    // The source's rules outlive these, and would leave the heap full of holes if they came to lie between them.
-    daemon.agent.forget_tables();
     daemon.update_warnings();
     daemon.supervisor.ready();
     daemon.handle(Event::Started);

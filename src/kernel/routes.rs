@@ -49,8 +49,9 @@ pub fn to(address: IpAddr) -> Option<(Route, Option<IpAddr>)> {
     let (family, number) = Family::split(address);
     let mut request = vec![0; HEADER];
     request[..2].copy_from_slice(&[family as u8, 8 * family.address_bytes() as u8]);
-    request
-        .extend(Writer::attrs(|out| out.put(DESTINATION, &bytes(number, family.address_bytes()))));
+    request.extend_from_slice(&Writer::attrs(|out| {
+        out.put(DESTINATION, &bytes(number, family.address_bytes()))
+    }));
     let mut found = None;
     let mut socket = Socket::open(SockProtocol::NetlinkRoute, 0).ok()?;
     socket.ask_raw(LIST, 0, &request, |answer| found = route(answer.payload)).ok()?;

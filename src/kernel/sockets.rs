@@ -1,7 +1,8 @@
 //! This host's addresses and sockets, and the processes that own them.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -61,8 +62,10 @@ pub fn list() -> Vec<OpenSocket> {
         ("udp6", Protocol::UDP),
     ];
     let read = |(name, protocol)| {
-        let table = fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default();
-        table.lines().filter_map(|line| parse(line, protocol)).collect::<Vec<_>>()
+        // Each read makes the kernel walk its whole table of connections, so none may be a small one.
+        let table = File::open(format!("/proc/self/net/{name}")).map(BufReader::new);
+        let lines = table.into_iter().flat_map(|table| table.lines().map_while(Result::ok));
+        lines.filter_map(move |line| parse(&line, protocol))
     };
     tables.into_iter().flat_map(read).collect()
 }

@@ -83,8 +83,7 @@ pub struct Element {
     span: Span,
     keyed: bool,
     pub ours: bool,
-    /// Boxed twice to keep an element small: sets have millions, and hardly any have attributes.
-    attrs: Option<Box<Raw>>,
+    attrs: Raw,
 }
 
 /// A named counter, quota, limit or the like, or a flowtable.
@@ -402,12 +401,11 @@ impl Object {
 impl Element {
     /// A member that the agent puts in one of its sets.
     pub fn member(span: Span) -> Self {
-        Self { span, keyed: true, ours: true, attrs: None }
+        Self { span, keyed: true, ours: true, attrs: Raw::default() }
     }
 
     /// Without a `span`, the key is among the attributes.
     pub fn new(span: Option<Span>, attrs: Raw) -> Self {
-        let attrs = (!attrs.is_empty()).then(|| Box::new(attrs));
         Self { span: span.unwrap_or(Span::one(0u8)), keyed: span.is_some(), ours: false, attrs }
     }
 
@@ -422,7 +420,7 @@ impl Element {
     }
 
     pub fn attrs(&self) -> &[u8] {
-        self.attrs.as_deref().map_or(&[], |attrs| attrs)
+        &self.attrs
     }
 
     /// What its counter has seen, if it has one.

@@ -241,11 +241,15 @@ fn edit_elements(encoder: &mut Encoder, old: &Set, new: &Set) {
 
 fn only_in<'a>(set: &'a Set, other: &'a Set) -> impl Iterator<Item = &'a Element> {
     let same = |a: &Element, b: &Element| {
-        set.is_volatile() || wire::element_settings(a) == wire::element_settings(b)
+        a.attrs() == b.attrs()
+            || set.is_volatile()
+            || wire::element_settings(a) == wire::element_settings(b)
     };
+    let mut rest = other.elements.iter().peekable();
     set.elements.iter().filter(move |element| {
-        element.span().is_some()
-            && other.element(element.span()).is_none_or(|twin| !same(element, twin))
+        while rest.next_if(|twin| twin.order() < element.order()).is_some() {}
+        let twin = rest.peek().filter(|twin| twin.span() == element.span());
+        element.span().is_some() && twin.is_none_or(|twin| !same(element, twin))
     })
 }
 

@@ -82,6 +82,7 @@ impl StoreError {
     }
 }
 
+/// Goes by the time of the last change of any kind, which nobody can set back.
 fn stamp(path: &Path) -> Option<Stamp> {
     let file = fs::metadata(path).ok()?;
     Some(Stamp(file.ino(), file.len(), file.ctime(), file.ctime_nsec()))

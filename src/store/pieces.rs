@@ -188,6 +188,7 @@ pub fn unlink(owner: &Path, needs: Option<&Manifest>) {
     }
 }
 
+/// Goes by the time of the last write, which a new hard link leaves alone.
 fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
     let file = fs::metadata(path).ok()?;
     Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))

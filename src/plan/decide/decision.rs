@@ -1,12 +1,13 @@
 //! What a pass is to do, and what it has to say.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{ApprovalReport, Commit, Write};
 use crate::plan::counting::Watching;
 use crate::plan::records::{Entry, Hold, State};
-use crate::plan::{Alerts, Desired, Emergency, Ledger, Line, Observation, Plan, Staged};
+use crate::plan::{Alerts, Desired, Emergency, Impacts, Ledger, Line, Observation, Plan, Staged};
 use crate::policy::Match;
 use crate::ruleset::{Cache, Ruleset, Transaction};
 use crate::traffic::Traffic;
@@ -183,10 +184,20 @@ pub enum Review {
         recalled: Option<Staged>,
         desired: Arc<Desired>,
         cache: Cache,
+        impacts: OnceCell<Impacts>,
     },
     Emergency {
         rule: Emergency,
         matches: Match,
         is_new: bool,
     },
+}
+
+impl Review {
+    /// The effect of what waits, if anything does. It is worked out once.
+    pub fn impacts(&self) -> Option<&Impacts> {
+        let Self::Plan { plan, recalled, desired, cache, impacts } = self else { return None };
+        let waiting = recalled.as_ref().unwrap_or(&plan.staged);
+        (!waiting.is_empty()).then(|| impacts.get_or_init(|| plan.impacts(desired, cache)))
+    }
 }

@@ -87,6 +87,11 @@ pub enum Needs {
 }
 
 impl Request {
+    /// Nobody reads the report of the daemon's own passes.
+    pub fn has_a_reader(&self) -> bool {
+        !matches!(self, Self::Apply { file: None })
+    }
+
     /// `--for` travels among the flags, so that a daemon which is too old to know it refuses the rule.
     pub const DURATION_FLAG: &str = "for";
 

@@ -1,5 +1,6 @@
 //! Comparing the host with the source: `plan`, `status`, `sync`, and the daemon's own passes.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::rulings::Rulings;
@@ -253,7 +254,8 @@ fn conclude(draft: &mut Draft<'_>, goal: Goal<'_>, plan: Plan, rulings: &Rulings
     });
     goal.summarise(draft);
     let Goal { desired, cache, .. } = goal;
-    draft.summary.review = Some(Review::Plan { plan, recalled, desired, cache }.into());
+    let impacts = OnceCell::new();
+    draft.summary.review = Some(Review::Plan { plan, recalled, desired, cache, impacts }.into());
 }
 
 /// Before the source has been read, items are grouped and ordered differently. So an alert that is

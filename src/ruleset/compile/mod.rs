@@ -216,6 +216,7 @@ impl TableBuilder {
     fn finish(mut self) -> Table {
         for chain in &mut self.table.chains {
             chain.rules.sort_by_key(Rule::slot);
+            chain.rules.shrink_to_fit();
         }
         spare_pins(&mut self.table);
         self.table.supply();

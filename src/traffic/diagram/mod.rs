@@ -10,6 +10,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{BitAnd, BitOr, Not, Sub};
 use std::rc::Rc;
 
+use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::field::group;
@@ -46,7 +47,8 @@ struct Node {
 struct Shared(Rc<Node>);
 
 thread_local! {
-    static NODES: RefCell<FxHashSet<Rc<Node>>> = RefCell::default();
+    /// Each with its hash, so that neither a search nor growing has to fetch other nodes from memory.
+    static NODES: RefCell<HashTable<(u64, Rc<Node>)>> = RefCell::default();
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +67,7 @@ impl Traffic {
 
     /// How many nodes all traffic of this thread takes, as a measure of its memory.
     pub fn nodes_in_use() -> usize {
-        NODES.with_borrow(FxHashSet::len)
+        NODES.with_borrow(HashTable::len)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,11 +75,11 @@ impl Traffic {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.leaves_any(Operation::Intersection, other, &mut FxHashSet::default())
+        self.leaves_any([self, other], Operation::Intersection, other, &mut FxHashSet::default())
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        !self.leaves_any(Operation::Difference, other, &mut FxHashSet::default())
+        !self.leaves_any([self, other], Operation::Difference, other, &mut FxHashSet::default())
     }
 
     /// Whether all that is both here and in `among` is in `room`. It builds nothing.
@@ -146,21 +148,36 @@ impl Traffic {
             return only.clone();
         }
         let hash = FxBuildHasher.hash_one((variable, &edges));
-        let groups = edges.iter().fold(group(variable), |all, (_, then)| all | then.groups());
-        let node = Node { hash, variable, groups, edges: edges.into() };
-        let known = NODES.with_borrow(|nodes| nodes.get(&node).cloned());
-        Self(Shape::Branch(Shared(known.unwrap_or_else(|| {
-            let node = Rc::new(node);
-            NODES.with_borrow_mut(|nodes| nodes.insert(node.clone()));
-            node
-        }))))
+        let node = NODES.with_borrow_mut(|nodes| {
+            let is_it = |(known, node): &(u64, Rc<Node>)| {
+                *known == hash && node.variable == variable && *node.edges == *edges
+            };
+            let entry = nodes.entry(hash, is_it, |(hash, _)| *hash).or_insert_with(|| {
+                let groups = edges.iter().fold(group(variable), |all, it| all | it.1.groups());
+                let edges = std::mem::take(&mut edges).into();
+                (hash, Rc::new(Node { hash, variable, groups, edges }))
+            });
+            entry.get().1.clone()
+        });
+        Self(Shape::Branch(Shared(node)))
     }
 
-    fn combine(&self, operation: Operation, other: &Self, memo: &mut Memo) -> Self {
+    fn combine(&self, operation: Operation, other: &Self) -> Self {
+        self.combine_below([self, other], operation, other, &mut Memo::default())
+    }
+
+    /// `above` is the pair that has led to this one.
+    fn combine_below(
+        &self,
+        above: [&Self; 2],
+        operation: Operation,
+        other: &Self,
+        memo: &mut Memo,
+    ) -> Self {
         if let Some(result) = self.obvious(operation, other) {
             return result.clone();
         }
-        let key = self.recurring_with(other);
+        let key = self.recurring_with(other, above);
         if let Some(known) = key.and_then(|key| memo.get(&key)) {
             return known.clone();
         }
@@ -169,7 +186,7 @@ impl Traffic {
         let most = [self, other].map(|side| side.edges(variable).map_or(1, <[Edge]>::len));
         let mut edges: Vec<Edge> = Vec::with_capacity(most[0].max(most[1]));
         for (last, left, right) in self.edges_beside(other, variable) {
-            let then = left.combine(operation, right, memo);
+            let then = left.combine_below([self, other], operation, right, memo);
             match edges.last_mut().filter(|(_, earlier)| *earlier == then) {
                 Some((end, _)) => *end = last,
                 None => edges.push((last, then)),
@@ -186,14 +203,20 @@ impl Traffic {
     }
 
     /// Whether `operation` would give any packet. It builds nothing, and stops at the first.
-    fn leaves_any(&self, operation: Operation, other: &Self, tried: &mut FxHashSet<Pair>) -> bool {
+    fn leaves_any(
+        &self,
+        above: [&Self; 2],
+        operation: Operation,
+        other: &Self,
+        tried: &mut FxHashSet<Pair>,
+    ) -> bool {
         if let Some(result) = self.obvious(operation, other) {
             return !result.is_empty();
         }
-        self.recurring_with(other).is_none_or(|key| tried.insert(key))
+        self.recurring_with(other, above).is_none_or(|key| tried.insert(key))
             && self
                 .edges_beside(other, self.variable().min(other.variable()))
-                .any(|(_, left, right)| left.leaves_any(operation, right, tried))
+                .any(|(_, left, right)| left.leaves_any([self, other], operation, right, tried))
     }
 
     /// Whether some packet is here and in `among`, but not in `room`.
@@ -233,11 +256,14 @@ impl Traffic {
         }
     }
 
-    /// The pair as a key of the memo. `None` if each has only one parent, so that they cannot meet again.
-    fn recurring_with(&self, other: &Self) -> Option<Pair> {
+    /// The pair as a key of the memo. `None` if each has only one parent, or is the same as it was
+    /// `above`: the two then meet no more often than those did.
+    fn recurring_with(&self, other: &Self, above: [&Self; 2]) -> Option<Pair> {
         let is_shared = |traffic: &Self| matches!(&traffic.0, Shape::Branch(shared) if Rc::strong_count(&shared.0) > 2);
+        let may_recur = |side: &Self, above: &Self| side != above && is_shared(side);
         let address = |traffic: &Self| traffic.node().map_or(std::ptr::null(), std::ptr::from_ref);
-        (is_shared(self) || is_shared(other)).then(|| (address(self), address(other)))
+        (may_recur(self, above[0]) || may_recur(other, above[1]))
+            .then(|| (address(self), address(other)))
     }
 
     /// Each run of values of `variable`, by its last one, with where it leads on both sides.
@@ -298,7 +324,7 @@ impl BitOr for &Traffic {
     type Output = Traffic;
 
     fn bitor(self, other: Self) -> Traffic {
-        self.combine(Operation::Union, other, &mut Memo::default())
+        self.combine(Operation::Union, other)
     }
 }
 
@@ -306,7 +332,7 @@ impl BitAnd for &Traffic {
     type Output = Traffic;
 
     fn bitand(self, other: Self) -> Traffic {
-        self.combine(Operation::Intersection, other, &mut Memo::default())
+        self.combine(Operation::Intersection, other)
     }
 }
 
@@ -314,7 +340,7 @@ impl Sub for &Traffic {
     type Output = Traffic;
 
     fn sub(self, other: Self) -> Traffic {
-        self.combine(Operation::Difference, other, &mut Memo::default())
+        self.combine(Operation::Difference, other)
     }
 }
 
@@ -323,20 +349,6 @@ impl Not for &Traffic {
 
     fn not(self) -> Traffic {
         &Traffic::EVERYTHING - self
-    }
-}
-
-impl PartialEq for Node {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || (self.variable == other.variable && self.edges == other.edges)
-    }
-}
-
-impl Eq for Node {}
-
-impl Hash for Node {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.hash);
     }
 }
 
@@ -350,7 +362,7 @@ impl Eq for Shared {}
 
 impl Hash for Shared {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.hash(state);
+        state.write_u64(self.0.hash);
     }
 }
 
@@ -358,7 +370,10 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if Rc::strong_count(&self.0) == 2 {
             // The table is gone already when a thread ends, and so is the need to tidy it.
-            let _ = NODES.try_with(|nodes| nodes.borrow_mut().remove(&self.0));
+            let _ = NODES.try_with(|nodes| {
+                let is_it = |(_, node): &(u64, Rc<Node>)| Rc::ptr_eq(node, &self.0);
+                nodes.borrow_mut().find_entry(self.0.hash, is_it).map(|it| it.remove().0).ok()
+            });
         }
     }
 }

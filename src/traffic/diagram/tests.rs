@@ -61,10 +61,10 @@ fn equal_sets_are_equal_however_they_were_built() {
 
 #[test]
 fn nodes_are_freed_with_their_last_user() {
-    let before = NODES.with_borrow(FxHashSet::len);
+    let before = Traffic::nodes_in_use();
     let mut rng = fastrand::Rng::with_seed(3);
     let all = Traffic::union_of((0..20).map(|_| random(&mut rng).0));
-    assert!(NODES.with_borrow(FxHashSet::len) > before);
+    assert!(Traffic::nodes_in_use() > before);
     drop(all);
-    assert_eq!(NODES.with_borrow(FxHashSet::len), before);
+    assert_eq!(Traffic::nodes_in_use(), before);
 }

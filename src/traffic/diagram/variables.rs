@@ -13,23 +13,23 @@ impl Traffic {
 
     /// The same for the packets that are also in `other`, without building those.
     pub(in crate::traffic) fn for_any_among(&self, other: &Self, first: Variable) -> Self {
-        self.cut_among(other, first, &mut Memo::default())
+        self.cut_among([self, other], other, first, &mut Memo::default())
     }
 
-    fn cut_among(&self, other: &Self, first: Variable, memo: &mut Memo) -> Self {
+    fn cut_among(&self, above: [&Self; 2], other: &Self, first: Variable, memo: &mut Memo) -> Self {
         let variable = self.variable().min(other.variable());
         if self.is_empty() || other.is_empty() {
             return Self::NOTHING;
         } else if self.groups() < group(first) && other.variable() >= first {
             return self.clone();
         }
-        let key = self.recurring_with(other);
+        let key = self.recurring_with(other, above);
         if let Some(known) = key.and_then(|key| memo.get(&key)) {
             return known.clone();
         }
         let result = if variable < first {
             let below = |(last, left, right): (u8, &Self, &Self)| {
-                (last, left.cut_among(right, first, memo))
+                (last, left.cut_among([self, other], right, first, memo))
             };
             Self::branch(variable, self.edges_beside(other, variable).map(below).collect())
         } else if self.overlaps(other) {

@@ -90,7 +90,8 @@ impl<'a, 't> Machine<'a, 't> {
                 self.write(*into, bytes);
             }
             Expr::Mask { from, into, mask, xor } => {
-                let bytes = self.read(*from, mask.len()).into_iter().zip(mask.iter().zip(xor));
+                let bytes =
+                    self.read(*from, mask.len()).into_iter().zip(mask.iter().zip(xor.iter()));
                 self.write(
                     *into,
                     bytes.map(|(byte, (mask, xor))| byte.masked(*mask, *xor)).collect(),
