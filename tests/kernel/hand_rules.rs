@@ -15,7 +15,7 @@ table inet fwagent {
     set links { type ifname; elements = { "wg0", "tun1" }; }
     map verdicts { type inet_service : verdict; elements = { 7001 : accept, 7002 : jump audit }; }
     map marks { type ipv4_addr : mark; elements = { 10.5.0.1 : 0x10 }; }
-    map meters { type inet_service : counter; elements = { 7003 : "hits" }; }
+    map tallies { type inet_service : counter; elements = { 7003 : "hits" }; }
     counter hits { comment "by hand"; }
     quota monthly { over 500 mbytes; }
     limit gentle { rate 5/second burst 10 packets; }
@@ -50,7 +50,7 @@ const RULES: [&str; 46] = [
     "input tcp dport 9021 quota until 10 mbytes accept",
     "input tcp dport 9022 quota name \"monthly\" drop",
     "input tcp dport 9023 counter name \"hits\"",
-    "input counter name tcp dport map @meters",
+    "input counter name tcp dport map @tallies",
     "input tcp dport 9024 ct helper set \"ftp-data\"",
     "input udp dport 9025 ct timeout set \"brief\"",
     "input tcp dport 9026 ct expectation set \"callback\"",
@@ -65,7 +65,7 @@ const RULES: [&str; 46] = [
     "input tcp dport 9035 meta mark set ip saddr map @marks",
     "input tcp dport 9036 ct mark set ct mark | 0x4",
     "input udp dport 9037 @th,64,16 0xbeef drop",
-    "input udp dport 9038 ip saddr != @counted reject with icmpx admin-prohibited",
+    "input udp dport 9038 ip saddr != @counted reject with icmpx type admin-prohibited",
     "input iifname @links meta pkttype multicast accept",
     "input tcp dport 9039 socket transparent 1 accept",
     "input_deny ip saddr @blocked log prefix \"blocked \" flags all drop",
@@ -78,12 +78,21 @@ const RULES: [&str; 46] = [
     "forward tcp flags syn tcp option maxseg size set rt mtu",
 ];
 
+/// All but two on Linux 5.10. Its `nft` cannot reset an option, and it checks a reverse path only
+/// before routing.
+fn rules() -> Vec<&'static str> {
+    let is_old = read("/proc/sys/kernel/osrelease").starts_with("5.10.");
+    let is_newer = |rule: &str| rule.contains("reset tcp option") || rule.contains("fib saddr");
+    RULES.into_iter().filter(|rule| !(is_old && is_newer(rule))).collect()
+}
+
 /// Returns the contents without and with the hand-written rules.
 fn write_by_hand(host: &Host) -> (Vec<String>, Vec<String>) {
     host.deploy(Source::closed().allow("web", "port: 80"));
     let clean = host.contents();
     host.nft(OBJECTS);
-    host.nft(&RULES.map(|rule| format!("add rule inet fwagent {rule}\n")).concat());
+    let add = |rule| format!("add rule inet fwagent {rule}\n");
+    host.nft(&String::from_iter(rules().into_iter().map(add)));
     (clean, host.contents())
 }
 
@@ -93,7 +102,7 @@ fn hand_written_rules_list_the_same_after_a_prune_and_a_rollback() {
         let (clean, written) = write_by_hand(host);
         let report = host.sync();
         host.assert_contents(&written);
-        assert!(report.staged().removals >= RULES.len());
+        assert!(report.staged().removals >= rules().len());
         assert!(report.items().iter().all(|item| item.kind == "drift" && !item.summary.is_empty()));
 
         host.approve(&report);

@@ -89,7 +89,8 @@ impl Node {
 
     #[track_caller]
     pub fn list(&self, what: &str) -> String {
-        without_traffic(&self.run(&format!("nft --stateless list {what}")).exits(0).stdout)
+        let listing = self.run(&format!("nft --stateless list {what}")).exits(0).stdout;
+        without_traffic(&without_counts(&listing))
     }
 
     /// Every table's chains, sets and objects, sorted, since their order has no effect. The recorder
@@ -220,4 +221,14 @@ fn without_traffic(listing: &str) -> String {
         !is_element
     });
     lines.concat()
+}
+
+/// After some hand rules, nft 0.9.8 prints what counters have counted, though asked not to.
+fn without_counts(listing: &str) -> String {
+    let mut parts = listing.split("counter packets ");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |all, part| {
+        let (_, bytes) = part.split_once(" bytes ").unwrap();
+        all + "counter" + bytes.trim_start_matches(|it: char| it.is_ascii_digit())
+    })
 }
