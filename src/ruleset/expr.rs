@@ -6,8 +6,8 @@ use super::wire::{Attrs, abi};
 use super::{Chain, Nat, Rule, Set, xt};
 use crate::traffic::Family;
 
-/// Netlink attributes that are kept without being interpreted.
-pub type Raw = Box<[u8]>;
+/// Netlink attributes or values, as the kernel has them. Most are short, and take no allocation.
+pub type Raw = inline_array::InlineArray;
 
 /// A register's number.
 pub type Register = u32;
