@@ -62,7 +62,8 @@ impl Watch {
 
     pub(super) fn committed(&mut self, generation: Generation) {
         self.own_commit = Some(generation);
-        self.listen();
+        // A large commit of our own can bring more events than the socket holds.
+        self.take_events();
     }
 
     /// Whether anything at all has been committed since this began.
@@ -124,11 +125,17 @@ impl Watch {
     }
 
     pub(super) fn listen(&mut self) {
+        if !self.take_events() {
+            tracing::warn!("some of the kernel's events were lost; comparing the tables in full");
+        }
+    }
+
+    /// Says whether none was lost.
+    fn take_events(&mut self) -> bool {
+        let mut is_whole = true;
         for event in self.monitor.drain().unwrap_or_else(|_| vec![Event::Overflow]) {
             let Event::Commit { generation, touched, by } = event else {
-                tracing::warn!(
-                    "some of the kernel's events were lost; comparing the tables in full"
-                );
+                is_whole = false;
                 (self.latest, self.steady_since, self.touched) = (None, None, None);
                 self.edit.get_or_insert(Edit { by: None });
                 continue;
@@ -148,6 +155,7 @@ impl Watch {
                 }
             }
         }
+        is_whole
     }
 }
 
