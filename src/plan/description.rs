@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::render::{InWords, prose};
 use crate::traffic::{Direction, Family, Field, State, Traffic, Translated};
 
+const BEYOND_A_LIMIT: &str = ", beyond a limit";
+
 /// What an approval does besides closing and opening new connections by itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,13 +30,26 @@ pub struct Besides {
 
 /// The new connections of `exact`, which lie within `most`. They do not count where `baseline` decides.
 pub fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> String {
-    let is_limited = !exact.overlaps(&Traffic::EVERYTHING.within_limits());
-    let limited = if is_limited { ", beyond a limit" } else { "" };
     let spared = if exact.overlaps(baseline) { ", apart from the baseline" } else { "" };
+    let excess = exact.beyond_limits();
+    let outright = exact - &excess;
+    let words = if outright.is_empty() {
+        at_any_rate(exact, most) + BEYOND_A_LIMIT
+    } else if excess.is_within(baseline) {
+        at_any_rate(&outright, most)
+    } else {
+        let excess = prose::each_ending_in(&at_any_rate(&excess, &excess), BEYOND_A_LIMIT);
+        format!("{excess}; {}", at_any_rate(&outright, most))
+    };
+    words + spared
+}
+
+/// The same, without a word of limits.
+fn at_any_rate(exact: &Traffic, most: &Traffic) -> String {
     let plain = |exact: &Traffic, most: &Traffic| {
         plain_and_published(exact, most).unwrap_or_else(|| prose::within(exact, most))
     };
-    let words = match prose::by_translation(&with_undiverted(exact)) {
+    match prose::by_translation(&with_undiverted(exact)) {
         Some((translated, rest)) if rest.is_empty() => translated,
         Some((translated, rest)) => {
             format!(
@@ -43,8 +58,7 @@ pub fn connections(exact: &Traffic, most: &Traffic, baseline: &Traffic) -> Strin
             )
         }
         None => plain(&exact.for_any_nat(), &most.for_any_nat()),
-    };
-    words + limited + spared
+    }
 }
 
 /// Beside other inbound connections, those that are not diverted need no words of their own.

@@ -8,7 +8,7 @@ use super::change::{Change, Edit, HandRule, Kind, Line, Scope};
 use super::groups::Groups;
 use crate::ruleset::names::frame_direction;
 use crate::ruleset::names::helper_chain;
-use crate::ruleset::{Chain, Digest, Evaluator, Name, Outcome, Rule, Table, wire};
+use crate::ruleset::{Cache, Chain, Digest, Evaluator, Name, Outcome, Rule, Table, wire};
 use crate::text::{count, listing};
 use crate::traffic::{Direction, Traffic};
 
@@ -18,12 +18,14 @@ const ORPHAN: &str = ", left from a deleted block: it still stops these connecti
 pub fn changes(
     table: &Table,
     evaluator: &Evaluator<'_>,
+    cache: &Cache,
     adopted: &FxHashSet<&HandRule>,
 ) -> Vec<Change> {
     if table.is_all_ours() {
         return Vec::new();
     }
-    let finder = Finder { table, evaluator, directions: table.chain_directions() };
+    let (as_live, directions) = (Evaluator::new(table, cache), table.chain_directions());
+    let finder = Finder { table, evaluator, as_live, directions };
     let mut pieces = finder.loose_rules(adopted);
     pieces.extend(finder.named_things());
 
@@ -54,6 +56,8 @@ struct Piece {
 struct Finder<'a> {
     table: &'a Table,
     evaluator: &'a Evaluator<'a>,
+    /// For the words, which must not name a member that only waits to come.
+    as_live: Evaluator<'a>,
     directions: FxHashMap<String, Vec<Direction>>,
 }
 
@@ -92,7 +96,7 @@ impl Finder<'_> {
                     &rule.fingerprint().0,
                     &(copies as u64).to_be_bytes(),
                 ]),
-                self.evaluator.describe(rule, &directions)
+                self.as_live.describe(rule, &directions)
                     + &repeats
                     + if rule.twin_of().is_some() { ORPHAN } else { "" }
                     + if skips_helpers { ", which may keep it from its helper" } else { "" },
@@ -129,8 +133,7 @@ impl Finder<'_> {
                 std::iter::once(header).chain(rules.iter().map(|rule| rule.fingerprint())),
             );
             let directions = self.directions_of(chain);
-            let inside =
-                listing(rules.iter().map(|rule| self.evaluator.describe(rule, &directions)));
+            let inside = listing(rules.iter().map(|rule| self.as_live.describe(rule, &directions)));
             let summary = format!(
                 "{name}{} [{inside}]",
                 if chain.drops_by_policy { " with policy drop" } else { "" }

@@ -220,6 +220,8 @@ fn describe(name: &str, sets: &[Difference], group: Group) -> Option<Change> {
     let set_of = |family| sets.iter().map(|set| &set.wanted).find(|set| set.family() == family);
     let words = |(family, span): &(_, _)| set_of(*family).map(|set| set.describe(*span));
     let listed = listing(members.iter().map(|member| words(member).unwrap_or_default()));
+    let part = if members.len() > removals { "parts of " } else { "" };
+    let going = format!("{part}{} of set {name}: {listed}", count(removals, "member"));
     let (waits_as, edit, summary): (_, fn(_) -> _, _) = match group {
         Group::Gained if members.is_empty() => {
             (None, Edit::AddMembers, format!("regroup the members of set {name}"))
@@ -229,16 +231,8 @@ fn describe(name: &str, sets: &[Difference], group: Group) -> Option<Change> {
             Edit::AddMembers,
             format!("{} into set {name}: {listed}", count(members.len(), "member")),
         ),
-        Group::Lost => (
-            Some(Kind::Remove),
-            Edit::RemoveMembers,
-            format!("{} of set {name}: {listed}", count(removals, "member")),
-        ),
-        Group::ByHand => (
-            Some(Kind::Drift),
-            Edit::RemoveHandMembers,
-            format!("{} of set {name}: {listed}", count(removals, "member")),
-        ),
+        Group::Lost => (Some(Kind::Remove), Edit::RemoveMembers, going),
+        Group::ByHand => (Some(Kind::Drift), Edit::RemoveHandMembers, going),
     };
     let addresses = Family::ALL.map(|family| {
         members_digest(&Span::merged(

@@ -245,8 +245,8 @@ pub(super) fn differences(current: &Ruleset, desired: &Desired, cache: &Cache) -
     });
     let adopted = adopted.collect();
     let drift = current.tables.iter().flat_map(|table| match table.name == POLICY_TABLE {
-        true => drift::changes(table, &live.evaluator, &adopted),
-        false => drift::changes(table, &Evaluator::new(table, cache), &adopted),
+        true => drift::changes(table, &live.evaluator, cache, &adopted),
+        false => drift::changes(table, &Evaluator::new(table, cache), cache, &adopted),
     });
     let drift: Vec<_> = drift.collect();
     changes.extend(drift);

@@ -129,6 +129,8 @@ impl Field {
     pub const CROWDED: Self = Self::at(LOAD + 11, 1);
     /// How many connections the sender has open.
     pub const OPEN: Self = Self::at(LOAD + 12, 4);
+    /// All that limits go by.
+    pub(super) const LOADS: [Self; 4] = [Self::RATE, Self::BURST, Self::CROWDED, Self::OPEN];
 
     const fn at(first: Variable, len: u8) -> Self {
         Self { first, len }
@@ -324,8 +326,7 @@ impl Traffic {
     /// The packets here whose senders are slower than any limit.
     pub fn within_limits(&self) -> Self {
         thread_local! {
-            static SLOW: Traffic =
-                Traffic::all_of([Field::RATE, Field::BURST, Field::CROWDED, Field::OPEN].map(|it| it.is(0u8)));
+            static SLOW: Traffic = Traffic::all_of(Field::LOADS.map(|it| it.is(0u8)));
         }
         SLOW.with(|slow| self & slow)
     }

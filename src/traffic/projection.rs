@@ -29,6 +29,14 @@ impl Traffic {
         self.for_any_from(LOAD)
     }
 
+    /// The packets here that would not be here if their sender were slower than any limit.
+    pub fn beyond_limits(&self) -> Self {
+        match self.tests(&Field::LOADS) {
+            true => self - &self.within_limits().for_any(&Field::LOADS),
+            false => Self::NOTHING,
+        }
+    }
+
     /// The packets that may be here, judging by the named fields alone.
     pub fn possibly(&self) -> Self {
         self.for_any_from(UNNAMED)

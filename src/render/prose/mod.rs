@@ -8,7 +8,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 pub use rules::{clause, helpers, limits, until};
-pub use traffic::{Heading, by_translation, headed, within};
+pub use traffic::{Heading, by_translation, each_ending_in, headed, within};
 
 use super::{Key, Value, term};
 use crate::text::listing;

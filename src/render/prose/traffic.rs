@@ -59,7 +59,7 @@ pub fn by_translation(traffic: &Traffic) -> Option<(String, Traffic)> {
         targets.into_iter().flat_map(|(spans, _)| spans).map(move |span| (side, span))
     });
     let marks = Vec::from_iter(marks);
-    let phrases = marks.iter().take(at_most(MOST_PHRASES)).flat_map(|&(side, span)| {
+    let phrases = marks.iter().take(at_most(MOST_PHRASES)).map(|&(side, span)| {
         let target = Field::NAT_TARGET.label(span.first as u64);
         let result = match side {
             Translated::Not => " without NAT".into(),
@@ -74,16 +74,20 @@ pub fn by_translation(traffic: &Traffic) -> Option<(String, Traffic)> {
         } else {
             own
         };
-        let words = own.for_any_nat().in_words();
-        let ending = |phrase: &str| match CUT_SHORT.ends_with(phrase) {
-            true => phrase.into(),
-            false => format!("{phrase}{result}"),
-        };
-        Vec::from_iter(words.split("; ").map(ending))
+        each_ending_in(&own.for_any_nat().in_words(), &result)
     });
     let words = phrases.reduce(|all, next| format!("{all}; {next}"))?;
     let cut = if marks.len() > at_most(MOST_PHRASES) { CUT_SHORT } else { "" };
     Some((words + cut, traffic - &marked))
+}
+
+/// Adds `ending` to each phrase of a description.
+pub fn each_ending_in(words: &str, ending: &str) -> String {
+    let phrases = words.split("; ").map(|phrase| match CUT_SHORT.ends_with(phrase) {
+        true => phrase.into(),
+        false => format!("{phrase}{ending}"),
+    });
+    Vec::from_iter(phrases).join("; ")
 }
 
 /// `traffic` in words, but as `whole` with exceptions if that is shorter or leaves out less.

@@ -127,3 +127,44 @@ fn g12_published_traffic_is_named_beside_forwarded_traffic() {
         assert_eq!(closes.as_deref(), Some("published tcp 82; forward tcp 81"));
     });
 }
+
+#[test]
+fn g12_what_a_limited_rule_still_admits_is_closed_only_beyond_that_limit() {
+    scenario(|host| {
+        let anyone =
+            Source::closed().rule("anyone", "match: { port: 81 }, limit: { rate: 500/second }");
+        host.deploy(anyone.allow("trusted", "port: [81, 82]"));
+        host.assert_open(&[inbound(81), inbound(82)]);
+        host.commit(&anyone);
+        let report = host.sync();
+        let expected = "inbound tcp 81, beyond a limit; inbound tcp 82";
+        assert_eq!(report.item("trusted").closes.as_deref(), Some(expected));
+        host.approve(&report);
+        host.assert_open(&[inbound(81)]);
+        host.assert_closed(&[inbound(82)]);
+    });
+}
+
+#[test]
+fn g12_a_hand_rule_is_described_without_a_member_that_only_waits() {
+    scenario(|host| {
+        let with = |members: &[&str]| {
+            Source::closed().set("staff", members).allow("staff", "port: 81, from: staff")
+        };
+        host.deploy(with(&["10.0.0.1"]));
+        host.add_by_hand("input ip saddr @staff_v4 tcp dport 9000 accept");
+        host.commit(with(&["10.0.0.1", "10.0.0.9"]));
+        host.fwagent("sync").exits(3).says("allow inbound tcp 9000 from 10.0.0.1 (set staff_v4)");
+        assert!(!host.list("set inet fwagent staff_v4").contains("10.0.0.9"));
+    });
+}
+
+#[test]
+fn g12_a_member_that_goes_in_several_parts_is_said_to() {
+    scenario(|host| {
+        let with = |member| Source::closed().set("lan", &[member]).allow("lan", "from: lan");
+        host.deploy(with("10.0.0.0/24"));
+        host.commit(with("10.0.0.7"));
+        host.fwagent("sync").exits(3).says("parts of 1 member of set lan: 10.0.0.0-10.0.0.6, ");
+    });
+}

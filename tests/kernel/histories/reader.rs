@@ -31,7 +31,8 @@ pub fn covers(words: &str, packet: Flow) -> bool {
 
 /// A phrase such as `inbound, forward tcp any but 22 from 192.0.2.0/24, 2001:db8::1`.
 fn fits(phrase: &str, direction: &str, packet: Flow) -> bool {
-    if phrase.contains(" type ") {
+    // No packet here is ICMP, or comes fast enough for a limit.
+    if phrase.contains(" type ") || phrase.ends_with(", beyond a limit") {
         return false;
     }
     let family = packet.family.unwrap();
