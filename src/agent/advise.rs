@@ -91,8 +91,9 @@ impl Agent {
             let services = evidence::services();
             warnings.extend(pin_advice::opened(&desired.ruleset, &others, &services, cache));
         }
-        report.staged.iter().for_each(|_| progress::step("gathering evidence"));
-        if let Some((staged, impacts)) = report.staged.as_mut().zip(review.impacts()) {
+        if let Some(staged) = &mut report.staged {
+            progress::step("gathering evidence");
+            let Some(impacts) = review.impacts() else { return };
             let head = report.commit.as_deref().filter(|_| desired.has_policy());
             let blame = &self.blame(head, plan, desired, cache);
             let keep = self.config.as_ref().map_or(Duration::MAX, |config| config.flows.keep);

@@ -49,8 +49,19 @@ impl Executor<'_> {
         progress::step("committing");
         let is_remembered = commit.is_remembered();
         let Commit { write, next, starts_conntrack, .. } = commit;
-        let generation = match self.write(write, &next, &host.tables.live, review) {
-            Ok(generation) => generation,
+        let review = review.filter(|_| write.transaction().is_large());
+        let (kernel, live) = (&mut self.books.agent.kernel, &host.tables.live);
+        // Conntrack hears of the idle connections at once, before a closed default can meet one.
+        let make = || {
+            let generation = send(kernel, write, &next, live)?;
+            Ok((generation, starts_conntrack.then(connections::track_older)))
+        };
+        let made = match review {
+            Some(review) => while_describing(review, make),
+            None => make(),
+        };
+        let (generation, tracked) = match made {
+            Ok(made) => made,
             // The next pass finds out from the journal.
             Err(error @ KernelError::Unclear) => {
                 self.effects.insert(Effect::Unknown);
@@ -67,7 +78,7 @@ impl Executor<'_> {
         } else {
             Effect::RulesChanged
         });
-        self.books.warn(starts_conntrack.then(connections::track_older).and_then(Result::err));
+        self.books.warn(tracked.and_then(Result::err));
         let seen = is_remembered.then(|| self.read_back(next, generation, host));
         host.state.record(&journal);
         self.books.finish_journal(&host.state, seen.as_ref(), Some(journal.entry));
@@ -87,7 +98,7 @@ impl Executor<'_> {
         next: Ruleset,
         host: &mut Host,
     ) -> Result<(), AgentError> {
-        let generation = self.write(write, &next, &host.tables.live, None)?;
+        let generation = send(&mut self.books.agent.kernel, write, &next, &host.tables.live)?;
         let seen = self.read_back(next, generation, host);
         self.books.tolerate(self.books.agent.store.save_seen(&seen));
         Ok(())
@@ -123,33 +134,6 @@ impl Executor<'_> {
         let saved = store.snapshots.save(snapshot, &commit.before);
         journal.entry.snapshot.take_if(|_| saved.is_err());
         saved.and(noted)
-    }
-
-    /// If the kernel gives no answer, its tables show whether the commit from `live` was made. If it
-    /// was not, the pass starts again.
-    fn write(
-        &mut self,
-        write: Write,
-        next: &Ruleset,
-        live: &Ruleset,
-        review: Option<&Review>,
-    ) -> Result<Generation, KernelError> {
-        let (kernel, read_at) = (&mut self.books.agent.kernel, write.generation());
-        let answer = match review.filter(|_| write.transaction().is_large()) {
-            Some(review) => commit_while_describing(kernel, write, review),
-            None => kernel.commit(write),
-        };
-        let reading = match answer {
-            Err(KernelError::Unclear) => kernel.read(None).map_err(|_| KernelError::Unclear)?,
-            answer => return answer,
-        };
-        let was_made = match next.tables.is_empty() {
-            true => reading.ruleset.tables.is_empty(),
-            false => has_landed(Some(live), next, &reading.ruleset, false),
-        };
-        (was_made && reading.generation != read_at)
-            .then_some(reading.generation)
-            .ok_or(KernelError::Stale)
     }
 
     /// Brings `host` up to date with the kernel, and gives the tables to keep as last seen.
@@ -218,16 +202,36 @@ impl Executor<'_> {
     }
 }
 
-/// The kernel takes about as long over a large transaction as it takes to describe what waits.
-fn commit_while_describing(
+/// If the kernel gives no answer, its tables show whether the commit from `live` was made. If it
+/// was not, the pass starts again.
+fn send(
     kernel: &mut Kernel,
     write: Write,
-    review: &Review,
+    next: &Ruleset,
+    live: &Ruleset,
 ) -> Result<Generation, KernelError> {
-    let job = Mutex::new(Some((kernel, write)));
-    let commit = || job.lock().ok()?.take().map(|(kernel, write)| kernel.commit(write));
-    let (_, answer) = both_at_once(|| review.impacts(), commit);
-    answer.unwrap_or(Err(KernelError::Unclear))
+    let read_at = write.generation();
+    let reading = match kernel.commit(write) {
+        Err(KernelError::Unclear) => kernel.read(None).map_err(|_| KernelError::Unclear)?,
+        answer => return answer,
+    };
+    let was_made = match next.tables.is_empty() {
+        true => reading.ruleset.tables.is_empty(),
+        false => has_landed(Some(live), next, &reading.ruleset, false),
+    };
+    (was_made && reading.generation != read_at)
+        .then_some(reading.generation)
+        .ok_or(KernelError::Stale)
+}
+
+/// The kernel takes about as long over a large transaction as it takes to describe what waits.
+fn while_describing<T: Send>(
+    review: &Review,
+    commit: impl FnOnce() -> Result<T, KernelError> + Send,
+) -> Result<T, KernelError> {
+    let commit = Mutex::new(Some(commit));
+    let once = || commit.lock().ok()?.take().map(|commit| commit());
+    both_at_once(|| review.impacts(), once).1.unwrap_or(Err(KernelError::Unclear))
 }
 
 /// The policy table of `next`, with only those chains and sets that the commit has not touched.
