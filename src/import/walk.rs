@@ -8,7 +8,7 @@ use super::facts;
 use super::firewall::{Chain, Firewall, Rule};
 use super::view::{History, View};
 use crate::input::Problem;
-use crate::policy::{Action, Translation};
+use crate::policy::{Action, NatKind, Translation};
 use crate::ruleset::{self, BaseChain, Chains, Hook, Step, Walker};
 use crate::traffic::{Direction, Field, Traffic};
 
@@ -117,6 +117,23 @@ impl Visit<'_> {
     /// What the rule's tests come to here.
     pub fn test(&self) -> Traffic {
         self.view.read(&self.rule.matches)
+    }
+
+    /// No kernel would load a file in which this fails, and no source could state the result.
+    fn check_nat_at(&self, hook: &Hook) -> Result<(), Problem> {
+        let Some(Translation { kind, .. }) = self.translation() else { return Ok(()) };
+        let (hooks, names): (&[u32], _) = match kind {
+            NatKind::Masquerade => (&[Hook::POSTROUTING], "postrouting"),
+            NatKind::Snat => (&[Hook::POSTROUTING, Hook::INPUT], "postrouting or input"),
+            NatKind::Dnat | NatKind::Redirect => {
+                (&[Hook::PREROUTING, Hook::OUTPUT], "prerouting or output")
+            }
+        };
+        if hook.is_nat() && hooks.contains(&hook.number) {
+            return Ok(());
+        }
+        let why = format!("the kernel takes {kind} only from a NAT chain at {names}");
+        Err(self.rule.origin.problem(why))
     }
 
     /// The translation that it gives some packet, if that is one that a source can state.
@@ -248,6 +265,7 @@ impl<'f> Ways<'f> {
             walker
                 .walk(&Walkable { view: &view, reading: leg.reading, chains }, &base, &left, keep)
                 .map_err(|(rule, bad)| rule.origin.problem(bad.to_string()))?;
+            walk.visits[first..].iter().try_for_each(|visit| visit.check_nat_at(base.hook))?;
             if is_too_large() {
                 return Err(policy.origin.problem("these rules tell too many kinds of packet apart to be compared")
                     .hint("leave out what other programs manage, with --without, or the longest lists"));

@@ -215,3 +215,28 @@ fn nat_chains_of_one_priority_that_disagree_are_listed() {
     assert_eq!(effects(-100, "10.0.0.3"), [Effect::TranslatedDifferently]);
     assert_eq!([effects(-100, "10.0.0.2"), effects(-99, "10.0.0.3")], [[]; 2]);
 }
+
+#[test]
+fn nat_where_no_kernel_takes_it_is_refused_with_its_line() {
+    let targets = [
+        ("SNAT --to-source 192.0.2.25", &["INPUT", "POSTROUTING"][..]),
+        ("MASQUERADE", &["POSTROUTING"]),
+        ("DNAT --to-destination 10.0.0.2", &["PREROUTING", "OUTPUT"]),
+        ("REDIRECT --to-ports 81", &["PREROUTING", "OUTPUT"]),
+    ];
+    let chains = ["PREROUTING", "INPUT", "OUTPUT", "POSTROUTING"].map(|chain| ("nat", chain));
+    for (target, possible) in targets {
+        for (table, chain) in chains.into_iter().chain([("mangle", "PREROUTING")]) {
+            let rules = format!("-A sub -p tcp --dport 80 -j {target}\n-A {chain} -j sub");
+            let file = format!("*{table}\n:sub - [0:0]\n{rules}\nCOMMIT\n");
+            let refusal = import(&[("rules.v4", &file)]).err().map(|it| it.to_string());
+            match table == "nat" && possible.contains(&chain) {
+                true => assert_eq!(refusal, None, "{file}"),
+                false => {
+                    let is_clear = |it: String| it.contains("rules.v4:3: the kernel takes");
+                    assert!(refusal.is_some_and(is_clear), "{file}");
+                }
+            }
+        }
+    }
+}
