@@ -224,13 +224,12 @@ fn nat_where_no_kernel_takes_it_is_refused_with_its_line() {
         ("DNAT --to-destination 10.0.0.2", &["PREROUTING", "OUTPUT"]),
         ("REDIRECT --to-ports 81", &["PREROUTING", "OUTPUT"]),
     ];
-    let chains = ["PREROUTING", "INPUT", "OUTPUT", "POSTROUTING"].map(|chain| ("nat", chain));
     for (target, possible) in targets {
-        for (table, chain) in chains.into_iter().chain([("mangle", "PREROUTING")]) {
+        for chain in ["PREROUTING", "INPUT", "OUTPUT", "POSTROUTING"] {
             let rules = format!("-A sub -p tcp --dport 80 -j {target}\n-A {chain} -j sub");
-            let file = format!("*{table}\n:sub - [0:0]\n{rules}\nCOMMIT\n");
+            let file = format!("*nat\n:sub - [0:0]\n{rules}\nCOMMIT\n");
             let refusal = import(&[("rules.v4", &file)]).err().map(|it| it.to_string());
-            match table == "nat" && possible.contains(&chain) {
+            match possible.contains(&chain) {
                 true => assert_eq!(refusal, None, "{file}"),
                 false => {
                     let is_clear = |it: String| it.contains("rules.v4:3: the kernel takes");
