@@ -47,6 +47,17 @@ fn a_refusal_is_told_from_a_drop() {
 }
 
 #[test]
+fn every_refusal_of_a_burst_is_seen() {
+    scenario(|host| {
+        let burst =
+            Vec::from_iter((2000..2060).flat_map(|port| [inbound(port), inbound(port).udp()]));
+        host.assert_open(&burst);
+        host.nft(&filter("input", "th dport 2000-2059 reject"));
+        host.assert_refused(&burst);
+    });
+}
+
+#[test]
 fn a_port_never_seen_open_cannot_be_called_closed() {
     scenario(|host| {
         host.nft(&filter("input", "drop"));

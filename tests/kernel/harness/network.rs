@@ -96,6 +96,9 @@ fn node(sandbox: Sandbox) -> Node {
     node.sysctl("ipv6/conf/default/accept_dad", "0");
     node.sysctl("ipv4/ping_group_range", "0 0");
     node.sysctl("ipv4/ip_unprivileged_port_start", "0");
+    // The kernel limits the rate of ICMP errors, and a refusal without one looks like a drop.
+    node.sysctl("ipv4/icmp_ratemask", "0");
+    node.sysctl("ipv6/icmp/ratemask", "\n");
     node
 }
 
