@@ -1,4 +1,4 @@
-//! Counts and lists, as every message writes them.
+//! Counts, lists and names, as every message writes them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -39,6 +39,12 @@ pub fn listing(mut entries: impl ExactSizeIterator<Item = String>) -> String {
 /// `1 rule`, `2 rules`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `wish`, or else that with the lowest number that makes it free.
+pub fn free_name(wish: String, is_taken: impl Fn(&String) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{wish}-{number}"));
+    [wish.clone()].into_iter().chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// Someone else's `text` as one line of at most `most` characters, which cannot steer a terminal.

@@ -21,8 +21,8 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 /// If a commit leaves fewer rules alone than this, those are read back too, for their counters.
 const MOST_LISTED_AGAIN: usize = 1000;
 
-/// Ahead of one with more bytes than this, what planning has freed is given back, to lower the peak.
-const LARGE_TRANSACTION: usize = 1 << 20;
+/// Ahead of a transaction with more bytes, what planning has freed is given back, to lower the peak.
+const TRIM_HEAP_FROM: usize = 1 << 20;
 
 impl Executor<'_> {
     pub(super) fn commit(
@@ -31,7 +31,7 @@ impl Executor<'_> {
         host: &mut Host,
         review: Option<&Review>,
     ) -> Result<(), AgentError> {
-        if commit.write.transaction().messages().len() > LARGE_TRANSACTION {
+        if commit.write.transaction().messages().len() > TRIM_HEAP_FROM {
             heap::release_unused();
         }
         let passing = self.passing(&commit.probes);

@@ -125,7 +125,7 @@ impl<'s> Fleet<'s> {
 }
 
 /// What both ends see alike of `traffic`.
-fn connections(traffic: &Traffic) -> Traffic {
+pub fn connections(traffic: &Traffic) -> Traffic {
     let (to, from) = (Field::to(Family::V6), Field::from(Family::V6));
     traffic.in_fields(&[Field::FAMILY, Field::PROTOCOL, Field::PORT, Field::SOURCE_PORT, to, from])
 }

@@ -8,7 +8,7 @@ use crate::input::Problem;
 use crate::policy::{Action, Pin};
 use crate::ruleset::openings;
 use crate::text::listing;
-use crate::traffic::{Direction, Traffic, fold_balanced};
+use crate::traffic::{Direction, Overlap, Traffic, fold_balanced};
 
 /// Naming the rules that cover another takes a look at every rule, so only this many findings do.
 const MOST_NAMED: usize = 100;
@@ -18,13 +18,6 @@ const NEVER_MATCHES: &str =
 
 /// An entry, and the new connections that it matches.
 type Member<'e> = (&'e Entry<'e>, Traffic);
-
-/// What some rules match: any of them, and two or more.
-#[derive(Clone, Default)]
-struct Overlap {
-    once: Traffic,
-    twice: Traffic,
-}
 
 /// What the allow rules, the deny rules or the open defaults match.
 struct Cover {
@@ -128,24 +121,9 @@ fn names(among: &[Member<'_>], entry: &Entry<'_>, traffic: &Traffic, host: &Host
     if names.is_empty() { "other rules".into() } else { listing(names.into_iter()) }
 }
 
-impl Overlap {
-    fn join(self, other: Self) -> Self {
-        let both = &self.once & &other.once;
-        Self { once: &self.once | &other.once, twice: &(&self.twice | &other.twice) | &both }
-    }
-
-    /// Within a rule's own traffic, what two rules match is what the others match.
-    fn but_for(&self, own: bool) -> &Traffic {
-        if own { &self.twice } else { &self.once }
-    }
-}
-
 impl Cover {
     fn of(rules: impl Iterator<Item = (Hosts, Traffic)>) -> Self {
-        let alone = rules.map(|(hosts, once)| (hosts, Overlap { once, twice: Traffic::NOTHING }));
-        let groups = by_hosts(alone)
-            .into_iter()
-            .map(|(hosts, all)| (hosts, fold_balanced(all, Overlap::join)));
+        let groups = by_hosts(rules).into_iter().map(|(hosts, all)| (hosts, Overlap::of(all)));
         let groups = Vec::from_iter(groups);
         Self {
             whole: fold_balanced(groups.iter().map(|(_, it)| it.clone()), Overlap::join),
@@ -156,12 +134,12 @@ impl Cover {
     /// Some of `hosts` on which all of `traffic` is covered, if there are any. With `own`, it is
     /// the traffic of that member, which does not count.
     fn holds(&self, traffic: &Traffic, hosts: &Hosts, own: Option<&Member<'_>>) -> Option<Hosts> {
-        if traffic.is_empty() || !traffic.is_within(self.whole.but_for(own.is_some())) {
+        if traffic.is_empty() || !traffic.is_within(of_others(&self.whole, own.is_some())) {
             return None;
         }
         let groups = self.groups.iter().filter(|(theirs, _)| theirs.overlaps(hosts));
         let groups =
-            groups.map(|(theirs, it)| (theirs, it.but_for(own.is_some() && theirs == hosts)));
+            groups.map(|(theirs, it)| (theirs, of_others(it, own.is_some() && theirs == hosts)));
         let (shared, partial): (Vec<_>, Vec<_>) =
             groups.partition(|(theirs, _)| hosts.is_within(theirs));
         let rest = shared.iter().fold(traffic.clone(), |rest, (_, covered)| &rest - covered);
@@ -175,4 +153,9 @@ impl Cover {
         let uncovered = &rest - &Traffic::union_of(covered);
         Some(hosts - &uncovered.hosts()).filter(|on| !on.is_empty())
     }
+}
+
+/// Within a rule's `own` traffic, what two rules match is what the others match.
+fn of_others(overlap: &Overlap, own: bool) -> &Traffic {
+    if own { &overlap.twice } else { &overlap.once }
 }

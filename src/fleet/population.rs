@@ -103,6 +103,11 @@ impl Population {
         }))
     }
 
+    /// The hosts that have these labels, whatever others they have.
+    pub fn having(&self, labels: &Labels) -> Hosts {
+        self.select(&Selector::of_labels(labels))
+    }
+
     /// The hosts whose `label` fits one of `patterns`.
     pub fn fitting(&self, label: &str, patterns: &[String]) -> Hosts {
         let Some(axis) = self.axes.get(label) else { return Traffic::NOTHING };

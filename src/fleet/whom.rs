@@ -56,18 +56,17 @@ impl Population {
 
     /// A few of the `labels` of one of `hosts` that select just those, if any do.
     fn shared_labels(&self, hosts: &Hosts, labels: &Labels) -> Option<Selector> {
-        let select = |labels: &Labels| self.select(&Selector::of_labels(labels));
         let mut shared = labels.clone();
         shared.retain(|label, value| {
-            hosts.is_within(&select(&[(label.clone(), value.clone())].into()))
+            hosts.is_within(&self.having(&[(label.clone(), value.clone())].into()))
         });
         for label in labels.keys().rev() {
             let mut fewer = shared.clone();
             fewer.remove(label);
-            if select(&fewer) == *hosts {
+            if self.having(&fewer) == *hosts {
                 shared = fewer;
             }
         }
-        (select(&shared) == *hosts).then(|| Selector::of_labels(&shared))
+        (self.having(&shared) == *hosts).then(|| Selector::of_labels(&shared))
     }
 }

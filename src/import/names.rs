@@ -6,7 +6,7 @@ use crate::policy::{Action, Service, catalog};
 use crate::render::source::{Draft, Sets};
 use crate::render::term::Term;
 use crate::render::{Key, Pattern, Value};
-use crate::text::listing;
+use crate::text::{free_name, listing};
 use crate::traffic::{Direction, Protocol};
 
 /// Hands out each name once.
@@ -21,13 +21,8 @@ impl Names {
     }
 
     fn unique(&mut self, wish: &str) -> String {
-        let mut name = wish.to_owned();
-        for number in 2.. {
-            if self.0.insert(name.clone()) {
-                break;
-            }
-            name = format!("{wish}-{number}");
-        }
+        let name = free_name(wish.into(), |name| self.0.contains(name));
+        self.0.insert(name.clone());
         name
     }
 }

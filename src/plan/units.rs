@@ -26,7 +26,7 @@ pub struct Units<'a> {
 
 impl<'a> Units<'a> {
     pub fn of(ruleset: &'a Ruleset) -> Self {
-        let most = ruleset.tables.iter().map(Table::rule_count).sum();
+        let most = ruleset.rule_count();
         let (mut all, mut by_version) = (Vec::with_capacity(most), FxHashMap::default());
         by_version.reserve(most);
         for (table, chain, rule) in ruleset.rules() {

@@ -20,7 +20,7 @@ impl Rule {
 
     /// That, and where among its expressions it is tested.
     pub(super) fn test_of_time(&self) -> Option<(Range<usize>, Timestamp)> {
-        let is_load = |expr: &Expr| matches!(expr, Expr::Load { source: Source::TIME, .. });
+        let is_load = |expr: &Expr| expr.loads(Source::TIME);
         let at =
             self.unusual_exprs().iter().position(is_load).filter(|_| self.is_compiled_here())?;
         let [_, Expr::Other { name, .. }, Expr::Compare { op: Comparison::Less, value, .. }] =

@@ -177,6 +177,10 @@ impl Expr {
         }
     }
 
+    pub fn loads(&self, wanted: Source) -> bool {
+        matches!(self, Self::Load { source, .. } if *source == wanted)
+    }
+
     pub fn logs(&self) -> bool {
         matches!(self, Self::Log { .. })
             || matches!(self, Self::Other { name, .. } if name == "log")

@@ -43,7 +43,7 @@ pub struct Owner {
 pub struct Unit {
     pub role: Role,
     pub name: String,
-    /// A hash of the role, the name and the kernel rules.
+    /// A hash of the name and the kernel rules.
     pub version: Digest,
     pub action: Action,
     pub summary: String,

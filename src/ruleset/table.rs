@@ -126,6 +126,10 @@ impl Ruleset {
         }
     }
 
+    pub fn rule_count(&self) -> usize {
+        self.tables.iter().map(Table::rule_count).sum()
+    }
+
     /// Every rule outside anonymous chains, with its place.
     pub fn rules(&self) -> impl Iterator<Item = (&Table, &Chain, &Rule)> {
         self.tables

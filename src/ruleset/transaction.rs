@@ -38,9 +38,8 @@ impl Transaction {
                 None => encoder.table(new),
             }
         }
-        let [before, after] =
-            [live, next].map(|it| it.tables.iter().map(Table::rule_count).sum::<usize>());
-        Self { moves_rules, fewer_rules: before.saturating_sub(after), ..Self::of(encoder) }
+        let fewer_rules = live.rule_count().saturating_sub(next.rule_count());
+        Self { moves_rules, fewer_rules, ..Self::of(encoder) }
     }
 
     /// Builds `next` afresh, as restoring it into an empty kernel would.

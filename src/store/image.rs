@@ -49,7 +49,7 @@ pub fn write(
 
 pub fn is_large(ruleset: &Ruleset) -> bool {
     let members = ruleset.tables.iter().flat_map(|table| &table.sets).map(|set| set.elements.len());
-    ruleset.rules().count() + members.sum::<usize>() / 10 > MOST_RULES_WHOLE
+    ruleset.rule_count() + members.sum::<usize>() / 10 > MOST_RULES_WHOLE
 }
 
 pub fn read<H: DeserializeOwned>(path: &Path) -> Result<Option<(H, Ruleset)>, StoreError> {

@@ -6,6 +6,7 @@
 mod diagram;
 mod field;
 mod flow;
+mod overlap;
 mod packet;
 mod probe;
 mod projection;
@@ -16,6 +17,7 @@ mod translated;
 pub use diagram::{Traffic, fold_balanced};
 pub use field::{Byte, Field, STATUS_DNAT, State};
 pub use flow::{Flow, FlowKind};
+pub use overlap::Overlap;
 pub use packet::{Direction, Family, Packet, PeerNames, Protocol};
 pub use probe::Probe;
 pub use span::{Span, largest};

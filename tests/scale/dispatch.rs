@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use crate::crowd::{Crowd, LONE_PORTS};
 use crate::harness::*;
+use crate::pieces::many;
 
 fn branches(host: &Host) -> usize {
     host.ruleset().matches("\tchain _rules_").count()
@@ -208,8 +209,7 @@ fn a_repair_does_not_wait_for_the_end_of_a_long_reading() {
 #[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
 fn the_events_of_a_large_commit_of_our_own_bring_no_warning() {
     scenario_with(Privilege::RootIfPossible, |host| {
-        let rule = |port| format!("- {{ name: port-{port}, match: {{ port: {port} }} }}\n");
-        host.deploy(format!("rules:\n{}", String::from_iter((20_000..30_000).map(rule))));
+        host.deploy(many(20_000..30_000));
         host.under_churn(|| host.fwagent("disable").exits(0).never_says("events were lost"));
         assert!(!host.ruleset().contains("fwagent"));
     });

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use crate::harness::*;
 
-fn many() -> String {
+const PORTS: Range<u16> = 20_000..23_000;
+
+/// A source with one rule for each of `ports`.
+pub fn many(ports: Range<u16>) -> String {
     let rule = |port| format!("- {{ name: port-{port}, match: {{ port: {port} }} }}\n");
-    format!("rules:\n{}", String::from_iter((20_000..23_000).map(rule)))
+    format!("rules:\n{}", String::from_iter(ports.map(rule)))
 }
 
 /// The files of the state folder and of its snapshots.
@@ -43,7 +47,7 @@ fn add(host: &Host, port: u16) {
 #[ignore = "needs root, or net.core.wmem_max of 16 MiB"]
 fn a_pass_writes_in_proportion_to_its_change() {
     scenario_with(Privilege::RootIfPossible, |host| {
-        host.deploy(many());
+        host.deploy(many(PORTS));
         let whole = fs::metadata(format!("{STATE}/current.pieces")).unwrap().len();
         assert!(written(|| add(host, 80)) < whole / 8);
         host.assert_open(&[inbound(80), inbound(20_001)]);
@@ -56,7 +60,7 @@ fn a_pass_writes_in_proportion_to_its_change() {
 fn any_one_snapshot_restores_by_itself() {
     scenario_with(Privilege::RootIfPossible, |host| {
         host.assert_open(&[inbound(81), inbound(82)]);
-        host.deploy(many());
+        host.deploy(many(PORTS));
         add(host, 80);
         let expected = host.contents();
         add(host, 81);
@@ -78,7 +82,7 @@ fn any_one_snapshot_restores_by_itself() {
 fn a_spoiled_pack_is_never_loaded_and_the_next_snapshot_does_without_it() {
     scenario_with(Privilege::RootIfPossible, |host| {
         host.assert_open(&[inbound(81)]);
-        host.deploy(many());
+        host.deploy(many(PORTS));
         add(host, 80);
         let path = format!("{STATE}/snapshots/current.pieces");
         let mut pack = fs::read(&path).unwrap();
@@ -103,7 +107,7 @@ fn a_sync_through_the_daemon_replaces_a_lost_pack() {
     scenario_with(Privilege::RootIfPossible, |host| {
         host.assert_open(&[inbound(81)]);
         host.configure("source.interval", "1h");
-        host.deploy(many());
+        host.deploy(many(PORTS));
         let daemon = host.start_daemon();
         add(host, 80);
         let is_pack = |path: &PathBuf| {

@@ -132,7 +132,7 @@ pub fn reach(source: &Source, question: &Question, pins: &[Pin]) -> Result<Answe
 
     let is_leaving = (receiver.is_none() && question.to.is_some() && !source.inventory.is_empty())
         && (sender.is_some() || question.from.is_none());
-    let own = |host: &&Host| fleet.population.select(&Selector::of_labels(&host.labels));
+    let own = |host: &&Host| fleet.population.having(&host.labels);
     let named =
         if is_leaving { &senders } else { &receivers }.iter().map(own).reduce(|a, b| &a | &b);
     let selector = Selector::of_labels(&question.labels);

@@ -2,11 +2,11 @@
 
 use super::{Inquiry, Reach};
 use crate::fleet::chain::Decider;
-use crate::fleet::ends::{at, member};
+use crate::fleet::ends::{self, at, member};
 use crate::fleet::entries::Entry;
 use crate::fleet::{Hosts, nat};
 use crate::input::Problem;
-use crate::policy::hosts::{Host, Selector};
+use crate::policy::hosts::Host;
 use crate::policy::{Action, Verdict};
 use crate::traffic::{Direction, Family, Field, Traffic};
 
@@ -45,7 +45,7 @@ impl<'s> Inquiry<'s> {
 
     /// The question as the server gets it, if `snat` gives all its connections another sender.
     fn as_sent_by(&self, sender: &Host) -> Option<Self> {
-        let own = self.fleet.population.select(&Selector::of_labels(&sender.labels));
+        let own = self.fleet.population.having(&sender.labels);
         let leaving = self.asked(Direction::Outbound).for_any_interface();
         let takes_all = |entry: &&Entry<'_>| {
             entry.hosts.overlaps(&own)
@@ -74,7 +74,7 @@ impl<'s> Inquiry<'s> {
                 };
                 let Some((behind, is_all)) = self.behind(gateway, entry) else { continue };
                 // The entry has admitted what it sends to the gateway itself.
-                let itself = self.fleet.population.select(&Selector::of_labels(&gateway.labels));
+                let itself = self.fleet.population.having(&gateway.labels);
                 let targets = &(&self.fleet.own(Field::to) & &behind.connections).hosts() - &itself;
                 for (theirs, mut own) in behind.onward(behind.receiving(&targets)?, hops - 1)? {
                     if *verdict == Verdict::Allow && theirs != Verdict::Allow {
@@ -91,7 +91,7 @@ impl<'s> Inquiry<'s> {
 
     /// The question as the target of `entry` gets it from `gateway`, and whether nothing else passes there.
     fn behind(&self, gateway: &Host, entry: &Entry<'s>) -> Option<(Self, bool)> {
-        let host = self.fleet.population.select(&Selector::of_labels(&gateway.labels));
+        let host = self.fleet.population.having(&gateway.labels);
         let dialled =
             &self.asked(Direction::Inbound) & &at(Field::to, gateway.addresses.iter().map(member));
         let chain = self.chain.on(&host);
@@ -102,15 +102,7 @@ impl<'s> Inquiry<'s> {
         let arriving =
             nat::as_arriving(entry, &Traffic::union_of(own.into_iter().map(|(_, part)| part)));
         let forwarded = &arriving & &Traffic::going(Direction::Forward);
-        let (from, to) = (Field::from(Family::V6), Field::to(Family::V6));
-        let connections = forwarded.in_fields(&[
-            Field::FAMILY,
-            Field::PROTOCOL,
-            Field::PORT,
-            Field::SOURCE_PORT,
-            to,
-            from,
-        ]);
+        let connections = ends::connections(&forwarded);
         (!connections.is_empty()).then(|| (self.about(connections.at_present()), others.is_empty()))
     }
 

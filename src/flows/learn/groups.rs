@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Host, free_name};
+use super::Host;
 use crate::policy::SetName;
 use crate::policy::hosts::{self, Labels, NAME, Selector};
 use crate::render::yaml;
+use crate::text::free_name;
 
 /// Those that the learnt file defines.
 #[derive(Default)]

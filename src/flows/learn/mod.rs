@@ -228,10 +228,3 @@ impl Omitted {
         }
     }
 }
-
-/// `wish`, or else that with the lowest number that makes it free.
-fn free_name(wish: String, is_taken: impl Fn(&String) -> bool) -> String {
-    let mut names =
-        [wish.clone()].into_iter().chain((2..).map(|number| format!("{wish}-{number}")));
-    names.find(|name| !is_taken(name)).unwrap_or_default()
-}

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Host, free_name};
+use super::Host;
 use crate::policy::SetName;
 use crate::render::source;
+use crate::text::free_name;
 
 /// Those that the learnt file defines.
 #[derive(Default)]

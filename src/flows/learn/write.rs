@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Groups;
 use super::names::NameSets;
-use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, free_name, peers};
+use super::{Endpoint, Host, Lesson, MOST_LISTED, Omitted, PING, Scanners, Use, peers};
 use crate::flows::Verdict;
 use crate::policy::{Service, catalog};
 use crate::render::{source, yaml};
-use crate::text::{count, listing};
+use crate::text::{count, free_name, listing};
 use crate::traffic::{Direction, Protocol};
 
 /// From this port on, a built-in service's name is only a guess at what listens.

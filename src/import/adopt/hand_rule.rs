@@ -105,10 +105,7 @@ fn stating(
     let [clause] = <[Clause; 1]>::try_from(Clause::joined(clauses)).map_err(|_| UNSTATED)?;
 
     let mut draft = Draft { expires: rule.end(), ..Draft::new(direction, Action::Allow, clause) };
-    draft.comment = rule.comment().map(|comment| {
-        let reason = ["allow: ", "block: "].iter().find_map(|prefix| comment.strip_prefix(prefix));
-        reason.unwrap_or(&comment).into()
-    });
+    draft.comment = rule.reason().or_else(|| rule.comment());
     for expr in rule.exprs() {
         match expr {
             _ if expr.logs() => draft.log = true,

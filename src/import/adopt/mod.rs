@@ -24,6 +24,7 @@ use crate::ruleset::{
     Cache, Chain, Element, Evaluator, Name, Outcome, POLICY_TABLE, Rule, Ruleset, Table,
 };
 use crate::source::Source;
+use crate::text::free_name;
 use crate::traffic::Traffic;
 use hand_rule::UNSTATED;
 
@@ -178,8 +179,7 @@ impl Host<'_> {
             new.iter().all(|(set, _)| set != name)
                 && name.parse().is_ok_and(|name: SetName| !self.source.sets.contains_key(&name))
         };
-        let numbered = (2..).map(|number| format!("{wish}-{number}"));
-        [wish.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default()
+        free_name(wish, |name| !is_free(name))
     }
 }
 

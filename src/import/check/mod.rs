@@ -13,7 +13,7 @@ use super::walk::{LITERALLY, Verdicts, Visit, Ways};
 use crate::input::Problem;
 use crate::policy::{Action, Policy};
 use crate::ruleset::Step;
-use crate::traffic::{Field, Traffic, fold_balanced};
+use crate::traffic::{Field, Overlap, Traffic};
 pub use compiled::Compiled;
 
 const UNSTATED: &str = "a source cannot state exactly what this matches";
@@ -113,10 +113,8 @@ impl Comparison<'_, '_> {
             let deviating = &(&real - &assumed) | &(&assumed - &real);
             Some(&(&deviating & &visit.reaching) & difference).filter(|it| !it.is_empty())
         });
-        let once_and_more = deviations.iter().map(|(_, part)| (part.clone(), Traffic::NOTHING));
-        let (any, several) = fold_balanced(once_and_more, |left, right| {
-            (&left.0 | &right.0, &(&left.1 | &right.1) | &(&left.0 & &right.0))
-        });
+        let Overlap { once: any, twice: several } =
+            Overlap::of(deviations.iter().map(|(_, part)| part.clone()));
         // A rule is named if it makes a difference alone, or with others where none does alone.
         let explained = (&any - &several).possibly();
         for (rule, deviating) in &deviations {

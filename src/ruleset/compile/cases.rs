@@ -195,10 +195,7 @@ impl Case {
     /// The conditions with `test` right after the protocol's. `nft` leaves the protocol out of its
     /// listing where a test implies it, and cannot read a dialled port that comes before that test.
     pub fn with_protocol_test(&self, test: &[Expr]) -> Vec<Expr> {
-        let protocol = self
-            .exprs
-            .iter()
-            .position(|expr| matches!(expr, Expr::Load { source: Source::PROTOCOL, .. }));
+        let protocol = self.exprs.iter().position(|expr| expr.loads(Source::PROTOCOL));
         let (before, after) =
             self.exprs.split_at(protocol.map_or(self.exprs.len(), |load| load + 2));
         [before, test, after].concat()

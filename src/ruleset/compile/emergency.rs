@@ -123,11 +123,15 @@ impl Rule {
             && self.comment().is_some_and(|comment| comment.starts_with(BLOCK_COMMENT))
     }
 
+    /// The reason that was given to `allow` or `block`, if one of them added it.
+    pub fn reason(&self) -> Option<String> {
+        let comment = self.comment()?;
+        let reason = [ALLOW_COMMENT, BLOCK_COMMENT].iter().find_map(|it| comment.strip_prefix(it));
+        reason.map(String::from)
+    }
+
     /// Whether the agent compiled it, as opposed to `nft`.
     pub fn is_compiled_here(&self) -> bool {
-        !self.is_by_hand()
-            || self.comment().is_some_and(|comment| {
-                comment.starts_with(ALLOW_COMMENT) || comment.starts_with(BLOCK_COMMENT)
-            })
+        !self.is_by_hand() || self.reason().is_some()
     }
 }

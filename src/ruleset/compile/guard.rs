@@ -10,7 +10,7 @@ pub const SUPPORT_COMMENT: &str = "needed by the pins";
 
 /// A pin's rule for `direction`, as it has to be written at `hook`. `None` if it cannot match there.
 pub fn for_pin(pin: &Rule, hook: &Hook, direction: Direction) -> Option<Rule> {
-    if hook.is_before_conntrack() && pin.exprs().iter().any(|expr| loads(expr, Source::CT_STATUS)) {
+    if hook.is_before_conntrack() && pin.exprs().iter().any(|expr| expr.loads(Source::CT_STATUS)) {
         return None;
     }
     // These two hooks also see traffic that only passes through. So does ingress, which has no `fib`.
@@ -26,14 +26,10 @@ pub fn for_pin(pin: &Rule, hook: &Hook, direction: Direction) -> Option<Rule> {
 
 /// Takes out the test of where a packet leaves, if `hook` cannot tell that yet.
 pub(super) fn before_routing(exprs: &mut Vec<Expr>, hook: &Hook) {
-    let out_interface = exprs.iter().position(|expr| loads(expr, Source::OUT_INTERFACE));
+    let out_interface = exprs.iter().position(|expr| expr.loads(Source::OUT_INTERFACE));
     if let Some(at) = out_interface.filter(|_| hook.is_before_routing()) {
         exprs.drain(at..exprs.len().min(at + 2));
     }
-}
-
-fn loads(expr: &Expr, wanted: Source) -> bool {
-    matches!(expr, Expr::Load { source, .. } if *source == wanted)
 }
 
 /// What a pinned connection needs besides its own packets, each with its conntrack state at `hook`.

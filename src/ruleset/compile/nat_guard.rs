@@ -28,11 +28,7 @@ fn guards(table: &Table, hook: &Hook) -> Vec<Rule> {
     let kind = if hook.is_before_routing() { NatKind::Dnat } else { NatKind::Snat };
     // NAT gets only new connections that have had none, and never those over loopback.
     let is_idle = |rule: &Rule| {
-        let loads = |wanted| {
-            rule.exprs()
-                .iter()
-                .any(|it| matches!(it, Expr::Load { source, .. } if *source == wanted))
-        };
+        let loads = |wanted| rule.exprs().iter().any(|it| it.loads(wanted));
         loads(Source::CT_STATUS) || loads(Source::CT_STATE) || rule.accepts_loopback()
     };
     let mut guards = Vec::new();
