@@ -61,11 +61,12 @@ impl Counting {
         let edited = table.chains.iter().filter(|chain| is_edited(chain));
         let edited: Vec<_> = edited.map(|chain| chain.name.clone()).collect();
         let is_intact = |chain: &str| edited.iter().all(|edited| edited != chain);
-        // A set that only counting rules use may have been tidied away, and the kernel would refuse them.
+        // The kernel would refuse a rule that names a set which has been tidied away, or a chain
+        // which has gone with the last of its rules.
         let sets = FxHashSet::from_iter(table.sets.iter().map(|set| set.name.clone()));
         let is_there = |used: &Name| match used {
             Name::Set(set) => sets.contains(set),
-            Name::Chain(chain) => is_intact(chain),
+            Name::Chain(chain) => is_intact(chain) && self.0.chain(chain).is_some(),
             Name::Object(..) => true,
         };
         for own in self.0.chains.iter().filter(|own| is_intact(&own.name)) {

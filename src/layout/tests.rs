@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::policy::{self, Action, Addresses, Defaults, Endpoint, Match, Policy, Service};
-use crate::ruleset::names::{part_name, rule_chain};
+use crate::ruleset::names::{is_for_counting, part_name, rule_chain};
 use crate::ruleset::tally::Tally;
 use crate::ruleset::{Cache, Digest, Element, Expr, Role, Rule, Set, Transaction, compile};
 use crate::traffic::{Direction, Family, Protocol, Span};
@@ -242,6 +242,30 @@ fn a_counting_rule_never_jumps_to_a_chain_with_a_hand_edit() {
     let again = layout.down(&logical);
     assert!(again.tables[0].chain(&tally).unwrap().rules.iter().any(Rule::is_by_hand));
     assert!(again.rules().all(|(.., rule)| rule.target() != Some(&tally)));
+}
+
+#[test]
+fn a_counting_rule_names_nothing_that_is_missing_whatever_became_of_the_others() {
+    let mut rng = Rng::with_seed(11);
+    for round in 0..80 {
+        let logical = random_ruleset(&mut rng);
+        let mut kernel = random_layout(&mut rng, &logical).down(&logical);
+        for chain in kernel.tables[0].chains.iter_mut().filter(|it| is_for_counting(&it.name)) {
+            match rng.u8(..12) {
+                0 => chain.rules.clear(),
+                // A crash has kept them from the record.
+                1 => chain.rules.iter_mut().for_each(|rule| rule.owner = None),
+                2 => chain.rules.push(Rule::new(vec![Expr::ACCEPT], Default::default())),
+                _ => {}
+            }
+        }
+
+        let (logical, layout) = up(kernel);
+        let table = &layout.down(&logical).tables[0];
+        let present = table.references();
+        let missing = present.values().flatten().find(|name| !present.contains_key(name));
+        assert_eq!(missing, None, "round {round}");
+    }
 }
 
 #[test]

@@ -366,3 +366,33 @@ fn a_rollback_keeps_an_allow_that_was_typed_again_after_an_undo_took_it_out() {
         host.assert_open(&[inbound(9000)]);
     });
 }
+
+#[test]
+fn g7_a_flushed_counting_chain_stops_neither_an_emergency_rule_nor_a_rollback() {
+    scenario(|host| {
+        host.assert_open(&[inbound(81), inbound(9000)]);
+        let source = Source::closed().allow("web", "port: 80").deny("ban", "port: 25");
+        host.deploy(source.allow("old", "port: 82"));
+        host.commit(source.allow("admin", "port: 81"));
+        host.sync().waits(&["remove"]);
+        let listing = host.run("nft list table inet fwagent").stdout;
+        let chains = listing.lines().filter_map(|line| line.strip_prefix("\tchain "));
+        let chains = chains.map(|line| line.trim_end_matches(" {"));
+        let counting = Vec::from_iter(chains.filter(|name| name.starts_with('_')));
+        assert!(["_trial_", "_flows_"].iter().all(|it| counting.concat().contains(it)));
+
+        for chain in counting {
+            host.nft(&format!("flush chain inet fwagent {chain}"));
+            host.fwagent("allow --port 9000").exits(0);
+            host.assert_open(&[inbound(81), inbound(9000)]);
+
+            // The snapshot that the rule has left is of the tables with the flushed chain.
+            let snapshot = host.snapshots().remove(0);
+            host.fwagent(&format!("rollback --to {snapshot} --exact")).exits(0);
+            host.assert_closed(&[inbound(9000)]);
+            assert!(host.ruleset().contains("chain _flows_"), "the rest of the recorder stays");
+            host.fwagent("resume").exits(0);
+            assert!(host.list(&format!("chain inet fwagent {chain}")).contains("comment"));
+        }
+    });
+}
