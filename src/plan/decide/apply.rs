@@ -25,7 +25,7 @@ pub(super) fn apply(
     let granted = with_what_is_granted(draft, goal, &plan, rulings)?;
     let chosen = granted.as_ref().unwrap_or(&plan);
     let occasion = occasion(draft, goal, chosen);
-    let Some(failure) = final_failure(draft, [Attempt::Change, Attempt::BareChange]) else {
+    let Err(failure) = draft.observed.next_try(Attempt::Change) else {
         let plan = granted.unwrap_or(plan);
         let cut = connections_to_cut(&draft.tables.base, &plan, rulings, &goal.cache);
         if plan.staged.is_empty() {
@@ -33,7 +33,7 @@ pub(super) fn apply(
             goal.cache = Cache::default();
         }
         let change = propose(draft, goal, &plan, occasion, rulings);
-        commit(draft, [Attempt::Change, Attempt::BareChange], change, &plan)?;
+        commit(draft, Attempt::Change, change, &plan)?;
         draft.steps.extend(cut);
         if goal.desired.has_policy() && draft.hold.is_none() {
             draft.state.commit.clone_from(&goal.wanted.commit);
@@ -53,7 +53,7 @@ pub(super) fn apply(
         repairs.additions.clear();
     } else {
         let change = propose(draft, goal, &repairs, Occasion::Repair, rulings);
-        commit(draft, [Attempt::Repair, Attempt::BareRepair], change, &repairs)?;
+        commit(draft, Attempt::Repair, change, &repairs)?;
     }
     Ok(repairs)
 }
@@ -193,31 +193,17 @@ fn recording(draft: &mut Draft<'_>, goal: &Goal<'_>, plan: &Plan, layout: &Layou
     layout
 }
 
-/// Makes the first attempt or, if the kernel has refused that, the second. The second goes without
-/// counting rules, which are a convenience and must not stand in the way of the change itself.
+/// Commits `change`, after telling conntrack of the idle connections if `plan` may close anything.
 fn commit(
     draft: &mut Draft<'_>,
-    [counted, bare]: [Attempt; 2],
-    mut change: Proposal,
+    attempt: Attempt,
+    change: Proposal,
     plan: &Plan,
 ) -> Result<bool, String> {
     if plan.granted.iter().any(|item| !item.may_close().is_empty()) {
         draft.steps.push(Step::TrackConnections);
     }
-    if draft.observed.failure(counted).is_some_and(|failure| failure.cause == Cause::Refused) {
-        change.layout = change.layout.without_counting();
-        return draft.commit(bare, change);
-    }
-    draft.commit(counted, change)
-}
-
-/// Why [`commit`] has no attempt left, if it has none.
-fn final_failure<'a>(
-    draft: &Draft<'a>,
-    [counted, bare]: [Attempt; 2],
-) -> Option<&'a super::Failure> {
-    let first = draft.observed.failure(counted)?;
-    if first.cause == Cause::Refused { draft.observed.failure(bare) } else { Some(first) }
+    draft.commit(attempt, change)
 }
 
 fn connections_to_cut(

@@ -217,8 +217,11 @@ impl Draft<'_> {
 
     /// Adds the step that makes the kernel hold what is proposed. Says whether any rule changes.
     pub(super) fn commit(&mut self, attempt: Attempt, proposal: Proposal) -> Result<bool, String> {
-        self.unless_failed(attempt)?;
         let Proposal { next: logical, layout, authority, probes, bookkeeping } = proposal;
+        let (attempt, layout) = match self.next_try(attempt)? {
+            first if first == attempt => (first, layout),
+            bare => (bare, layout.without_counting()),
+        };
         let (next, transaction) = self.transaction(&logical, &layout);
         if transaction.is_empty() {
             self.remember(next);

@@ -140,13 +140,25 @@ pub enum Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
     Undo,
+    BareUndo,
     Check,
     Change,
-    /// The change, without counting rules.
     BareChange,
     /// Only the pins and what was lost, after the change has failed.
     Repair,
     BareRepair,
+}
+
+impl Attempt {
+    /// The same without counting rules. They are a convenience, and must not stand in the way of a change.
+    pub(super) fn bare(self) -> Option<Self> {
+        match self {
+            Self::Undo => Some(Self::BareUndo),
+            Self::Change => Some(Self::BareChange),
+            Self::Repair => Some(Self::BareRepair),
+            Self::Check | Self::BareUndo | Self::BareChange | Self::BareRepair => None,
+        }
+    }
 }
 
 /// The decision's part of the report.

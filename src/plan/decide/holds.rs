@@ -20,7 +20,7 @@ pub(super) fn new(draft: &Draft<'_>, kind: HoldKind, reason: impl Into<String>) 
 }
 
 pub(super) fn set(draft: &mut Draft<'_>, attempt: Attempt, hold: Hold) -> Result<(), String> {
-    draft.unless_failed(attempt)?;
+    let attempt = draft.next_try(attempt)?;
     draft.steps.push(Step::Try(attempt, Operation::SetHold(hold.clone())));
     draft.hold = Some(hold);
     Ok(())
@@ -42,7 +42,7 @@ pub(super) fn commit_and_hold(
     change: Proposal,
     hold: Hold,
 ) -> Result<bool, String> {
-    draft.unless_failed(attempt)?;
+    draft.next_try(attempt)?;
     let is_held_by_hand = draft.hold.as_ref().is_some_and(|old| old.kind == HoldKind::Manual);
     if hold.is_disabled() || !is_held_by_hand {
         let previous = draft.hold.replace(hold.clone());

@@ -104,9 +104,9 @@ impl Draft<'_> {
         self.hold.as_ref().is_some_and(Hold::is_disabled)
     }
 
-    /// Fails if `attempt` has been made already, with the reason why it failed.
-    fn unless_failed(&self, attempt: Attempt) -> Result<(), String> {
-        self.observed.failure(attempt).map_or(Ok(()), |failure| Err(failure.message.clone()))
+    /// [What is left to try](Observed::next_try) of `attempt`, or else why it has failed.
+    fn next_try(&self, attempt: Attempt) -> Result<Attempt, String> {
+        self.observed.next_try(attempt).map_err(|failure| failure.message.clone())
     }
 
     /// The plan that puts right only the pins and what was lost. Every rescue starts from it.

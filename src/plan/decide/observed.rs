@@ -180,6 +180,16 @@ impl Observed {
     pub(super) fn failure(&self, attempt: Attempt) -> Option<&Failure> {
         self.failures.iter().find(|failure| failure.attempt == attempt)
     }
+
+    /// `attempt` or, if the kernel has refused that, its [bare](Attempt::bare) form. With neither
+    /// left, it gives the last failure.
+    pub(super) fn next_try(&self, attempt: Attempt) -> Result<Attempt, &Failure> {
+        match (self.failure(attempt), attempt.bare()) {
+            (None, _) => Ok(attempt),
+            (Some(failure), Some(bare)) if failure.cause == Cause::Refused => self.next_try(bare),
+            (Some(failure), _) => Err(failure),
+        }
+    }
 }
 
 impl Runner {

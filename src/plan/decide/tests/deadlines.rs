@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::plan::records::{AlertKind, Event, HoldKind};
+use crate::ruleset::names::RECORDER_COMMENT;
 use crate::ruleset::{Set, compile};
 
 fn approve_for_a_minute(host: &mut Machine) -> Ran {
@@ -140,11 +141,20 @@ fn without_its_snapshot_an_overdue_change_stays_and_the_host_is_held() {
 fn an_undo_that_fails_is_tried_again_by_the_next_pass() {
     let mut host = unconfirmed();
     host.wait(60);
-    host.failing.push((Attempt::Undo, Cause::Refused));
+    host.failing = [Attempt::Undo, Attempt::BareUndo].map(|it| (it, Cause::Refused)).into();
     assert!(host.run(&SYNC).summary.error.is_some() && host.records.hold.is_none());
     host.failing.clear();
     host.run(&SYNC);
     assert!(is_undone(&host));
+}
+
+#[test]
+fn an_undo_that_the_kernel_refuses_is_tried_without_counting_rules() {
+    let mut host = unconfirmed();
+    host.wait(60);
+    host.failing.push((Attempt::Undo, Cause::Refused));
+    assert_eq!(host.run(&SYNC).attempts, [Attempt::Undo, Attempt::BareUndo]);
+    assert!(is_undone(&host) && !host.has_rule(RECORDER_COMMENT));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::Attempt::*;
 use super::*;
+use crate::ruleset::names::RECORDER_COMMENT;
 
 /// A host with an approved removal, an addition and a new pin to apply, where some attempts fail.
 fn sync_with(failing: &[(Attempt, Cause)]) -> (Machine, Ran) {
@@ -30,6 +31,25 @@ fn a_change_that_the_kernel_refuses_is_tried_without_counting_rules() {
     let (host, ran) = sync_with(&[(Change, Cause::Refused)]);
     assert_eq!(ran.attempts.last(), Some(&BareChange));
     assert!(open_ports(&host) == [25, 9000] && ran.summary.error.is_none());
+}
+
+#[test]
+fn a_rescue_that_the_kernel_refuses_is_tried_without_counting_rules() {
+    let flags = vec![("port".into(), "9000".into())];
+    for request in [ROLLBACK, Request::Emergency { action: Allow, flags, reason: None }] {
+        let (mut host, _) = sync_with(&[]);
+        assert!(host.has_rule(RECORDER_COMMENT));
+        host.failing.push((Change, Cause::Refused));
+        let ran = host.run(&request);
+        assert_eq!((ran.attempts, ran.refusal), (vec![Change, BareChange], None));
+        assert!(ran.summary.changed && !host.has_rule(RECORDER_COMMENT));
+    }
+
+    let (mut host, _) = sync_with(&[]);
+    host.reboot();
+    host.failing.push((Repair, Cause::Refused));
+    assert_eq!(host.run(&Request::Restore).attempts, [Repair, BareRepair]);
+    assert_eq!(open_ports(&host), [25, 9000]);
 }
 
 #[test]

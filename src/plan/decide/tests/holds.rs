@@ -114,7 +114,7 @@ fn a_disabled_host_stays_empty_until_a_rollback_turns_that_into_a_hold() {
 #[test]
 fn a_rollback_that_fails_leaves_the_hold_as_it_was() {
     let mut host = about_to_close_the_database();
-    host.failing.push((Attempt::Change, Cause::Refused));
+    host.failing = [Attempt::Change, Attempt::BareChange].map(|it| (it, Cause::Refused)).into();
     assert!(host.run(&ROLLBACK).refusal.is_some() && host.run(&Request::Disable).refusal.is_some());
     assert_eq!(hold(&host), None);
 }
