@@ -59,6 +59,7 @@ fn keep_feeds(saved: &mut Table, live: &Table, feeds: &[String]) {
 
 fn forget_hand_made_things(live: &mut Table, saved: &Table) {
     live.chains.retain(|chain| chain.ours || saved.chain(&chain.name).is_some());
+    live.chains.iter_mut().for_each(|chain| chain.drops_by_policy = false);
     live.sets = live
         .sets
         .iter()

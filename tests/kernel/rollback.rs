@@ -396,3 +396,27 @@ fn g7_a_flushed_counting_chain_stops_neither_an_emergency_rule_nor_a_rollback() 
         }
     });
 }
+
+#[test]
+fn an_exact_rollback_drops_a_hand_set_policy_of_a_chain_that_its_snapshot_lacks() {
+    scenario(|host| {
+        host.assert_open(&[inbound(80)]);
+        let source = Source::closed().allow("web", "port: 80");
+        host.deploy(&source);
+        // The ftp helper brings one base chain, and the host name brings those of the DNS tap.
+        let more = "rules:
+- { name: files, match: { service: ftp } }
+- { name: api, match: { direction: outbound, port: 443, to: api } }
+sets: { api: { dns: [api.example.com] } }";
+
+        for chain in ["helpers_input", "_flows_dns_replies"] {
+            host.commit(format!("{source}\n---\n{more}"));
+            host.fwagent("resume").exits(0);
+            host.nft(&format!("chain inet fwagent {chain} {{ policy drop; }}"));
+            host.assert_closed(&[inbound(80)]);
+
+            host.fwagent("rollback --exact").exits(0).never_says("Kept");
+            host.assert_open(&[inbound(80)]);
+        }
+    });
+}
