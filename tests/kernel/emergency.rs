@@ -308,3 +308,18 @@ fn block_warns_of_ports_that_a_hand_rule_in_our_table_publishes() {
             .says("published by DNAT");
     });
 }
+
+#[test]
+fn g12_an_earlier_hand_edit_is_not_put_down_to_an_emergency_rule() {
+    scenario(|host| {
+        host.deploy(Source::closed().allow("web", "port: 80"));
+        host.add_by_hand("input tcp dport 9000 accept");
+        host.fwagent("allow --port 9001").exits(0);
+
+        let report = host.sync().waits(&["drift", "drift"]);
+        for item in report.items() {
+            let is_put_down = item.evidence["added_by"].to_string().contains("fwagent allow");
+            assert_eq!(is_put_down, item.summary.contains("9001"), "{}", item.summary);
+        }
+    });
+}

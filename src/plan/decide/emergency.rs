@@ -19,7 +19,11 @@ pub(super) fn add(
 ) -> Result<(), String> {
     refuse_if_disabled(draft)?;
     findings::repair_losses(draft);
-    let current = draft.repairs()?.next;
+    let (observed, repairs) = (draft.observed, draft.repairs()?);
+    // The hand edits that are there already are not this command's.
+    let (earlier, culprit) = (repairs.hand_edits(), observed.culprit.as_deref());
+    draft.state.ledger.look(&earlier, &observed.approvals, observed.now, culprit);
+    let current = repairs.next;
     let sets = Emergency::set_names(&current);
     let (durations, flags): (Vec<_>, Vec<_>) =
         flags.iter().cloned().partition(|(key, _)| key == Request::DURATION_FLAG);
