@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::source::is_remote;
 use super::{Paths, sshd};
-use crate::render::yaml::{one_or_list, quoted};
+use crate::render::yaml::{entry, one_or_list, quoted};
 
 /// The ports on which sshd can be reached, sorted. If nothing says otherwise, that is 22.
 ///
@@ -38,8 +38,9 @@ impl NewConfig {
         ];
         if !self.labels.is_empty() {
             lines.push("\nhost:\n  # A rule's `hosts` selects by these.\n  labels:".into());
-            let label =
-                |(key, value): &(String, String)| format!("    {}: {}", word(key), word(value));
+            let label = |(key, value): &(String, String)| {
+                format!("    {}", entry(&word(key), "\n    ", &word(value)))
+            };
             lines.extend(self.labels.iter().map(label));
         }
         lines.push("\nreconcile:\n  # No source, approval or rollback closes these.".into());

@@ -139,6 +139,16 @@ fn paths_are_salvaged_from_a_broken_config() {
 }
 
 #[test]
+fn a_new_config_loads_with_a_label_of_any_length() {
+    for name in (1020..1030).map(|length| "a".repeat(length)) {
+        let labels = vec![(name.clone(), "web".into()), ("env".into(), "prod".into())];
+        let new = NewConfig { source: "git@host:fw.git".into(), labels, ..NewConfig::default() };
+        let labels = parse(&new.to_yaml()).unwrap().labels;
+        assert_eq!((&*labels[&name], &*labels["env"]), ("web", "prod"));
+    }
+}
+
+#[test]
 fn a_new_config_loads_with_awkward_text_intact() {
     let awkward = "a: \"b\" #c\\\n- 'é'";
     let paths = Paths { state: "/my state/#1".into(), ..Paths::default() };

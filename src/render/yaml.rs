@@ -29,6 +29,12 @@ pub fn one_or_list(scalars: impl IntoIterator<Item = String>) -> String {
     }
 }
 
+/// `key: value`. YAML wants a `?` before a long key, and its colon then comes after `gap`.
+pub fn entry(key: &str, gap: &str, value: &str) -> String {
+    const LONG_KEY: usize = 1024;
+    if key.len() < LONG_KEY { format!("{key}: {value}") } else { format!("? {key}{gap}: {value}") }
+}
+
 /// `{ key: value, key: [value, value] }`
 pub fn map<'k>(entries: impl IntoIterator<Item = (&'k str, Vec<String>)>) -> String {
     let entries = entries.into_iter().map(|(key, values)| {
@@ -44,7 +50,7 @@ pub fn selector(selector: &Selector) -> String {
     let entries = selector.conditions().map(|Condition { label, patterns, excluded }| {
         let not = (!excluded.is_empty()).then(|| map([("not", excluded.clone())]));
         let values = patterns.iter().map(|pattern| scalar(pattern)).chain(not);
-        format!("{}: {}", scalar(label), one_or_list(values))
+        entry(&scalar(label), " ", &one_or_list(values))
     });
     format!("{{ {} }}", Vec::from_iter(entries).join(", "))
 }

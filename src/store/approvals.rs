@@ -218,6 +218,17 @@ mod tests {
     }
 
     #[test]
+    fn a_label_reads_back_however_long_its_name_is_once_written() {
+        // A tab is written as six characters.
+        let names = (1015..1030).map(|length| "a".repeat(length));
+        for name in names.chain([format!("a{}b", "\t".repeat(200)), "é".repeat(600)]) {
+            let text = format!("plan: 3fa9c1d2e4b5a6c7\nhosts: {{ ? '{name}' : web, env: prod }}");
+            let approval = parse("a.yaml", text.as_bytes()).unwrap();
+            assert_eq!(parse("a.yaml", to_yaml(&approval).as_bytes()).unwrap(), approval);
+        }
+    }
+
+    #[test]
     fn the_way_a_file_is_saved_does_not_change_its_content() {
         let clean = parse("a.yaml", b"plan: 3fa9c1d2e4b5a6c7\nmax_removals: 7\n").unwrap();
         let messy = parse(
